@@ -1,0 +1,1 @@
+"""The launcher, the command server, the Slurm commands and the `stoker` command."""

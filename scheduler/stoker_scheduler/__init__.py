@@ -1,0 +1,1 @@
+"""The controller: a pure `core`, with `store` and `rpc` around it."""

@@ -1,0 +1,84 @@
+"""A cluster's configuration. Each dataclass is a TOML table, and each field a key with its default."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class GpuGroup:
+    type: str
+    count: int
+
+
+@dataclass(frozen=True)
+class NodeConfig:
+    """What is declared of a node. What is left out, its agent finds."""
+
+    name: str
+    cpus: int | None = None
+    memory_mb: int | None = None
+    gpus: tuple[GpuGroup, ...] | None = None
+    features: tuple[str, ...] = ()
+    weight: int = 1
+
+
+@dataclass(frozen=True)
+class PartitionConfig:
+    name: str
+    # None for every node, also those that join later.
+    nodes: tuple[str, ...] | None = None
+    default: bool = False
+    state: str = "up"
+    # In these, 0 means no limit or no default.
+    max_time_minutes: int = 0
+    default_time_minutes: int = 0
+    max_nodes: int = 0
+    default_memory_per_cpu_mb: int = 0
+    default_gpus_per_node: int = 0
+    priority_tier: int = 1
+
+
+@dataclass(frozen=True)
+class ControllerConfig:
+    # The address that the controller listens on; `host` is how others reach it, if that differs.
+    listen: str = "127.0.0.1"
+    host: str = ""
+    port: int = 7817
+    node_port: int = 7818
+    node_timeout_seconds: int = 300
+    mail_program: str = ""
+
+    @property
+    def address(self) -> str:
+        return f"{self.host or self.listen}:{self.port}"
+
+
+@dataclass(frozen=True)
+class JobsConfig:
+    first_id: int = 1
+    max_array_size: int = 1_000_001
+    kill_wait_seconds: int = 30
+    # 0 gives a job memory in proportion to its share of each node's CPUs.
+    default_memory_per_cpu_mb: int = 0
+    requeue: bool = True
+    backfill: bool = True
+    max_retain_seconds: int = 7 * 24 * 3600
+    prolog: str = ""
+    epilog: str = ""
+    hook_timeout_seconds: int = 300
+
+
+@dataclass(frozen=True)
+class Config:
+    name: str = "stoker"
+    # Someone's own machine: unknown partitions, GPU types and the like are taken as its own.
+    # Unless it is set, a cluster is personal while it declares neither nodes nor partitions.
+    personal: bool = True
+    # Hold jobs to their CPUs, memory and GPUs. Unless it is set, on every cluster but a personal one.
+    enforce: bool = False
+    # Let nodes declare more than their machines have; missing GPUs are then placeholders.
+    placeholders: bool = False
+    controller: ControllerConfig = ControllerConfig()
+    jobs: JobsConfig = JobsConfig()
+    nodes: tuple[NodeConfig, ...] = ()
+    partitions: tuple[PartitionConfig, ...] = (PartitionConfig("main", default=True),)
+    licenses: dict[str, int] = field(default_factory=dict)

@@ -1,0 +1,42 @@
+"""What every program reads off a job's record in the same way."""
+
+from stoker_protos.job_pb2 import PENDING, RUNNING, SUSPENDED, Attempt, Job, State
+
+BATCH_STEP = -1
+LIVE_STATES = frozenset({PENDING, RUNNING, SUSPENDED})
+
+
+def has_ended(job: Job) -> bool:
+    return job.state not in LIVE_STATES
+
+
+def state_name(job: Job) -> str:
+    """The state as squeue has it: an ended job is COMPLETING until it has left its nodes."""
+    return "COMPLETING" if job.completing_nodes else State.Name(job.state)
+
+
+def attempt_of(job: Job) -> Attempt:
+    return Attempt(job_id=job.id, number=job.attempt)
+
+
+def node_names(job: Job) -> list[str]:
+    return [share.node for share in job.allocation]
+
+
+def step_name(step_id: int) -> str:
+    return "batch" if step_id == BATCH_STEP else str(step_id)
+
+
+def run_seconds(job: Job, now: float) -> float:
+    """How long the job has run, leaving out the time that it was suspended."""
+    if not job.started_at:
+        return 0
+    until = job.suspended_at or job.ended_at or now
+    return max(0, until - job.started_at - job.suspended_seconds)
+
+
+def time_limit_at(job: Job) -> float | None:
+    """When a running job reaches its time limit, if it has one."""
+    if not job.time_limit_minutes or not job.started_at:
+        return None
+    return job.started_at + job.suspended_seconds + 60 * job.time_limit_minutes
