@@ -1,0 +1,132 @@
+"""The cluster's certificate authority, which only the controller's machine has."""
+
+import base64
+import fcntl
+import secrets
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import NameOID
+
+from stoker.channels import CONTROLLER_TLS_NAME, node_tls_name
+from stoker.errors import StokerError, Untrusted
+from stoker.files import write_durably
+from stoker.trust import signing
+from stoker.trust.scope import Scope, check_node_name
+from stoker_protos.job_pb2 import Attempt
+from stoker_protos.trust_pb2 import Credential, Invitation, Permit
+
+INVITATION_SECONDS = 24 * 3600
+PERMIT_SECONDS = 600
+_CERTIFICATE_LIFE = timedelta(days=3650)
+_CLOCK_SKEW = timedelta(days=1)
+
+
+class Authority:
+    def __init__(self, key: signing.PrivateKey, certificate: x509.Certificate) -> None:
+        self._key = key
+        self._certificate = certificate
+        self.certificate_pem = signing.certificate_pem(certificate)
+
+    @classmethod
+    def open(cls, folder: Path) -> "Authority":
+        """The authority kept in `folder`, made there if there is none."""
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path = folder / "authority.pem"
+        # The controller and the first invitation may race to make it.
+        with (folder / "authority.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                write_durably(path, _new_authority())
+        pem = path.read_bytes()
+        try:
+            return cls(signing.load_key(pem), x509.load_pem_x509_certificate(pem))
+        except ValueError:
+            raise StokerError(f"{path} is damaged: restore it from a backup") from None
+
+    def invite(self, controller_address: str, scope: Scope) -> str:
+        """A token with which one node may join, once. It also tells that node which authority to trust."""
+        check_node_name(scope.node)
+        invitation = Invitation(
+            nonce=secrets.token_bytes(16),
+            expires_at=time.time() + INVITATION_SECONDS,
+            controller_address=controller_address,
+            node=scope.node,
+            owner=scope.owner,
+            trusted=scope.trusted,
+        )
+        return base64.urlsafe_b64encode(signing.sign(invitation, self._key, self._certificate)).decode().rstrip("=")
+
+    def check_invitation(self, signed: bytes) -> Invitation:
+        return signing.verify(signed, Invitation, self._certificate, time.time())
+
+    def certify_node(self, public_key_pem: bytes, scope: Scope) -> bytes:
+        try:
+            key = serialization.load_pem_public_key(public_key_pem)
+        except (ValueError, UnsupportedAlgorithm):
+            key = None
+        if not isinstance(key, ec.EllipticCurvePublicKey):
+            raise StokerError("a node's key must be an elliptic-curve public key in PEM")
+        return self._certify(key, scope.subject(), node_tls_name(scope.node))
+
+    def controller_keys(self) -> tuple[bytes, bytes]:
+        """A fresh key and certificate for the controller's own TLS."""
+        key = signing.new_key()
+        return signing.key_pem(key), self._certify(key.public_key(), _named("controller"), CONTROLLER_TLS_NAME)
+
+    def check_credential(self, signed: bytes) -> tuple[Credential, Scope]:
+        """The credential, and the scope of the node that vouched."""
+        certificate = signing.enclosed_certificate(signed, Credential)
+        try:
+            certificate.verify_directly_issued_by(self._certificate)
+        except (InvalidSignature, ValueError, TypeError, UnsupportedAlgorithm):
+            raise Untrusted("the credential is from a node of another cluster") from None
+        if certificate.not_valid_after_utc < datetime.now(UTC):
+            raise Untrusted("the certificate of this machine's node has expired: join it again")
+        credential = signing.verify(signed, Credential, certificate, time.time())
+        scope = Scope.of(certificate)
+        if not scope.covers(credential.user.name):
+            raise Untrusted(f"node {scope.node} may not vouch for {credential.user.name}")
+        return credential, scope
+
+    def permit(self, attempt: Attempt, node: str, user: str) -> bytes:
+        permit = Permit(attempt=attempt, node=node, user=user, expires_at=time.time() + PERMIT_SECONDS)
+        return signing.sign(permit, self._key)
+
+    def _certify(self, key: ec.EllipticCurvePublicKey, subject: x509.Name, tls_name: str) -> bytes:
+        draft = _draft(key, subject, self._certificate.subject, is_authority=False)
+        draft = draft.add_extension(x509.SubjectAlternativeName([x509.DNSName(tls_name)]), critical=False)
+        return signing.certificate_pem(draft.sign(self._key, hashes.SHA256()))
+
+
+def _new_authority() -> bytes:
+    key = signing.new_key()
+    name = _named(f"Stoker {secrets.token_hex(4)}")
+    certificate = _draft(key.public_key(), name, name, is_authority=True).sign(key, hashes.SHA256())
+    return signing.key_pem(key) + signing.certificate_pem(certificate)
+
+
+def _named(common_name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+
+
+def _draft(
+    key: ec.EllipticCurvePublicKey, subject: x509.Name, issuer: x509.Name, *, is_authority: bool
+) -> x509.CertificateBuilder:
+    now = datetime.now(UTC)
+    return (
+        x509.CertificateBuilder(
+            issuer_name=issuer,
+            subject_name=subject,
+            public_key=key,
+            serial_number=x509.random_serial_number(),
+        )
+        .not_valid_before(now - _CLOCK_SKEW)
+        .not_valid_after(now + _CERTIFICATE_LIFE)
+        .add_extension(x509.BasicConstraints(ca=is_authority, path_length=None), critical=True)
+    )

@@ -1,0 +1,112 @@
+"""A node's own key and certificate, and how it comes by them."""
+
+import base64
+import json
+import time
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+import grpc
+from cryptography import x509
+
+from stoker.channels import CONTROLLER_TLS_NAME, error_of, open_channel
+from stoker.errors import StokerError, Unavailable, Untrusted
+from stoker.files import write_durably
+from stoker.trust import signing
+from stoker.trust.scope import Scope
+from stoker_protos.controller_pb2 import JoinRequest
+from stoker_protos.controller_pb2_grpc import ControllerStub
+from stoker_protos.job_pb2 import User
+from stoker_protos.trust_pb2 import Credential, Invitation, Permit
+
+CREDENTIAL_SECONDS = 300
+_JOIN_SECONDS = 30
+_IDENTITY_FILE = "identity.json"
+
+
+@dataclass(frozen=True)
+class NodeIdentity:
+    # These three are in PEM.
+    key: bytes
+    certificate: bytes
+    authority: bytes
+    # Of the Controller service, for users, and of the Nodes service, for the agent.
+    controller_address: str
+    nodes_address: str
+
+    @staticmethod
+    def exists(folder: Path) -> bool:
+        return (folder / _IDENTITY_FILE).exists()
+
+    @classmethod
+    def load(cls, folder: Path) -> "NodeIdentity":
+        try:
+            saved = json.loads((folder / _IDENTITY_FILE).read_bytes())
+            return cls(**saved | {name: saved[name].encode() for name in ("key", "certificate", "authority")})
+        except FileNotFoundError:
+            raise StokerError("this node has not joined a cluster: start it with --join TOKEN") from None
+        except (ValueError, KeyError, TypeError):
+            raise StokerError(f"{folder / _IDENTITY_FILE} is damaged: remove it and join again") from None
+
+    @classmethod
+    async def join(cls, folder: Path, token: str) -> "NodeIdentity":
+        """Trade `token` for a certificate, and keep it in `folder`."""
+        signed, authority, invitation = _read_token(token)
+        key, address = _joining_key(folder), invitation.controller_address
+        authority_pem = signing.certificate_pem(authority)
+        request = JoinRequest(invitation=signed, public_key=signing.public_pem(key))
+        async with open_channel(address, CONTROLLER_TLS_NAME, authority_pem) as channel:
+            try:
+                joined = await ControllerStub(channel).Join(request, wait_for_ready=True, timeout=_JOIN_SECONDS)
+            except grpc.aio.AioRpcError as failure:
+                if failure.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+                    raise Unavailable(f"cannot reach the controller at {address}: is it running?") from None
+                raise error_of(failure) from None
+        nodes_address = f"{address.rpartition(':')[0]}:{joined.node_port}"
+        identity = cls(signing.key_pem(key), joined.certificate, authority_pem, address, nodes_address)
+        write_durably(folder / _IDENTITY_FILE, json.dumps(asdict(identity), default=bytes.decode).encode())
+        (folder / "joining.pem").unlink()
+        return identity
+
+    @cached_property
+    def scope(self) -> Scope:
+        return Scope.of(x509.load_pem_x509_certificate(self.certificate))
+
+    def vouch(self, user: User) -> bytes:
+        """A credential for `user`, good for CREDENTIAL_SECONDS."""
+        credential = Credential(user=user, expires_at=time.time() + CREDENTIAL_SECONDS)
+        return signing.sign(credential, signing.load_key(self.key), x509.load_pem_x509_certificate(self.certificate))
+
+    def check_permit(self, signed: bytes) -> Permit:
+        permit = signing.verify(signed, Permit, self._authority_certificate, time.time())
+        if permit.node != self.scope.node:
+            raise Untrusted(f"the permit is for node {permit.node}, not {self.scope.node}")
+        return permit
+
+    @cached_property
+    def _authority_certificate(self) -> x509.Certificate:
+        return x509.load_pem_x509_certificate(self.authority)
+
+
+def invited_node(token: str) -> str:
+    """The name under which `token` lets a node join."""
+    return _read_token(token)[2].node
+
+
+def _read_token(token: str) -> tuple[bytes, x509.Certificate, Invitation]:
+    try:
+        signed = base64.urlsafe_b64decode("".join(token.split()) + "==")
+        authority = signing.enclosed_certificate(signed, Invitation)
+    except (ValueError, Untrusted):
+        raise Untrusted("that is not a whole token: copy it again, or ask for another with `stoker invite`") from None
+    return signed, authority, signing.verify(signed, Invitation, authority, time.time())
+
+
+def _joining_key(folder: Path) -> signing.PrivateKey:
+    """Kept on disk, because an invitation whose reply was lost can be used again only with the same key."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path = folder / "joining.pem"
+    if not path.exists():
+        write_durably(path, signing.key_pem(signing.new_key()))
+    return signing.load_key(path.read_bytes())
