@@ -234,12 +234,15 @@ class StepOutput(_message.Message):
     STDIN_OFFSET_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
     FENCE_FIELD_NUMBER: _builtins.int
+    FENCE_ANSWERED_FIELD_NUMBER: _builtins.int
     offset: _builtins.int
     """The spool's offset after these events."""
     stdin_offset: _builtins.int
     """How much of stdin the node has taken. It takes, and drops, what no task is left to read."""
     finished: _builtins.bool
     """Nothing follows. The spool goes when `written` reaches `offset`."""
+    fence_answered: _builtins.int
+    """The last round whose answer the node has. Until every node has it, srun must keep it."""
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskEvent]: ...
     @_builtins.property
@@ -254,10 +257,11 @@ class StepOutput(_message.Message):
         stdin_offset: _builtins.int = ...,
         finished: _builtins.bool = ...,
         fence: Global___Fence | None = ...,
+        fence_answered: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["fence", b"fence"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "fence", b"fence", "finished", b"finished", "offset", b"offset", "stdin_offset", b"stdin_offset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "fence", b"fence", "fence_answered", b"fence_answered", "finished", b"finished", "offset", b"offset", "stdin_offset", b"stdin_offset"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
