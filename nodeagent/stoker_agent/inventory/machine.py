@@ -1,0 +1,46 @@
+"""One reading of the whole machine, for the controller."""
+
+import os
+
+import psutil
+
+from stoker.text import legible
+from stoker_agent.inventory.gpus import Driver
+from stoker_agent.inventory.limits import own_limits
+from stoker_agent.inventory.topology import read_topology
+from stoker_protos.cluster_pb2 import GpuDevice, Inventory
+
+_MEGABYTE = 2**20
+
+
+class Machine:
+    """Its methods block, for seconds if the GPU driver is slow, and may be called from any thread.
+
+    Make it before moving the agent to another cgroup: the limits that count are those it was started under.
+    """
+
+    def __init__(self) -> None:
+        self._limits = own_limits()
+        self._driver = Driver()
+        self.topology = read_topology(os.sched_getaffinity(0))
+        self.processors = [processor.id for processor in self.topology]
+
+    def inventory(self) -> Inventory:
+        system, memory, survey = os.uname(), psutil.virtual_memory(), self._driver.survey()
+        total = min(memory.total, self._limits.memory_bytes or memory.total)
+        return Inventory(
+            hostname=legible(system.nodename),
+            architecture=system.machine,
+            operating_system=legible(f"{system.sysname} {system.release} {system.version}"),
+            booted_at=psutil.boot_time(),
+            cpus=min(len(self.processors), self._limits.cpus or len(self.processors)),
+            memory_mb=total // _MEGABYTE,
+            free_memory_mb=min(memory.available, total) // _MEGABYTE,
+            load=psutil.getloadavg()[0],
+            gpus=survey.gpus,
+            driver_version=survey.driver_version,
+            gpu_fault="; ".join(survey.faults),
+        )
+
+    def gpu_readings(self) -> list[GpuDevice]:
+        return self._driver.survey().gpus
