@@ -134,3 +134,39 @@ class Permit(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Permit: _TypeAlias = Permit  # noqa: Y015
+
+@_typing.final
+class Admission(_message.Message):
+    """What a door answers to a user who asks for a credential."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REFUSAL_FIELD_NUMBER: _builtins.int
+    CREDENTIAL_FIELD_NUMBER: _builtins.int
+    EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    CONTROLLER_ADDRESS_FIELD_NUMBER: _builtins.int
+    AUTHORITY_FIELD_NUMBER: _builtins.int
+    refusal: _builtins.str
+    """If this is set, nothing else is."""
+    credential: _builtins.bytes
+    """A signed Credential."""
+    expires_at: _builtins.float
+    controller_address: _builtins.str
+    authority: _builtins.bytes
+    """The certificate of the cluster's authority, in PEM."""
+    def __init__(
+        self,
+        *,
+        refusal: _builtins.str = ...,
+        credential: _builtins.bytes = ...,
+        expires_at: _builtins.float = ...,
+        controller_address: _builtins.str = ...,
+        authority: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority", b"authority", "controller_address", b"controller_address", "credential", b"credential", "expires_at", b"expires_at", "refusal", b"refusal"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Admission: _TypeAlias = Admission  # noqa: Y015
