@@ -1,0 +1,81 @@
+"""`stoker agent`."""
+
+import asyncio
+import os
+import socket
+import sys
+from typing import Annotated
+
+import typer
+
+from stoker import hostlist
+from stoker.errors import StokerError, Unavailable
+from stoker.layout import Layout
+from stoker.trust.node import NodeIdentity, invited_node
+from stoker.trust.scope import check_node_name
+from stoker_cli.admin import folders
+from stoker_cli.admin.processes import agent_command
+
+
+def agent(
+    directory: folders.ServiceDirectory = None,
+    join: Annotated[
+        str,
+        typer.Option(metavar="TOKEN", help="First join the cluster, with a token from `stoker invite`; - is stdin."),
+    ] = "",
+    join_only: Annotated[
+        bool, typer.Option("--join-only", help="Exit once joined, and leave the running to systemd.")
+    ] = False,
+    name: Annotated[str, typer.Option(metavar="NODE", help="Which node, if several have joined from DIR.")] = "",
+    listen: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Where srun reaches it. Default: its address towards the controller.")
+    ] = "",
+) -> None:
+    """Run a node's agent in the foreground. Stopping it leaves its jobs running."""
+    layout = folders.service_layout(directory)
+    if join_only and not join:
+        raise StokerError("--join-only needs --join TOKEN")
+    token = sys.stdin.read() if join == "-" else join
+    node = _invited(token, name) if join else name or _only_node(layout)
+    check_node_name(node)
+    folders.make_folder(layout)
+    folders.install_user_files(layout)
+    if join and NodeIdentity.exists(layout.node_identity(node)):
+        print(f"stoker: {node} has joined before; to join anew, remove {layout.node_identity(node)}", file=sys.stderr)
+    elif join:
+        asyncio.run(NodeIdentity.join(layout.node_identity(node), token))
+    identity = NodeIdentity.load(layout.node_identity(node))
+    if join_only:
+        print(f"{node} is a node of the cluster at {identity.controller_address}.")
+        return
+    command = agent_command("run", layout.root, node, f"--listen={listen or _address_towards(identity.nodes_address)}")
+    os.execv(command[0], command)
+
+
+def _invited(token: str, name: str) -> str:
+    node = invited_node(token)
+    if name and name != node:
+        raise StokerError(f"the token is for node {node}, not {name}")
+    return node
+
+
+def _only_node(layout: Layout) -> str:
+    nodes = folders.local_nodes(layout)
+    if not nodes:
+        raise StokerError(f"no node has joined from {layout.root}: give --join TOKEN, which `stoker invite` prints")
+    if len(nodes) > 1:
+        raise StokerError(f"{hostlist.fold(nodes)} have all joined from {layout.root}: choose one with --name")
+    return nodes[0]
+
+
+def _address_towards(peer: str) -> str:
+    """Connecting a UDP socket picks the route and sends nothing."""
+    host, _, port = peer.rpartition(":")
+    try:
+        family, kind, _, _, address = min(socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_DGRAM))
+        with socket.socket(family, kind) as probe:
+            probe.connect(address)
+            own: str = probe.getsockname()[0]
+    except OSError as error:
+        raise Unavailable(f"no route to the controller at {peer}: {error.strerror}") from None
+    return f"[{own}]" if family == socket.AF_INET6 else own

@@ -1,0 +1,67 @@
+"""The entry point of the `stoker` command."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from stoker import __version__
+from stoker.daemons import ERROR_PREFIX
+from stoker.errors import StokerError
+from stoker.text import legible
+
+# In the order of --help. Each is the function of its name, in the module of its name.
+SUBCOMMANDS = {
+    "Jobs": ("status", "logs", "shell", "release", "check"),
+    "A cluster on this machine": ("up", "down", "link", "doctor", "completion"),
+    "A cluster of many machines": ("controller", "agent", "invite", "import_"),
+}
+
+
+def main() -> None:
+    try:
+        build_app(sys.argv[1:])(prog_name="stoker")
+    except StokerError as error:
+        print(ERROR_PREFIX + legible(str(error)), file=sys.stderr)
+        sys.exit(error.exit_status)
+    except BrokenPipeError:
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGPIPE)
+    except OSError as error:
+        subject = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes | os.PathLike) else ""
+        sys.exit(ERROR_PREFIX + legible(f"{subject}{error.strerror or error}"))
+
+
+def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
+    """If `arguments` name a subcommand, only that one is imported: most would not use gRPC's 200 ms."""
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_stoker)
+    every = [(panel, name) for panel, names in SUBCOMMANDS.items() for name in names]
+    named = [(panel, name) for panel, name in every if name.removesuffix("_") in arguments[:1]]
+    for panel, name in named or every:
+        function = getattr(importlib.import_module(f"stoker_cli.admin.{name}"), name)
+        app.command(name.removesuffix("_"), rich_help_panel=panel)(function)
+    return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"stoker {__version__}")
+        raise typer.Exit
+
+
+def _stoker(
+    version: Annotated[
+        bool, typer.Option("--version", "-V", callback=_print_version, is_eager=True, help="Print Stoker's version.")
+    ] = False,
+) -> None:
+    """A Slurm-compatible batch scheduler for GPU training. Start with `stoker up`, then use sbatch and srun."""

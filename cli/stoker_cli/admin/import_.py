@@ -1,0 +1,21 @@
+"""`stoker import`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stoker.config import slurm
+from stoker.text import counted
+
+
+def import_(
+    slurm_conf: Annotated[Path, typer.Argument(metavar="SLURM_CONF", help="The gres.conf beside it is read too.")],
+) -> None:
+    """Print a slurm.conf as a stoker.toml, ending with each setting that was not carried over."""
+    conversion = slurm.convert(slurm_conf)
+    print(conversion.text(), end="")
+    if conversion.omissions and not sys.stdout.isatty():
+        count = counted(len(conversion.omissions), "setting")
+        print(f"stoker: {count} not carried over; the output ends with the list", file=sys.stderr)

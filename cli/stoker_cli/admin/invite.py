@@ -1,0 +1,35 @@
+"""`stoker invite`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from stoker.config.ports import load_config
+from stoker.errors import StokerError
+from stoker.trust.authority import INVITATION_SECONDS, Authority
+from stoker.trust.scope import Scope
+from stoker_cli.admin import folders
+
+
+def invite(
+    node: Annotated[str, typer.Argument(metavar="NODE", help="The new node's name.")],
+    owner: Annotated[str, typer.Option(metavar="USER", help="For a node without root: the one user it runs.")] = "",
+    trusted: Annotated[
+        bool, typer.Option("--trusted", help="Make its root, or its owner, an admin of the whole cluster.")
+    ] = False,
+    directory: folders.ServiceDirectoryOption = None,
+) -> None:
+    """Print the command with which one more machine joins. Run it on the controller's machine."""
+    layout = folders.service_layout(directory)
+    if not layout.controller.exists():
+        raise StokerError(f"no controller has run in {layout.root}: start it first, or name its folder with --dir")
+    folders.check_owner(layout)
+    address = load_config(layout).controller.address
+    token = Authority.open(layout.controller).invite(address, Scope(node, owner, trusted))
+    print(f"stoker agent --join {token}")
+    print(f"stoker: run that on {node}; it works once, within {INVITATION_SECONDS // 3600} hours", file=sys.stderr)
+    if address.startswith(("127.", "localhost:", "[::1]")):
+        print(
+            f"stoker: only this machine can reach {address}; for others, set `listen` in [controller]", file=sys.stderr
+        )

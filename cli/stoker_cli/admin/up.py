@@ -1,0 +1,115 @@
+"""`stoker up`."""
+
+import os
+import re
+import shlex
+import socket
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stoker import hostlist
+from stoker.config import slurm
+from stoker.config.model import Config
+from stoker.config.ports import load_config
+from stoker.errors import StokerError
+from stoker.files import write_durably
+from stoker.layout import Layout
+from stoker.text import counted, encode, legible
+from stoker_cli.admin import folders
+from stoker_cli.admin.starting import start_missing
+from stoker_protos.controller_pb2 import ClusterView
+
+# Each is two processes and about 100 MB.
+MAX_LOCAL_NODES = 64
+
+
+def up(
+    directory: folders.OwnDirectory = None,
+    slurm_conf: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Take the nodes, partitions and limits from this slurm.conf.")
+    ] = None,
+) -> None:
+    """Start a cluster on this machine, or whichever of its daemons are not running."""
+    layout = folders.own_layout(directory)
+    imported = _rehearsal_of(slurm_conf) if slurm_conf else None
+    nodes = _node_names(imported.config if imported else load_config(layout))
+    folders.make_folder(layout)
+    with folders.locked(layout):
+        if folders.local_nodes(layout) and not layout.controller.exists():
+            raise StokerError(f"{layout.root} holds a node of another machine's cluster: start it with `stoker agent`")
+        folders.install_user_files(layout)
+        if imported:
+            _save(layout, imported)
+        started, view = start_missing(layout, nodes)
+    if layout.config.exists() and layout.config.stat().st_mtime > layout.controller_pid.stat().st_mtime:
+        _note(
+            f"{layout.config} has changed; to apply it, kill the process in {layout.controller_pid} and run this again"
+        )
+    _describe_gpus(view)
+    print(f"Cluster {view.name} is {'up' if started else 'already up'}: {_capacity(view)}. To use it:")
+    print(legible(f"  . {shlex.quote(str(layout.env))}"))
+
+
+def _rehearsal_of(slurm_conf: Path) -> slurm.Conversion:
+    """That site's cluster, played by this machine alone."""
+    conversion = slurm.convert(slurm_conf)
+    config, omissions = conversion.config, list(conversion.omissions)
+
+    def if_here(program: str) -> str:
+        if program and not os.access(program, os.X_OK):
+            omissions.append(f"{program}: this machine has no such program")
+            return ""
+        return program
+
+    controller = replace(
+        config.controller,
+        listen=Config.controller.listen,
+        host="",
+        mail_program=if_here(config.controller.mail_program),
+    )
+    jobs = replace(config.jobs, prolog=if_here(config.jobs.prolog), epilog=if_here(config.jobs.epilog))
+    return slurm.Conversion(replace(config, placeholders=True, controller=controller, jobs=jobs), omissions)
+
+
+def _save(layout: Layout, imported: slurm.Conversion) -> None:
+    content = encode(imported.text())
+    if layout.config.exists():
+        if (former := layout.config.read_bytes()) == content:
+            return
+        write_durably(backup := layout.config.with_suffix(".toml.old"), former, 0o644)
+        _note(f"the former configuration is now {backup}")
+    write_durably(layout.config, content, 0o644)
+    if imported.omissions:
+        _note(f"{counted(len(imported.omissions), 'setting')} not carried over; see the end of {layout.config}")
+
+
+def _node_names(config: Config) -> list[str]:
+    if len(config.nodes) > MAX_LOCAL_NODES:
+        raise StokerError(
+            f"the configuration declares {len(config.nodes)} nodes, and `stoker up` runs at most {MAX_LOCAL_NODES} "
+            "on one machine: use a copy with fewer, or `stoker controller` with `stoker agent` on each node"
+        )
+    host = re.match(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", socket.gethostname())
+    return [node.name for node in config.nodes] or [host[0] if host else "localhost"]
+
+
+def _describe_gpus(view: ClusterView) -> None:
+    if pretending := [node.name for node in view.nodes if any(not gpu.uuid for gpu in node.gpus)]:
+        _note(f"GPUs that this machine lacks are placeholders on {hostlist.fold(pretending)}: counted, but not usable")
+    for fault in {node.inventory.gpu_fault for node in view.nodes} - {""}:
+        _note(f"GPUs cannot be used: {fault}")
+
+
+def _capacity(view: ClusterView) -> str:
+    nodes = [node for node in view.nodes if node.responding]
+    cpus, gpus = sum(node.cpus for node in nodes), sum(len(node.gpus) for node in nodes)
+    gigabytes = sum(node.memory_mb for node in nodes) / 1024
+    return f"{counted(len(nodes), 'node')}, {counted(cpus, 'CPU')}, {gigabytes:.1f} GB, {counted(gpus, 'GPU')}"
+
+
+def _note(message: str) -> None:
+    print(legible(f"stoker: {message}"), file=sys.stderr)

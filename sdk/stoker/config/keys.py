@@ -1,0 +1,71 @@
+"""Every key of stoker.toml: the field of the model that it fills, and its kind of value."""
+
+from typing import NamedTuple
+
+from stoker.config import values
+from stoker.config.values import Kind, whole_number
+
+
+class Key(NamedTuple):
+    field: str
+    kind: Kind
+
+
+Table = dict[str, Key]
+
+CLUSTER: Table = {
+    "name": Key("name", values.NAME),
+    "personal": Key("personal", values.FLAG),
+    "enforce": Key("enforce", values.FLAG),
+    "placeholders": Key("placeholders", values.FLAG),
+}
+CONTROLLER: Table = {
+    "listen": Key("listen", values.HOST),
+    "host": Key("host", values.HOST),
+    "port": Key("port", values.PORT),
+    "node_port": Key("node_port", values.PORT),
+    "node_timeout": Key("node_timeout_seconds", values.TIMEOUT),
+    "mail_program": Key("mail_program", values.PROGRAM),
+}
+JOBS: Table = {
+    "first_id": Key("first_id", whole_number(1)),
+    "max_array_size": Key("max_array_size", whole_number(0, 4_000_001)),
+    "kill_wait": Key("kill_wait_seconds", values.SECONDS),
+    "default_memory_per_cpu": Key("default_memory_per_cpu_mb", values.MEMORY),
+    "requeue": Key("requeue", values.FLAG),
+    "backfill": Key("backfill", values.FLAG),
+    "max_retain": Key("max_retain_seconds", values.SECONDS),
+    "prolog": Key("prolog", values.PROGRAM),
+    "epilog": Key("epilog", values.PROGRAM),
+    "hook_timeout": Key("hook_timeout_seconds", values.TIMEOUT),
+}
+NODE: Table = {
+    "name": Key("name", values.HOSTS),
+    "cpus": Key("cpus", whole_number(0, 65535)),
+    "memory": Key("memory_mb", values.MEMORY),
+    "gpus": Key("gpus", values.GPUS),
+    "features": Key("features", values.FEATURES),
+    "weight": Key("weight", whole_number()),
+}
+PARTITION: Table = {
+    "name": Key("name", values.NAME),
+    "nodes": Key("nodes", values.HOSTS),
+    "default": Key("default", values.FLAG),
+    "state": Key("state", values.one_of("up", "down", "drain", "inactive")),
+    "max_time": Key("max_time_minutes", values.TIME_LIMIT),
+    "default_time": Key("default_time_minutes", values.TIME_LIMIT),
+    "max_nodes": Key("max_nodes", whole_number()),
+    "default_memory_per_cpu": Key("default_memory_per_cpu_mb", values.MEMORY),
+    "default_gpus_per_node": Key("default_gpus_per_node", whole_number(0, values.MAX_GPUS_PER_NODE)),
+    "priority_tier": Key("priority_tier", whole_number(0, 65535)),
+}
+LICENSE_COUNT = whole_number()
+
+# By their headings in the file.
+TABLES = {
+    "": CLUSTER,
+    "[controller]": CONTROLLER,
+    "[jobs]": JOBS,
+    "[[nodes]]": NODE,
+    "[[partitions]]": PARTITION,
+}

@@ -1,0 +1,164 @@
+"""The kinds of value in the configuration file: how each is read from TOML, and written back."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from stoker import hostlist
+from stoker.config.model import GpuGroup
+from stoker.errors import StokerError
+from stoker.times import parse_period
+from stoker.trust.scope import check_node_name
+from stoker.units import MAX_COUNT, parse_memory_mb
+
+MAX_GPUS_PER_NODE = 1024
+
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+@-]{0,63}")
+_HOST = re.compile(r"[A-Za-z0-9_.-]{1,253}|\[[0-9A-Fa-f:.]+\]")
+_GPU_GROUP = re.compile(r"(?:([A-Za-z0-9_][\w.+-]*):)?([0-9]{1,9})", re.ASCII)
+_UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_UNLIMITED = ("unlimited", "infinite")
+
+
+@dataclass(frozen=True)
+class Kind:
+    """`read` raises StokerError, saying what would work. `write` is its reverse."""
+
+    read: Callable[[Any], Any]
+    write: Callable[[Any], object] = lambda value: value
+
+
+def whole_number(least: int = 0, most: int = MAX_COUNT) -> Kind:
+    def read(value: object) -> int:
+        if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+            raise StokerError(f"give a whole number from {least} to {most}")
+        return value
+
+    return Kind(read)
+
+
+def one_of(*choices: str) -> Kind:
+    def read(value: object) -> str:
+        if not isinstance(value, str) or value.lower() not in choices:
+            raise StokerError(f"give one of {', '.join(choices)}")
+        return value.lower()
+
+    return Kind(read)
+
+
+def _flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise StokerError("give true or false, without quotes")
+    return value
+
+
+def _name(value: object) -> str:
+    if not isinstance(value, str) or not _NAME.fullmatch(value):
+        raise StokerError("give a name in quotes, of up to 64 letters, digits and any of _ . + @ -")
+    return value
+
+
+def _host(value: object) -> str:
+    if not isinstance(value, str) or not _HOST.fullmatch(value):
+        raise StokerError('give a host name or an address, without a port; IPv6 goes in brackets, as in "[::]"')
+    return value
+
+
+def _program(value: object) -> str:
+    if not isinstance(value, str) or not value.isprintable() or (value and not value.startswith("/")):
+        raise StokerError("give the absolute path of a program")
+    return value
+
+
+def _texts(value: object, example: str) -> list[str]:
+    items = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise StokerError(f"give text or a list of texts, such as {example}")
+    return items
+
+
+def _words(value: object, example: str) -> list[str]:
+    return [word for text in _texts(value, example) for word in text.replace(",", " ").split()]
+
+
+def _features(value: object) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_name(word) for word in _words(value, '["nvlink", "ib"]')))
+
+
+def _hosts(value: object) -> tuple[str, ...]:
+    text = ",".join(filter(None, _texts(value, '"gpu[01-04]"')))
+    names = hostlist.expand(text) if text else []
+    for name in names:
+        check_node_name(name)
+    return tuple(dict.fromkeys(names))
+
+
+def _gpus(value: object) -> tuple[GpuGroup, ...]:
+    groups = []
+    for word in _words(str(value) if isinstance(value, int) else value, '"a100:4"'):
+        if not (match := _GPU_GROUP.fullmatch(word)):
+            raise StokerError('give a count, or a type and a count such as "a100:4"')
+        groups.append(GpuGroup(match[1] or "", int(match[2])))
+    if sum(group.count for group in groups) > MAX_GPUS_PER_NODE:
+        raise StokerError(f"a node has at most {MAX_GPUS_PER_NODE} GPUs")
+    return tuple(group for group in groups if group.count)
+
+
+def _write_gpus(groups: tuple[GpuGroup, ...]) -> str | int:
+    text = ",".join(f"{group.type}:{group.count}" if group.type else str(group.count) for group in groups) or "0"
+    return int(text) if text.isdigit() else text
+
+
+def _memory_mb(value: object) -> int:
+    if value == 0 and not isinstance(value, bool):
+        return 0
+    # Slurm takes a bare 64 for megabytes, which is seldom what was meant.
+    if not isinstance(value, str) or not value[-1:].isalpha():
+        raise StokerError('give a size with its unit, in quotes, such as "64G" or "500M"')
+    return parse_memory_mb(value)
+
+
+def _write_memory(megabytes: int) -> str:
+    return f"{megabytes}M" if megabytes % 1024 else f"{megabytes // 1024}G"
+
+
+def _seconds(value: object) -> int:
+    text = str(value).lower().replace(" ", "")
+    if text == "0" or text in _UNLIMITED:
+        return 0
+    # A bare number is minutes in some of Slurm's settings and seconds in others, so it is neither here.
+    if not isinstance(value, str) or text.isdigit():
+        raise StokerError('give a time with its unit, in quotes, such as "30s", "90m" or "7d", or as "1-12:00:00"')
+    return parse_period(text)
+
+
+def _write_seconds(seconds: int) -> str:
+    unit = next(unit for unit, size in _UNIT_SECONDS.items() if seconds % size == 0)
+    return f"{seconds // _UNIT_SECONDS[unit]}{unit}" if seconds else "0s"
+
+
+def _timeout(value: object) -> int:
+    if not (seconds := _seconds(value)):
+        raise StokerError("give a time of at least one second")
+    return seconds
+
+
+def _wait(value: object) -> int:
+    if str(value).lower() in _UNLIMITED:
+        raise StokerError('this cannot be unlimited: give a time, such as "365d"')
+    return _seconds(value)
+
+
+FLAG = Kind(_flag)
+NAME = Kind(_name)
+HOST = Kind(_host)
+PORT = whole_number(1, 65535)
+PROGRAM = Kind(_program)
+FEATURES = Kind(_features, list)
+HOSTS = Kind(_hosts, hostlist.fold)
+GPUS = Kind(_gpus, _write_gpus)
+MEMORY = Kind(_memory_mb, _write_memory)
+SECONDS = Kind(_wait, _write_seconds)
+TIMEOUT = Kind(_timeout, _write_seconds)
+TIME_LIMIT = Kind(lambda value: -(-_seconds(value) // 60), lambda minutes: _write_seconds(60 * minutes))

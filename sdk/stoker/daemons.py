@@ -1,0 +1,62 @@
+"""What the controller and the agent have in common as processes."""
+
+import fcntl
+import logging
+import os
+import struct
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from stoker.errors import StokerError
+from stoker.text import legible
+
+ERROR_PREFIX = "stoker: error: "
+# struct flock: type, whence, start, length, pid.
+_LOCK = struct.Struct("hhqqi0q")
+
+
+@contextmanager
+def as_daemon(pid_file: Path, role: str) -> Iterator[None]:
+    """Be the only holder of `pid_file`, log to stderr, and end with one line if something is refused."""
+    os.umask(0o022)
+    os.chdir("/")
+    # The journal keeps the time itself.
+    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
+    logging.basicConfig(level=logging.INFO, format=f"{stamp}%(levelname)s %(message)s")
+    try:
+        _claim(pid_file, role)
+        yield
+    except StokerError as error:
+        sys.exit(ERROR_PREFIX + legible(str(error)))
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def running_pid(pid_file: Path) -> int | None:
+    """Who holds the file. The kernel is asked, since the number in the file may by now be a stranger's."""
+    try:
+        with pid_file.open("rb") as file:
+            answer = fcntl.fcntl(file, fcntl.F_GETLK, _LOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0))
+    except FileNotFoundError:
+        return None
+    kind, *_, pid = _LOCK.unpack(answer)
+    if kind != fcntl.F_UNLCK and pid <= 0:
+        raise StokerError(f"{pid_file} is held by a process in another container or on another machine")
+    return None if kind == fcntl.F_UNLCK else int(pid)
+
+
+def _claim(pid_file: Path, role: str) -> None:
+    """The lock lasts until the process ends, however it ends, and no child inherits it."""
+    try:
+        pid_file.parent.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(pid_file, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
+    except OSError as error:
+        raise StokerError(f"cannot write {pid_file}: {error.strerror}") from None
+    try:
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        raise StokerError(f"{role} is already running, as process {running_pid(pid_file)}") from None
+    os.ftruncate(descriptor, 0)
+    os.write(descriptor, b"%d\n" % os.getpid())
