@@ -87,22 +87,28 @@ class Command(Generic[Settings]):
         for word in words:
             if word == "--":
                 break
-            if word.startswith("--"):
-                uses.append(self._scan_long(word, words))
-            elif word.startswith("-") and word != "-":
-                uses += self._scan_short(word, words)
+            if word.startswith("-") and word != "-":
+                uses += self.scan_option(word, words)
             else:
                 operands.append(word)
                 if self.runs_program:
                     break
         return uses, [*operands, *words]
 
+    def scan_option(self, word: str, words: Iterator[str]) -> Iterable[Use]:
+        """What one word that starts with a dash holds. It may take the next of `words` as a value."""
+        return [self._scan_long(word, words)] if word.startswith("--") else self._scan_short(word, words)
+
     def from_variables(self, environ: Mapping[str, str]) -> list[Use]:
-        return [
-            Use(option, environ[variable] if option.placeholder else "", variable)
-            for variable, option in self._by_variable.items()
-            if variable in environ and (option.placeholder or environ[variable].lower() not in ("0", "no", "false"))
-        ]
+        uses = []
+        for variable, option in self._by_variable.items():
+            if (value := environ.get(variable)) is None:
+                continue
+            if option.placeholder and (value or not option.needs_value):
+                uses.append(Use(option, value, variable))
+            elif not option.placeholder and value.lower() not in ("0", "no", "false"):
+                uses.append(Use(option, "", variable))
+        return uses
 
     def apply(self, settings: Settings, uses: Iterable[Use]) -> None:
         for option, value, origin in uses:

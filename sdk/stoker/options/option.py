@@ -67,13 +67,13 @@ def no_effect(spelling: str, reason: str) -> Option:
     return Option(spelling, reason, _do_nothing, support=Support.NO_EFFECT)
 
 
-def refused(spelling: str, reason: str) -> Option:
+def refused(spelling: str, reason: str, variables: str = "") -> Option:
     """An option that is refused by name, since ignoring it would do something else than was asked."""
 
     def refuse(settings: object, value: str) -> None:
         raise StokerError(reason)
 
-    return Option(spelling, reason, refuse, complaint="{name} is not supported", support=Support.REFUSED)
+    return Option(spelling, reason, refuse, variables, complaint="{name} is not supported", support=Support.REFUSED)
 
 
 def store(field: str, convert: Callable[[str], object] = str) -> Action:

@@ -1,0 +1,151 @@
+"""The #SBATCH and #STOKER lines at the top of a script.
+
+They are read as Slurm reads them: up to the first command, with quotes and backslashes but no
+expansion, and as one command line. Beyond Slurm, what word processors and web pages make of dashes,
+quotes and spaces is taken for what was typed.
+"""
+
+import re
+from collections.abc import Iterator
+from datetime import tzinfo
+
+from stoker.errors import StokerError
+from stoker.options import Answer
+from stoker.options.command import Use
+from stoker.options.job import SBATCH, JobOptions
+from stoker.options.job.commands import NO_HETEROGENEOUS_JOBS
+from stoker.options.job.rules import settle
+from stoker.options.merge import overlay
+from stoker.spelling import quoted
+from stoker.text import decode
+from stoker_protos.job_pb2 import JobRequest
+
+MAX_DIRECTIVE_BYTES = 256 << 10
+
+_HEADER = re.compile(rb"(?:\s++|\xc2\xa0|#[^\n]*+)*+")
+_DIRECTIVE = re.compile(rb"^#(?:SBATCH|STOKER\b)([^\n]*)", re.MULTILINE)
+
+_PIECE = re.compile(
+    r"""
+      (?P<blank>[\s\u200b\ufeff]+)
+    | (?P<comment>\#.*)
+    | "(?P<double>(?:\\.|[^"\\])*+)"
+    | '(?P<single>(?:\\.|[^'\\])*+)'
+    | ["\u201c-\u201e](?P<curly_double>[^"\u201c-\u201e]*+)["\u201c-\u201e]
+    | ['\u2018-\u201a](?P<curly_single>[^'\u2018-\u201a]*+)['\u2018-\u201a]
+    | (?P<unclosed>["'])
+    | (?P<plain>\\.|\w+|.)
+    """,
+    re.VERBOSE,
+)
+_ESCAPE = re.compile(r"\\(.?)")
+_LONG_DASH = re.compile("[\u2010-\u2015\u2212]")
+_NO_BREAK_SPACE = re.compile("[\xa0\u2007\u202f]")
+# A long dash in one of these may well be meant.
+_FREE_TEXT = frozenset({"--job-name", "--comment", "--output", "--error", "--input", "--chdir", "--export", "--wrap"})
+
+
+def with_directives(script: bytes, given: JobOptions) -> JobOptions:
+    """All that sbatch is asked for: a clean script's directives, beneath the variables and the command line."""
+    options = JobOptions(given.now, given.zone, uses=[*read(script), *given.uses])
+    _apply(options)
+    return options
+
+
+def job_request(script: bytes, overrides: JobRequest, now: float, zone: tzinfo) -> JobRequest:
+    """What a clean script asks for, once `overrides` have beaten its directives."""
+    options = JobOptions(now, zone, uses=read(script))
+    _apply(options)
+    if (options.node_file and not overrides.nodelist) or (options.exclude_file and not overrides.exclude):
+        raise StokerError("only sbatch can read a file of nodes that a directive names; list the nodes instead")
+    return overlay(options.request, overrides)
+
+
+def header_length(script: bytes) -> int:
+    """Where the first command begins."""
+    match = _HEADER.match(script)
+    return match.end() if match else 0
+
+
+def read(script: bytes) -> list[Use]:
+    """The options in a script's directives, each with its line as its origin."""
+    uses: list[Use] = []
+    numbered = _numbered_words(script)
+    following = (word for _, word in numbered)
+    for number, word in numbered:
+        origin = line_name(number)
+        try:
+            uses += (
+                Use(option, _plain_value(option.name, value), origin) for option, value, _ in _scan(word, following)
+            )
+        except StokerError as error:
+            raise StokerError(f"{origin}: {error}", exit_status=error.exit_status) from None
+    return uses
+
+
+def line_name(number: int) -> str:
+    return f"line {number}"
+
+
+def _apply(options: JobOptions) -> None:
+    try:
+        SBATCH.apply(options, options.uses)
+    except Answer:
+        raise StokerError("a directive asks for help, which belongs on the command line; take it out") from None
+    settle(options)
+
+
+def _scan(word: str, following: Iterator[str]) -> list[Use]:
+    if not word.isascii():
+        word = _plain_option(word)
+    if word.lower() in ("hetjob", "packjob", ":"):
+        raise StokerError(NO_HETEROGENEOUS_JOBS)
+    if not word.startswith("-") or word in ("-", "--"):
+        raise StokerError(
+            f"Invalid directive found in batch script: {quoted(word)} is no option; "
+            "put quotes round a value with spaces, none round =, and # before a comment",
+            exit_status=SBATCH.exit_status,
+        )
+    return list(SBATCH.scan_option(word, following))
+
+
+def _plain_option(word: str) -> str:
+    """A long dash may stand for one hyphen or for two; the name that follows tells which."""
+    name, equals, value = word.partition("=")
+    if not _LONG_DASH.search(name[:2]) and not name.startswith("--"):
+        return word
+    bare = _LONG_DASH.sub("-", name).lstrip("-")
+    is_long = len(bare) > 1 and (equals or any(known.startswith(f"--{bare}") for known in SBATCH.by_name))
+    two_dashes = _LONG_DASH.sub("-", name).startswith("--") and len(bare) > 1
+    return f"{'--' if is_long or two_dashes else '-'}{bare}{equals}{value}"
+
+
+def _plain_value(option: str, value: str) -> str:
+    return value if value.isascii() or option in _FREE_TEXT else _LONG_DASH.sub("-", value)
+
+
+def _numbered_words(script: bytes) -> Iterator[tuple[int, str]]:
+    number, counted_to, size = 1, 0, 0
+    for match in _DIRECTIVE.finditer(script, 0, header_length(script)):
+        number += script.count(b"\n", counted_to, match.start())
+        counted_to = match.start()
+        size += len(match[0])
+        if size > MAX_DIRECTIVE_BYTES:
+            raise StokerError(f"{line_name(number)}: the directives pass the limit of {MAX_DIRECTIVE_BYTES >> 10} KiB")
+        for word in _split(decode(match[1]), number):
+            yield number, word
+
+
+def _split(line: str, number: int) -> list[str]:
+    code = line.partition("#")[0]
+    if code.isascii() and '"' not in code and "'" not in code and "\\" not in code:
+        return code.split()
+    words: list[list[str]] = [[]]
+    for piece in _PIECE.finditer(line):
+        if piece.lastgroup == "unclosed":
+            raise StokerError(f"{line_name(number)}: Unmatched `{piece[0]}`; close the quote, or put \\ before it")
+        if piece.lastgroup in ("blank", "comment"):
+            words.append([])
+        else:
+            words[-1].append(_ESCAPE.sub(r"\1", _NO_BREAK_SPACE.sub(" ", piece[piece.lastindex or 0])))
+    return ["".join(pieces) for pieces in words if pieces]

@@ -1,0 +1,86 @@
+"""How the options of sbatch, srun and salloc bear on one another."""
+
+from stoker import hostlist
+from stoker.errors import StokerError
+from stoker.options.job.settings import JobOptions
+from stoker_protos.job_pb2 import JobRequest
+
+_MUTUALLY_EXCLUSIVE = (
+    ("--mem", "--mem-per-cpu", "--mem-per-gpu"),
+    ("--cpus-per-task", "--cpus-per-gpu"),
+    ("--ntasks-per-gpu", "--gpus-per-task"),
+    ("--exclusive", "--oversubscribe"),
+    ("--exact", "--whole"),
+    ("--exclusive", "--overlap"),
+    ("--relative", "--nodelist"),
+)
+_GPU_COUNTS = frozenset({"--gres", "--gpus", "--gpus-per-node", "--gpus-per-task"})
+
+
+def settle(options: JobOptions) -> None:
+    """Refuse options that contradict each other, and make the request consistent."""
+    request, typed = options.request, _typed(options)
+    for group in _MUTUALLY_EXCLUSIVE:
+        if len(clashing := [name for name in group if name in typed]) > 1:
+            raise StokerError(f"{' and '.join(clashing)} are mutually exclusive; give one of them")
+    if request.cpus_per_task and request.cpus_per_gpu:
+        request.ClearField("cpus_per_task" if "--cpus-per-gpu" in typed else "cpus_per_gpu")
+    if options.use_min_nodes and request.min_nodes:
+        request.max_nodes = request.min_nodes
+    if 0 < request.tasks < request.min_nodes:
+        options.warnings.append(
+            f"can't run {request.tasks} processes on {request.min_nodes} nodes, setting nnodes to {request.tasks}"
+        )
+        request.min_nodes = request.max_nodes = request.tasks
+
+
+def settle_step(options: JobOptions) -> None:
+    """The same for srun, where what is typed displaces whatever it contradicts in the job's variables."""
+    request, typed = options.request, _typed(options)
+    if options.job:
+        if "--job-name" not in typed:
+            request.ClearField("name")
+        _displace_node_count(request, typed)
+        _displace_task_count(request, typed)
+        _displace_gpus(request, typed)
+    settle(options)
+    if not options.whole and (request.cpus_per_task or request.cpus_per_gpu or (options.job and request.exclusive)):
+        options.step.exact = True
+    if options.pty:
+        options.step.whole_lines = False
+
+
+def _typed(options: JobOptions) -> set[str]:
+    """The options that stand on the command line or in a directive, and not just in a variable."""
+    return {use.option.name for use in options.uses if use.origin not in use.option.variables.split()}
+
+
+def _displace_node_count(request: JobRequest, typed: set[str]) -> None:
+    if "--nodes" in typed or not request.min_nodes:
+        return
+    if request.nodelist:
+        request.min_nodes = request.max_nodes = len(set(hostlist.expand(request.nodelist)))
+    if 0 < request.tasks < request.min_nodes:
+        request.min_nodes = request.max_nodes = request.tasks
+
+
+def _displace_task_count(request: JobRequest, typed: set[str]) -> None:
+    if "--ntasks" not in typed:
+        fewer_nodes = request.tasks_per_node and typed & {"--nodes", "--nodelist"}
+        if fewer_nodes or typed & {"--ntasks-per-node", "--ntasks-per-gpu"}:
+            request.ClearField("tasks")
+        return
+    if "--ntasks-per-node" not in typed and request.tasks != request.min_nodes * request.tasks_per_node:
+        request.ClearField("tasks_per_node")
+    if "--ntasks-per-gpu" not in typed:
+        request.ClearField("tasks_per_gpu")
+
+
+def _displace_gpus(request: JobRequest, typed: set[str]) -> None:
+    # The job's total need not be there on some of its nodes.
+    if "--gpus" not in typed and typed & {*_GPU_COUNTS, "--nodes", "--nodelist", "--ntasks"}:
+        request.ClearField("gpus")
+    if "--gpus-per-node" not in typed and typed & _GPU_COUNTS:
+        request.ClearField("gpus_per_node")
+    if "--gpus-per-task" not in typed and typed & {*_GPU_COUNTS, "--ntasks-per-gpu"}:
+        request.ClearField("gpus_per_task")

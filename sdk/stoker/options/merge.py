@@ -1,0 +1,25 @@
+"""Laying one request over another."""
+
+from stoker_protos.job_pb2 import JobRequest
+
+# Setting the first field withdraws the second: they are two halves of one option, or two ways to say one thing.
+_DISPLACES = {
+    "gres_gpus": "other_gres",
+    "other_gres": "gres_gpus",
+    "cpus_per_task": "cpus_per_gpu",
+    "cpus_per_gpu": "cpus_per_task",
+}
+
+
+def overlay(base: JobRequest, top: JobRequest) -> JobRequest:
+    """A new request. Each field that `top` has replaces the one in `base` whole, lists and messages too."""
+    merged = JobRequest()
+    merged.CopyFrom(base)
+    for field, _ in top.ListFields():
+        merged.ClearField(field.name)  # type: ignore[arg-type]
+        if displaced := _DISPLACES.get(field.name):
+            merged.ClearField(displaced)  # type: ignore[arg-type]
+    merged.MergeFrom(top)
+    if 0 < merged.max_nodes < merged.min_nodes:
+        merged.max_nodes = merged.min_nodes
+    return merged
