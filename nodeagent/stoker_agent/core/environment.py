@@ -64,7 +64,7 @@ class TaskSetting:
 def batch_environment(job: Job, inheritance: Inheritance, facts: NodeFacts) -> dict[str, str]:
     gpus = gpu_indices(job.allocation[_position(job.allocation, facts)])
     script = {"SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_GTIDS": "0"}
-    batch = witnessed({"ENVIRONMENT": "BATCH", "HOSTNAME": facts.name})
+    batch = {"ENVIRONMENT": "BATCH", "HOSTNAME": facts.name}
     return _job_environment(job, _inherited(inheritance, facts), facts, gpus) | script | batch
 
 

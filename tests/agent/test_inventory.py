@@ -1,0 +1,172 @@
+"""What the agent finds on its machine. GPUs come from the stand-in driver, through the real pynvml."""
+
+import ctypes.util
+import os
+import subprocess
+import sys
+
+import psutil
+import pynvml
+import pytest
+
+from stoker.binding import Processor
+from stoker_agent.inventory import Machine
+from stoker_agent.inventory.gpus import gpu_type
+from stoker_agent.inventory.limits import Limits, own_limits
+from stoker_agent.inventory.topology import read_topology
+from stoker_protos.cluster_pb2 import GpuDevice, GpuProcess, Inventory
+from stoker_protos.job_pb2 import Gpu
+from tests.support.nvml import GIB, NOT_AVAILABLE, StandInDriver, StandInGpu
+
+# The library's path is fixed when a process starts, so each driver needs a process of its own.
+REPORTER = """
+import sys
+from stoker_agent.inventory import Machine
+machine = Machine()
+for _ in sys.stdin:
+    print(machine.inventory().SerializeToString().hex(), flush=True)
+"""
+
+
+@pytest.fixture
+def driver(tmp_path):
+    return StandInDriver(tmp_path)
+
+
+@pytest.fixture
+def inventory(driver):
+    """Each call saves the driver's state and asks the same Machine again."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(
+        [sys.executable, "-c", REPORTER], env=os.environ | driver.env, text=True, **pipes
+    ) as reporter:
+
+        def ask():
+            driver.save()
+            print(file=reporter.stdin, flush=True)
+            return Inventory.FromString(bytes.fromhex(reporter.stdout.readline()))
+
+        yield ask
+
+
+def write_tree(root, files):
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{content}\n")
+
+
+def test_reports_the_processors_and_memory_that_it_may_use():
+    machine = Machine()
+    found = machine.inventory()
+    assert set(machine.processors) == os.sched_getaffinity(0)
+    assert 1 <= found.cpus <= len(machine.processors)
+    assert 0 < found.free_memory_mb <= found.memory_mb <= psutil.virtual_memory().total // 2**20
+
+
+def test_a_machine_without_a_driver_is_a_cpu_node():
+    if ctypes.util.find_library("nvidia-ml"):
+        pytest.skip("needs a machine without NVIDIA's driver")
+    found = Machine().inventory()
+    assert (list(found.gpus), found.gpu_fault, found.driver_version) == ([], "", "")
+
+
+def test_describes_each_gpu(driver, inventory):
+    busy = StandInGpu("Tesla T4", minor=3, memory=16 * GIB, utilization=87, processes={41: GIB, 42: NOT_AVAILABLE})
+    driver.gpus = [StandInGpu(), busy]
+    found = inventory()
+    assert (found.driver_version, found.gpu_fault, found.gpus[0].gpu.type) == (driver.VERSION, "", "a100")
+    assert found.gpus[1] == GpuDevice(
+        gpu=Gpu(index=1, uuid=busy.uuid, type="t4"),
+        model="Tesla T4",
+        minor=3,
+        memory_bytes=16 * GIB,
+        used_memory_bytes=GIB,
+        utilization_percent=87,
+        processes=[GpuProcess(pid=41, memory_bytes=GIB), GpuProcess(pid=42)],
+    )
+
+
+def test_a_figure_that_the_driver_withholds_is_absent_not_zero(driver, inventory):
+    driver.gpus = [StandInGpu(memory=None, utilization=None)]
+    [device] = inventory().gpus
+    assert [field.name for field, _ in device.ListFields()] == ["gpu", "model"]
+
+
+@pytest.mark.parametrize(
+    ("code", "phrase"),
+    [(pynvml.NVML_ERROR_DRIVER_NOT_LOADED, "Not Loaded"), (pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH, "mismatch")],
+)
+def test_a_broken_driver_is_a_fault_until_it_is_mended(driver, inventory, code, phrase):
+    driver.gpus, driver.error = [StandInGpu()], code
+    assert phrase in inventory().gpu_fault
+    driver.error = None
+    found = inventory()
+    assert (len(found.gpus), found.gpu_fault) == (1, "")
+
+
+def test_a_lost_gpu_is_a_fault_and_the_others_keep_their_numbers(driver, inventory):
+    driver.gpus = [StandInGpu(), StandInGpu(error=pynvml.NVML_ERROR_GPU_IS_LOST), StandInGpu()]
+    found = inventory()
+    assert [device.gpu.index for device in found.gpus] == [0, 2]
+    assert found.gpu_fault == "GPU 1 does not answer: GPU is lost"
+
+
+def test_gpus_that_a_cgroup_hides_are_not_counted(driver, inventory):
+    driver.gpus = [StandInGpu(error=pynvml.NVML_ERROR_NO_PERMISSION), StandInGpu()]
+    found = inventory()
+    assert [(device.gpu.index, device.gpu.uuid) for device in found.gpus] == [(0, driver.gpus[1].uuid)]
+    assert not found.gpu_fault
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        ("NVIDIA A100-SXM4-80GB", "a100"),
+        ("NVIDIA A100 80GB PCIe", "a100"),
+        ("NVIDIA H100 80GB HBM3", "h100"),
+        ("NVIDIA H200 NVL", "h200"),
+        ("NVIDIA GH200 480GB", "gh200"),
+        ("NVIDIA L40S", "l40s"),
+        ("Tesla V100-SXM2-32GB", "v100"),
+        ("NVIDIA GeForce RTX 4090", "rtx_4090"),
+        ("NVIDIA GeForce RTX 3080 Ti Laptop GPU", "rtx_3080_ti"),
+        ("NVIDIA RTX 6000 Ada Generation", "rtx_6000_ada"),
+        ("", ""),
+    ],
+)
+def test_gpu_types_are_what_people_call_them(model, name):
+    assert gpu_type(model) == name
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "limits"),
+    [
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/b/memory.max": "max"}, Limits(None, None)),
+        ("0::/a/b", {"a/cpu.max": "250000 100000", "a/memory.max": 4096, "a/b/memory.max": 8192}, Limits(2, 4096)),
+        ("0::/", {"cpu.max": "50000 100000"}, Limits(1, None)),
+        ("3:cpu:/a", {"cpu/a/cpu.cfs_quota_us": -1, "cpu/a/cpu.cfs_period_us": 100000}, Limits(None, None)),
+        (
+            "4:memory:/docker/x\n3:cpu,cpuacct:/docker/x\n0::/",
+            {
+                "memory/memory.limit_in_bytes": 4096,
+                "cpu,cpuacct/cpu.cfs_quota_us": 300000,
+                "cpu,cpuacct/cpu.cfs_period_us": 100000,
+            },
+            Limits(3, 4096),
+        ),
+    ],
+)
+def test_the_tightest_cgroup_limit_counts(tmp_path, membership, files, limits):
+    write_tree(tmp_path, {"membership": membership, **files})
+    assert own_limits(tmp_path / "membership", tmp_path) == limits
+
+
+def test_processors_that_share_a_core_or_socket_are_neighbours(tmp_path):
+    for number in range(8):
+        socket, core = number % 2, number // 2 % 2
+        files = {"topology/physical_package_id": socket, "topology/core_id": core, f"node{socket}/cpulist": ""}
+        write_tree(tmp_path / f"cpu{number}", files)
+    assert read_topology(range(8), tmp_path) == [
+        Processor(number, socket=number % 2, numa_node=number % 2) for number in (0, 4, 2, 6, 1, 5, 3, 7)
+    ]
+    assert read_topology({9, 8}, tmp_path) == [Processor(8), Processor(9)]

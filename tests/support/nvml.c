@@ -1,0 +1,95 @@
+/* A stand-in for libnvidia-ml.so.1, loaded by the real pynvml.
+ *
+ * Every call reads its answer from the file STATE_PATH, so a test can change a running agent's GPUs.
+ * Each line is "KEY VALUE", and a GPU's keys start with its position, as in "0.model Tesla T4".
+ * A key that is missing is "not supported". nvml.py writes the file.
+ */
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SUCCESS = 0, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, LINE = 1024 };
+
+/* A position plus one, since a handle is never null. */
+typedef uintptr_t Device;
+static const Device DRIVER = 0;
+
+typedef struct { unsigned long long total, free, used; } Memory;
+typedef struct { unsigned gpu, memory; } Utilization;
+typedef struct { unsigned pid; unsigned long long memory; unsigned gpu_instance, compute_instance; } Process;
+
+static int find(Device device, const char *key, char *value, unsigned size) {
+    char prefix[64], line[LINE];
+    int length = device == DRIVER ? snprintf(prefix, sizeof prefix, "%s ", key)
+                                  : snprintf(prefix, sizeof prefix, "%u.%s ", (unsigned)device - 1, key);
+    int status = NOT_SUPPORTED;
+    FILE *state = fopen(STATE_PATH, "re");
+    if (!state) return status;
+    while (status != SUCCESS && fgets(line, sizeof line, state)) {
+        if (strncmp(line, prefix, length) != 0) continue;
+        line[strcspn(line, "\n")] = '\0';
+        snprintf(value, size, "%s", line + length);
+        status = SUCCESS;
+    }
+    fclose(state);
+    return status;
+}
+
+/* The code with which every call about this device fails, if there is one. */
+static int fault(Device device) {
+    char code[16];
+    return find(device, "error", code, sizeof code) == SUCCESS ? atoi(code) : SUCCESS;
+}
+
+static int text(Device device, const char *key, char *value, unsigned size) {
+    int status = fault(device);
+    return status != SUCCESS ? status : find(device, key, value, size);
+}
+
+static int number(Device device, const char *key, unsigned *value) {
+    char digits[16];
+    int status = text(device, key, digits, sizeof digits);
+    if (status == SUCCESS) *value = atoi(digits);
+    return status;
+}
+
+int nvmlInitWithFlags(unsigned flags) { return fault(DRIVER); }
+int nvmlShutdown(void) { return SUCCESS; }
+int nvmlSystemGetDriverVersion(char *version, unsigned size) { return text(DRIVER, "version", version, size); }
+int nvmlDeviceGetCount_v2(unsigned *count) { return number(DRIVER, "count", count); }
+int nvmlDeviceGetName(Device device, char *name, unsigned size) { return text(device, "model", name, size); }
+int nvmlDeviceGetUUID(Device device, char *uuid, unsigned size) { return text(device, "uuid", uuid, size); }
+int nvmlDeviceGetMinorNumber(Device device, unsigned *minor) { return number(device, "minor", minor); }
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned position, Device *device) {
+    *device = position + 1;
+    return fault(*device);
+}
+
+int nvmlDeviceGetUtilizationRates(Device device, Utilization *rates) {
+    return number(device, "utilization", &rates->gpu);
+}
+
+int nvmlDeviceGetMemoryInfo(Device device, Memory *memory) {
+    char figures[LINE];
+    int status = text(device, "memory", figures, sizeof figures);
+    if (status != SUCCESS) return status;
+    sscanf(figures, "%llu %llu", &memory->total, &memory->used);
+    memory->free = memory->total - memory->used;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(Device device, unsigned *count, Process *processes) {
+    char pairs[LINE];
+    int status = text(device, "processes", pairs, sizeof pairs), taken;
+    if (status != SUCCESS) return status;
+    unsigned room = *count;
+    Process process = {0};
+    *count = 0;
+    for (char *rest = pairs; sscanf(rest, "%u %llu%n", &process.pid, &process.memory, &taken) == 2; rest += taken) {
+        if (*count < room) processes[*count] = process;
+        ++*count;
+    }
+    return *count > room ? INSUFFICIENT_SIZE : SUCCESS;
+}

@@ -1,0 +1,63 @@
+"""A stand-in for NVIDIA's driver library, which the real pynvml loads in place of it.
+
+driver = StandInDriver(tmp_path, [StandInGpu(), StandInGpu()])
+cluster = make_cluster(env=driver.env)
+driver.gpus[0].utilization = 90
+driver.save()
+"""
+
+import os
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+from uuid import uuid4
+
+from tests.support.cluster import need
+
+GIB = 2**30
+# What NVML gives for the memory of a process that it cannot measure.
+NOT_AVAILABLE = 2**64 - 1
+
+
+@dataclass
+class StandInGpu:
+    """A figure that is None is not supported. `error` is an NVML code with which every call fails."""
+
+    model: str = "NVIDIA A100-SXM4-80GB"
+    uuid: str = field(default_factory=lambda: f"GPU-{uuid4()}")
+    minor: int | None = None
+    memory: int | None = 80 * GIB
+    utilization: int | None = 0
+    # Bytes by pid.
+    processes: dict[int, int] = field(default_factory=dict)
+    error: int | None = None
+
+    def state(self):
+        used = sum(size for size in self.processes.values() if size != NOT_AVAILABLE)
+        return vars(self) | {
+            "memory": self.memory and f"{self.memory} {used}",
+            "processes": " ".join(f"{pid} {size}" for pid, size in self.processes.items()),
+        }
+
+
+class StandInDriver:
+    """A process that starts with `env` finds this driver. It sees a change once that has been saved."""
+
+    VERSION = "580.95.05"
+
+    def __init__(self, folder, gpus=(), error=None):
+        self.gpus = list(gpus)
+        self.error = error
+        self.env = {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))}
+        self._state = folder / "nvml-state"
+        options = ["-shared", "-fPIC", f'-DSTATE_PATH="{self._state}"', "-o", folder / "libnvidia-ml.so.1"]
+        subprocess.run([need("cc"), *options, Path(__file__).with_suffix(".c")], check=True)
+        self.save()
+
+    def save(self):
+        state = {"version": self.VERSION, "count": len(self.gpus), "error": self.error}
+        for position, gpu in enumerate(self.gpus):
+            state |= {f"{position}.{key}": value for key, value in gpu.state().items()}
+        draft = self._state.with_suffix(".draft")
+        draft.write_text("".join(f"{key} {value}\n" for key, value in state.items() if value is not None))
+        draft.replace(self._state)
