@@ -126,7 +126,9 @@ def _nodes(entries: list[dict[str, Any]]) -> tuple[NodeConfig, ...]:
 
 
 def _partitions(entries: list[dict[str, Any]]) -> tuple[PartitionConfig, ...]:
-    partitions = tuple(PartitionConfig(**{"default": len(entries) == 1} | entry) for entry in entries)
+    if len(entries) == 1:
+        entries[0].setdefault("default", True)
+    partitions = tuple(PartitionConfig(**entry) for entry in entries)
     _check_unique("partition", (partition.name for partition in partitions))
     if len(defaults := [partition.name for partition in partitions if partition.default]) > 1:
         raise StokerError(f"only one partition can be the default, not both {defaults[0]} and {defaults[1]}")

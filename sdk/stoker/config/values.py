@@ -72,7 +72,7 @@ def _program(value: object) -> str:
 
 
 def _texts(value: object, example: str) -> list[str]:
-    items = value if isinstance(value, list) else [value]
+    items: list[Any] = value if isinstance(value, list) else [value]
     if not all(isinstance(item, str) for item in items):
         raise StokerError(f"give text or a list of texts, such as {example}")
     return items
