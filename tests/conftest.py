@@ -32,7 +32,7 @@ def cluster(shared_cluster):
     """An idle cluster of the reference shape. Tests share it, so they leave its daemons, nodes and partitions alone."""
     shared_cluster.new_work_folder()
     yield shared_cluster
-    print(shared_cluster.daemon_logs(), file=sys.stderr)
+    _show_logs(shared_cluster)
     shared_cluster.empty()
 
 
@@ -43,6 +43,7 @@ def make_cluster(request):
     def make(*, start=True, **options):
         cluster = Cluster(**options)
         request.addfinalizer(cluster.destroy)
+        request.addfinalizer(lambda: _show_logs(cluster))
         if start:
             cluster.up()
         return cluster
@@ -65,6 +66,11 @@ def other_user():
 @pytest.fixture(scope="session")
 def third_user():
     yield from _temporary_user()
+
+
+def _show_logs(cluster):
+    """pytest keeps them to itself unless the test has failed."""
+    print(cluster.daemon_logs(), file=sys.stderr)
 
 
 def _temporary_user():

@@ -212,8 +212,6 @@ class Cluster:
 
     def destroy(self):
         self._kill_started()
-        # pytest shows this only for a test that has failed.
-        print(self.daemon_logs(), file=sys.stderr)
         self.down()
         shutil.rmtree(self.home, ignore_errors=True)
 
