@@ -1164,6 +1164,7 @@ class StepSpec(_message.Message):
     INPUT_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    KEEP_COUNTS_FIELD_NUMBER: _builtins.int
     exact: _builtins.bool
     """Take only the CPUs that the tasks need, not all that the job has on their nodes."""
     overlap: _builtins.bool
@@ -1184,6 +1185,8 @@ class StepSpec(_message.Message):
     """Files that the tasks open themselves, as patterns. Streams without one go through srun."""
     output: _builtins.bytes
     error: _builtins.bytes
+    keep_counts: _builtins.bool
+    """--preserve-env: SLURM_NNODES, SLURM_NTASKS and SLURM_NPROCS stay as srun had them."""
     @_builtins.property
     def terminal(self) -> Global___StepSpec.Terminal:
         """--pty: rank 0 gets a terminal."""
@@ -1208,10 +1211,11 @@ class StepSpec(_message.Message):
         input: _builtins.bytes = ...,
         output: _builtins.bytes = ...,
         error: _builtins.bytes = ...,
+        keep_counts: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_relative", b"_relative", "relative", b"relative", "terminal", b"terminal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_relative", b"_relative", "cpu_bind", b"cpu_bind", "error", b"error", "exact", b"exact", "gpu_bind", b"gpu_bind", "input", b"input", "kill_on_bad_exit", b"kill_on_bad_exit", "output", b"output", "overlap", b"overlap", "pmi", b"pmi", "programs", b"programs", "relative", b"relative", "stdin", b"stdin", "stdin_rank", b"stdin_rank", "terminal", b"terminal", "whole_lines", b"whole_lines"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_relative", b"_relative", "cpu_bind", b"cpu_bind", "error", b"error", "exact", b"exact", "gpu_bind", b"gpu_bind", "input", b"input", "keep_counts", b"keep_counts", "kill_on_bad_exit", b"kill_on_bad_exit", "output", b"output", "overlap", b"overlap", "pmi", b"pmi", "programs", b"programs", "relative", b"relative", "stdin", b"stdin", "stdin_rank", b"stdin_rank", "terminal", b"terminal", "whole_lines", b"whole_lines"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__relative: _TypeAlias = _typing.Literal["relative"]  # noqa: Y015
     _WhichOneofArgType__relative: _TypeAlias = _typing.Literal["_relative", b"_relative"]  # noqa: Y015
