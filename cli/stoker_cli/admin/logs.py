@@ -1,0 +1,109 @@
+"""stoker logs: a batch job's output, read on its own node, so that no shared file system is needed."""
+
+import asyncio
+import os
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
+
+import grpc
+import typer
+
+from stoker.channels import error_of
+from stoker.client import find_layout
+from stoker.errors import StokerError, Unavailable
+from stoker.jobs import has_ended, state_name
+from stoker.patterns import NULL_DEVICE, batch_streams
+from stoker.text import decode, defused
+from stoker_cli.admin.choosing import chosen_job
+from stoker_cli.invocation import STDERR, STDOUT, Invocation
+from stoker_cli.process import run_in_process
+from stoker_protos.controller_pb2 import Access, AccessRequest, JobQuery, JobSelector, Route
+from stoker_protos.job_pb2 import PENDING, Job
+from stoker_protos.tasks_pb2 import FileRequest
+
+POLL_SECONDS = 0.25
+
+
+def logs(
+    job: Annotated[str | None, typer.Argument(help="A batch job or array task. Default: your latest.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing until the job ends.")] = False,
+) -> None:
+    """Print a job's output, or why it could not start."""
+    raise typer.Exit(run_in_process("stoker", partial(_show, job, follow), find_layout(os.environ)))
+
+
+@dataclass
+class _Log:
+    path: bytes
+    descriptor: int
+    offset: int = 0
+
+    async def print_news(self, call: Invocation, route: Route) -> StokerError | None:
+        """Returns why the file could not be read, if it could not."""
+        request = FileRequest(permit=route.permit, path=self.path, offset=self.offset)
+        size = self.offset
+        try:
+            async for chunk in call.cluster.tasks(route).ReadFile(request):
+                await call.write([(self.descriptor, chunk.data)])
+                self.offset, size = self.offset + len(chunk.data), chunk.size
+        except grpc.aio.AioRpcError as failure:
+            error = error_of(failure)
+            return type(error)(f"cannot read {decode(self.path)} on {route.node}: {error}")
+        if size < request.offset:  # It was truncated, as by a restart under --open-mode=truncate.
+            self.offset = 0
+            return await self.print_news(call, route)
+        return None
+
+
+async def _show(named: str | None, follow: bool, call: Invocation) -> int:
+    selector = await chosen_job(call.cluster, named, "job yet; submit one with sbatch", JobQuery(include_ended=True))
+    access = await call.cluster.access_job(AccessRequest(job=selector))
+    job = access.job
+    if job.kind != Job.BATCH:
+        raise StokerError(f"job {job.id} is not a batch job: its output went to the srun or salloc that made it")
+    if job.state == PENDING and follow:
+        await call.hint(f"job {job.id} is waiting to start ({job.reason or 'None'})")
+
+    known: dict[bytes, _Log] = {}
+    failures = await _print_news(call, access, known)
+    while follow and not _is_over(access.job):
+        await asyncio.sleep(POLL_SECONDS)
+        # The state is read before the files, so the last round sees all that the job wrote.
+        access = await call.cluster.patient().access_job(AccessRequest(job=selector))
+        failures = await _print_news(call, access, known)
+
+    causes = await _launch_failures(call, access.job)
+    for problem in causes or map(str, failures):
+        await call.error(defused(problem))
+    return 1 if causes or failures else 0
+
+
+def _is_over(job: Job) -> bool:
+    return has_ended(job) and not job.completing_nodes and not job.will_requeue
+
+
+async def _print_news(call: Invocation, access: Access, known: dict[bytes, _Log]) -> list[StokerError]:
+    job = access.job
+    if not access.routes:
+        return [StokerError(f"job {job.id} has no output: it is {state_name(job)} ({job.reason or 'never started'})")]
+    route = access.routes[0]
+    if not route.reachable:
+        return [Unavailable(f"the log is on {route.node}, which is down or not responding")]
+    _, output, error = batch_streams(job)
+    streams = {output: STDOUT} if error == output else {output: STDOUT, error: STDERR}
+    streams.pop(NULL_DEVICE, None)
+    failures = []
+    for path, descriptor in streams.items():
+        if failure := await known.setdefault(path, _Log(path, descriptor)).print_news(call, route):
+            failures.append(failure)
+    return failures
+
+
+async def _launch_failures(call: Invocation, job: Job) -> list[str]:
+    events = (await call.cluster.get_events(JobSelector(job_id=job.id))).events
+    return [
+        f"job {job.id} could not start: {event.text}"
+        for event in events
+        if event.kind == "launch_failed" and (event.job_id, event.attempt) == (job.id, job.attempt)
+    ]

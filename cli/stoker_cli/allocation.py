@@ -1,0 +1,102 @@
+"""Getting a job for srun or salloc, and never leaving it behind."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NoReturn, TypeVar
+
+from stoker.errors import StokerError
+from stoker.jobs import has_ended, state_name
+from stoker.options.job import JobOptions
+from stoker_cli.background import in_background
+from stoker_cli.invocation import Invocation
+from stoker_cli.progress import Progress
+from stoker_cli.submission import NotImmediate, give_hints
+from stoker_protos.controller_pb2 import JobControl, JobSelector, JobWait, Submitted
+from stoker_protos.job_pb2 import CANCELLED, PENDING, Job
+
+Result = TypeVar("Result")
+
+# What is granted within this time was never waited for, as far as the user can tell.
+PROMPT_SECONDS = 0.25
+# How long a command that is leaving waits for the controller.
+PARTING_SECONDS = 3.0
+# The milestone after which the end of the job no longer means that it never ran.
+GRANTED = "granted"
+
+
+async def unless_signalled(call: Invocation, work: Coroutine[Any, Any, Result]) -> Result:
+    """Do the work, but give it up at a signal.
+
+    Signals are left waiting for a moment first. A request that is answered at once is thus never cut
+    off halfway, and the signal goes to whatever it has started.
+    """
+
+    async def watch() -> NoReturn:
+        await asyncio.sleep(PROMPT_SECONDS)
+        while (number := await call.next_signal()) in (signal.SIGWINCH, signal.SIGPIPE):
+            pass
+        raise StokerError(f"aborted by signal {number} ({signal.strsignal(number)}) while waiting")
+
+    async with in_background(watch()):
+        return await work
+
+
+async def remarking(work: Awaitable[Result], after_seconds: float, remark: Callable[[], Awaitable[None]]) -> Result:
+    """Do the work, and make the remark if it is slow."""
+
+    async def remark_later() -> None:
+        await asyncio.sleep(after_seconds)
+        await asyncio.shield(remark())
+
+    async with in_background(remark_later()):
+        return await work
+
+
+@asynccontextmanager
+async def cancelled_on_failure(call: Invocation, job_id: int) -> AsyncIterator[None]:
+    try:
+        yield
+    except BaseException:
+        with suppress(TimeoutError, StokerError):
+            async with asyncio.timeout(PARTING_SECONDS):
+                control = JobControl(jobs=[JobSelector(job_id=job_id)], cancel=JobControl.Cancel())
+                await call.cluster.control_jobs(control)
+        raise
+
+
+async def await_start(call: Invocation, progress: Progress, options: JobOptions, submitted: Submitted) -> Job:
+    """The job once its nodes are ready."""
+    job, immediate = submitted.job, options.immediate_seconds
+    if submitted.hints and not progress.has_reached("hints"):
+        await progress.reach("hints")
+        await give_hints(call, options, submitted)
+
+    async def announce_queued() -> None:
+        if job.state != PENDING or options.quiet:
+            return
+        lines = [f"Pending job allocation {job.id}"] if job.kind == Job.ALLOCATION else []
+        await progress.reach("queued", map(progress.note, [*lines, f"job {job.id} queued and waiting for resources"]))
+        if job.explanation or job.reason:
+            await call.hint(job.explanation or f"its reason is {job.reason}")
+
+    waiting = remarking(call.cluster.await_job(job.id, JobWait.STARTED), PROMPT_SECONDS, announce_queued)
+    patience = None if immediate is None or job.state != PENDING else max(immediate, PROMPT_SECONDS)
+    try:
+        async with asyncio.timeout(patience):
+            started = await unless_signalled(call, waiting)
+    except TimeoutError:
+        cause = job.explanation or job.reason or "None"
+        raise NotImmediate(f"Unable to allocate resources: Requested nodes are busy ({cause})") from None
+    # A resumed srun may find that its job has ended, and still has that step's output to fetch.
+    if has_ended(started) and not started.next_step_id and not progress.has_reached(GRANTED):
+        raise _never_ran(started)
+    if progress.has_reached("queued"):
+        await progress.announce("allocated", f"job {job.id} has been allocated resources")
+    return started
+
+
+def _never_ran(job: Job) -> StokerError:
+    how = "Job has been cancelled" if job.state == CANCELLED else f"job {job.id} is {state_name(job)}"
+    return StokerError(": ".join(filter(None, ("Unable to allocate resources", how, job.explanation))))

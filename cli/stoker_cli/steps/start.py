@@ -1,0 +1,51 @@
+"""Asking the controller for srun's step, and waiting while other steps hold what it needs."""
+
+import asyncio
+
+from stoker import selectors
+from stoker.errors import NotFound
+from stoker.options.job import JobOptions
+from stoker_cli.allocation import remarking, unless_signalled
+from stoker_cli.invocation import Invocation
+from stoker_cli.progress import Progress
+from stoker_cli.submission import NotImmediate, refused_as
+from stoker_protos.controller_pb2 import StepStarted, StepSubmission
+
+# The step before may have ended a moment ago without the controller knowing yet, most of all just after a
+# restart. A wait as short as that is not worth a line in the job's log.
+SILENT_WAIT_SECONDS = 2.0
+
+
+async def start_step(call: Invocation, progress: Progress, options: JobOptions, step: StepSubmission) -> StepStarted:
+    job = selectors.describe(step.job)
+    try:
+        with refused_as(f"Unable to create step for job {job}"):
+            started = await unless_signalled(call, call.cluster.start_step(step))
+            if started.busy:
+                started = await _await_turn(call, progress, options, step, started.busy)
+    except NotFound:
+        if call.caller.environ.get("SLURM_JOB_ID") == job:
+            await call.hint("SLURM_JOB_ID names that job; unset it to run as a job of its own")
+        raise
+    if progress.has_reached("busy"):
+        await progress.announce("step created", f"Step created for StepId={job}.{started.step.id}")
+    return started
+
+
+async def _await_turn(
+    call: Invocation, progress: Progress, options: JobOptions, step: StepSubmission, holders: str
+) -> StepStarted:
+    cause = f"Requested nodes are busy: {holders}"
+
+    async def announce() -> None:
+        if not options.quiet:
+            job = selectors.describe(step.job)
+            await progress.announce("busy", f"Job {job} step creation temporarily disabled, retrying ({cause})")
+
+    step.wait = True
+    try:
+        async with asyncio.timeout(options.immediate_seconds):
+            waiting = remarking(call.cluster.patient().start_step(step), SILENT_WAIT_SECONDS, announce)
+            return await unless_signalled(call, waiting)
+    except TimeoutError:
+        raise NotImmediate(cause) from None
