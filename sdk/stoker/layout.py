@@ -25,6 +25,11 @@ class Layout:
         return self.root / "bin"
 
     @property
+    def build(self) -> Path:
+        """A symbolic link whose text names the code that the commands were installed from."""
+        return self.bin / ".build"
+
+    @property
     def run(self) -> Path:
         """Sockets, which every local user may reach."""
         return self.root / "run"
@@ -61,3 +66,7 @@ class Layout:
     def user_run(self, uid: int) -> Path:
         """One user's own folder, for the socket of their command server."""
         return self.run / "users" / str(uid)
+
+    def command_socket(self, uid: int) -> Path:
+        """Its name carries the build, so that an old command server drains beside a new one."""
+        return self.user_run(uid) / f"commands-{self.build.readlink()}.sock"

@@ -1,0 +1,154 @@
+"""The controller's calls, made to outlast its restarts."""
+
+import math
+import os
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import grpc
+
+from stoker.channels import error_of
+from stoker.client.connections import Connections, Metadata
+from stoker.client.patience import Outage, patience_of
+from stoker.errors import Unavailable
+from stoker.layout import Layout
+from stoker_protos import controller_pb2 as pb
+from stoker_protos.cluster_pb2 import Reservation
+from stoker_protos.controller_pb2_grpc import ControllerStub
+from stoker_protos.job_pb2 import Job
+from stoker_protos.tasks_pb2_grpc import TasksStub
+
+Reply = TypeVar("Reply")
+Send = Callable[[ControllerStub, Metadata], Awaitable[Reply]]
+
+# Doing these twice leaves a job as doing them once does.
+_REPEATABLE_ACTIONS = frozenset({"cancel", "hold", "finish", "end_retention"})
+# A controller that stops in good order cancels the calls that it holds.
+_AWAY = frozenset({grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED})
+# A call that the controller held for this long found it well.
+_WELL_AFTER_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """One method for each call of the Controller service. A refusal raises a `StokerError`.
+
+    A controller or door that is away is waited for, for `patience` seconds. A call that was cut off
+    is sent again only if that is safe.
+    """
+
+    _connections: Connections
+    patience: float
+    # Told just before a call that must not be made twice.
+    _on_unrepeatable: Callable[[], None] = lambda: None
+
+    @classmethod
+    @asynccontextmanager
+    async def at(cls, layout: Layout, patience: float | None = None) -> AsyncIterator["Cluster"]:
+        """Nothing is contacted until the first call. Patience is that of this process's environment by default."""
+        connections = Connections(layout)
+        try:
+            yield cls(connections, patience_of(os.environ) if patience is None else patience)
+        finally:
+            await connections.close()
+
+    def patient(self, seconds: float = math.inf) -> "Cluster":
+        """The same cluster, waited for this long. Even for ever ends when `stoker down` has removed the cluster."""
+        return replace(self, patience=seconds)
+
+    def for_caller(self, patience: float, on_unrepeatable: Callable[[], None]) -> "Cluster":
+        """The same cluster for one of a command server's callers, who may run their command again."""
+        return Cluster(self._connections, patience, on_unrepeatable)
+
+    def tasks(self, route: pb.Route) -> TasksStub:
+        """A node's Tasks service. Its calls raise gRPC's own errors and are not retried."""
+        return self._connections.tasks(route)
+
+    async def submit(self, submission: pb.Submission) -> pb.Submitted:
+        return await self._call(lambda stub, metadata: stub.Submit(submission, metadata=metadata))
+
+    async def list_jobs(self, query: pb.JobQuery) -> pb.JobPage:
+        async def gather(stub: ControllerStub, metadata: Metadata) -> pb.JobPage:
+            merged = None
+            async for page in stub.ListJobs(query, metadata=metadata):
+                if merged is None:
+                    merged = page
+                else:
+                    merged.MergeFrom(page)
+            return merged or pb.JobPage()
+
+        return await self._call(gather)
+
+    async def await_job(self, job_id: int, until: pb.JobWait.Until.ValueType) -> Job:
+        wait = pb.JobWait(job_id=job_id, until=until)
+        return await self.patient()._call(lambda stub, metadata: stub.AwaitJob(wait, metadata=metadata))
+
+    async def control_jobs(self, control: pb.JobControl) -> pb.JobControlOutcome:
+        repeatable = control.WhichOneof("action") in _REPEATABLE_ACTIONS
+        return await self._call(lambda stub, metadata: stub.ControlJobs(control, metadata=metadata), repeatable)
+
+    async def get_script(self, job: pb.JobSelector) -> pb.Script:
+        return await self._call(lambda stub, metadata: stub.GetScript(job, metadata=metadata))
+
+    async def get_events(self, job: pb.JobSelector) -> pb.EventLog:
+        return await self._call(lambda stub, metadata: stub.GetEvents(job, metadata=metadata))
+
+    async def start_step(self, submission: pb.StepSubmission) -> pb.StepStarted:
+        return await self._call(lambda stub, metadata: stub.StartStep(submission, metadata=metadata))
+
+    async def access_job(self, request: pb.AccessRequest) -> pb.Access:
+        return await self._call(lambda stub, metadata: stub.AccessJob(request, metadata=metadata))
+
+    async def describe_cluster(self) -> pb.ClusterView:
+        return await self._call(lambda stub, metadata: stub.DescribeCluster(pb.ClusterQuery(), metadata=metadata))
+
+    async def update_nodes(self, update: pb.NodeUpdate) -> pb.Done:
+        return await self._call_once(lambda stub, metadata: stub.UpdateNodes(update, metadata=metadata))
+
+    async def update_partition(self, update: pb.PartitionUpdate) -> pb.Done:
+        return await self._call_once(lambda stub, metadata: stub.UpdatePartition(update, metadata=metadata))
+
+    async def save_reservation(self, update: pb.ReservationUpdate) -> Reservation:
+        return await self._call_once(lambda stub, metadata: stub.SaveReservation(update, metadata=metadata))
+
+    async def delete_reservation(self, name: pb.ReservationName) -> pb.Done:
+        return await self._call_once(lambda stub, metadata: stub.DeleteReservation(name, metadata=metadata))
+
+    async def _call_once(self, send: Send[Reply]) -> Reply:
+        return await self._call(send, repeatable=False)
+
+    async def _call(self, send: Send[Reply], repeatable: bool = True) -> Reply:
+        outage = Outage(self.patience)
+        renewed = False
+        while True:
+            stub, metadata = await self._reach(outage)
+            if not repeatable:
+                self._on_unrepeatable()
+            sent_at = time.monotonic()
+            try:
+                return await send(stub, metadata)
+            except grpc.aio.AioRpcError as failure:
+                if failure.code() == grpc.StatusCode.UNAUTHENTICATED and not renewed:
+                    self._connections.doubt_admission()
+                    renewed = True
+                    continue
+                if failure.code() not in _AWAY:
+                    raise error_of(failure) from None
+                if not repeatable:
+                    raise Unavailable(
+                        "the controller went away before it answered: see whether the change was made, "
+                        "and ask again if not"
+                    ) from None
+            if time.monotonic() - sent_at > _WELL_AFTER_SECONDS:
+                outage.end()
+            await outage.endure(self._connections.controller_away())
+
+    async def _reach(self, outage: Outage) -> tuple[ControllerStub, Metadata]:
+        while True:
+            try:
+                return await self._connections.controller()
+            except Unavailable as cause:
+                await outage.endure(cause)

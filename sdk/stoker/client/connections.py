@@ -1,0 +1,129 @@
+"""What all of a process's calls share: the credential, and a channel to the controller and to each node."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+import grpc
+
+from stoker.channels import CONTROLLER_TLS_NAME, CREDENTIAL_KEY, node_tls_name, open_channel
+from stoker.door import ask_admission
+from stoker.errors import Unavailable
+from stoker.layout import Layout
+from stoker_protos.controller_pb2 import Route
+from stoker_protos.controller_pb2_grpc import ControllerStub
+from stoker_protos.tasks_pb2_grpc import TasksStub
+from stoker_protos.trust_pb2 import Admission
+
+Metadata = tuple[tuple[str, bytes], ...]
+
+_CONNECT_SECONDS = 3
+_RENEWAL_RETRY_SECONDS = 15
+# Longer than keep-alive needs to find a peer dead, so that calls on a replaced channel fail and are not cancelled.
+_RETIREMENT_SECONDS = 60
+
+
+class _Peer:
+    def __init__(self, address: str, tls_name: str, authority: bytes) -> None:
+        self.whereabouts = (address, authority)
+        self.channel = open_channel(address, tls_name, authority)
+
+
+class _Controller(_Peer):
+    def __init__(self, admission: Admission) -> None:
+        super().__init__(admission.controller_address, CONTROLLER_TLS_NAME, admission.authority)
+        self.stub = ControllerStub(self.channel)
+
+    def is_connected(self) -> bool:
+        return self.channel.get_state() == grpc.ChannelConnectivity.READY
+
+    async def connect(self) -> None:
+        """Return once connected, or once that has failed."""
+        settled = (grpc.ChannelConnectivity.READY, grpc.ChannelConnectivity.TRANSIENT_FAILURE)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                while (state := self.channel.get_state(try_to_connect=True)) not in settled:
+                    await self.channel.wait_for_state_change(state)
+
+
+class _Node(_Peer):
+    def __init__(self, route: Route, authority: bytes) -> None:
+        super().__init__(route.address, node_tls_name(route.node), authority)
+        self.stub = TasksStub(self.channel)
+
+
+class Connections:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._admission = Admission()
+        self._metadata: Metadata = ()
+        self._renew_at = 0.0
+        self._renewing = asyncio.Lock()
+        self._controller: _Controller | None = None
+        self._nodes: dict[str, _Node] = {}
+        self._retiring: dict[asyncio.Task[None], _Peer] = {}
+
+    async def controller(self) -> tuple[ControllerStub, Metadata]:
+        """A connected stub, and the credential for its calls. `Unavailable` from here means that nothing was sent."""
+        if time.time() >= self._renew_at:
+            await self._renew()
+        assert self._controller
+        if not self._controller.is_connected():
+            await self._controller.connect()
+            if not self._controller.is_connected():
+                # The cluster may have been set up anew, at another address.
+                self.doubt_admission()
+                raise self.controller_away()
+        return self._controller.stub, self._metadata
+
+    def controller_away(self) -> Unavailable:
+        address = self._admission.controller_address
+        return Unavailable(f"Unable to contact slurm controller at {address}: is it running? See `stoker status`")
+
+    def doubt_admission(self) -> None:
+        """Ask a door again before the next call."""
+        self._renew_at = 0
+
+    def tasks(self, route: Route) -> TasksStub:
+        node = self._nodes.get(route.node)
+        if node is None or node.whereabouts != (route.address, self._admission.authority):
+            self._retire(node)
+            node = self._nodes[route.node] = _Node(route, self._admission.authority)
+        return node.stub
+
+    async def close(self) -> None:
+        for retirement in self._retiring:
+            retirement.cancel()
+        for peer in [self._controller, *self._nodes.values(), *self._retiring.values()]:
+            if peer:
+                await peer.channel.close()
+
+    async def _renew(self) -> None:
+        async with self._renewing:
+            if time.time() < self._renew_at:
+                return
+            try:
+                self._admit(await ask_admission(self._layout))
+            except Unavailable:
+                # While the agent restarts, the credential in hand serves.
+                self._renew_at = min(time.time() + _RENEWAL_RETRY_SECONDS, self._admission.expires_at - 1)
+                if time.time() >= self._renew_at:
+                    raise
+
+    def _admit(self, admission: Admission) -> None:
+        self._admission = admission
+        self._metadata = ((CREDENTIAL_KEY, admission.credential),)
+        self._renew_at = (time.time() + admission.expires_at) / 2
+        if not self._controller or self._controller.whereabouts != (admission.controller_address, admission.authority):
+            self._retire(self._controller)
+            self._controller = _Controller(admission)
+
+    def _retire(self, peer: _Peer | None) -> None:
+        async def close_later(channel: grpc.aio.Channel) -> None:
+            await asyncio.sleep(_RETIREMENT_SECONDS)
+            await channel.close()
+
+        if peer:
+            retirement = asyncio.create_task(close_later(peer.channel))
+            self._retiring[retirement] = peer
+            retirement.add_done_callback(self._retiring.pop)
