@@ -1,7 +1,7 @@
 """Turning what the system says of a process into the fields of a `Caller`."""
 
 import resource
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from stoker.text import decode
 
@@ -21,6 +21,6 @@ def split_strings(block: bytes) -> list[str]:
     return decode(block).split("\0")[:-1]
 
 
-def parse_environment(block: bytes) -> dict[str, str]:
-    entries = (entry.partition("=") for entry in split_strings(block))
-    return {name: value for name, equals, value in entries if name and equals}
+def parse_environment(entries: Iterable[str]) -> dict[str, str]:
+    parts = (entry.partition("=") for entry in entries)
+    return {name: value for name, equals, value in parts if name and equals}

@@ -39,6 +39,16 @@ def connect_to(path: Path) -> socket.socket:
     return connection
 
 
+def is_listening(path: Path) -> bool:
+    try:
+        connect_to(path).close()
+    except BlockingIOError:
+        return True
+    except OSError:
+        return False
+    return True
+
+
 @contextmanager
 def _new_socket() -> Iterator[socket.socket]:
     created = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)

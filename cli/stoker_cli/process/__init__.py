@@ -12,7 +12,7 @@ from typing import NoReturn
 from stoker.client import Cluster
 from stoker.layout import Layout
 from stoker.text import decode
-from stoker_cli.callers import limits_from, parse_environment
+from stoker_cli.callers import limits_from, parse_environment, split_strings
 from stoker_cli.commands import Command, dispatch, run_reporting
 from stoker_cli.invocation import STDERR, STDIN, STDOUT, Caller
 from stoker_cli.process.invocation import ProcessInvocation, die_of
@@ -33,7 +33,7 @@ def main(script: str) -> NoReturn:
     """The whole of a script in a cluster's `bin/`."""
     path = Path(script).resolve()
     # As it was given: Python adds LC_CTYPE to `os.environ`, and a job should not inherit that.
-    environ = parse_environment(Path("/proc/self/environ").read_bytes())
+    environ = parse_environment(split_strings(Path("/proc/self/environ").read_bytes()))
     sys.exit(_run(_describe_caller(path.name, sys.argv[1:], environ), dispatch, Layout(path.parent.parent)))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stoker.errors import StokerError
 from stoker.layout import Layout
-from stoker.sockets import connect_to
+from stoker.sockets import is_listening
 from stoker.text import decode
 
 _START_SECONDS = 60
@@ -23,21 +23,12 @@ def make_folders(layout: Layout) -> None:
 def ensure_server(layout: Layout, account: pwd.struct_passwd) -> None:
     """Return once the user has a server that listens. It detaches itself, and so outlives the agent."""
     try:
-        if not _is_listening(layout.command_socket(account.pw_uid)):
+        path = layout.command_socket(account.pw_uid)
+        # The folder is the user's, so root must not follow a link that it finds there.
+        if path.is_symlink() or not is_listening(path):
             _start(layout, account)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise StokerError(f"cannot start your command server: {error}") from None
-
-
-def _is_listening(path: Path) -> bool:
-    try:
-        # The folder is the user's, so root must not follow what it finds there.
-        if path.is_symlink():
-            return False
-        connect_to(path).close()
-    except OSError:
-        return False
-    return True
 
 
 def _start(layout: Layout, account: pwd.struct_passwd) -> None:

@@ -102,8 +102,9 @@ class Cluster:
     async def access_job(self, request: pb.AccessRequest) -> pb.Access:
         return await self._call(lambda stub, metadata: stub.AccessJob(request, metadata=metadata))
 
-    async def describe_cluster(self) -> pb.ClusterView:
-        return await self._call(lambda stub, metadata: stub.DescribeCluster(pb.ClusterQuery(), metadata=metadata))
+    async def describe_cluster(self, *, brief: bool = False) -> pb.ClusterView:
+        query = pb.ClusterQuery(brief=brief)
+        return await self._call(lambda stub, metadata: stub.DescribeCluster(query, metadata=metadata))
 
     async def update_nodes(self, update: pb.NodeUpdate) -> pb.Done:
         return await self._call_once(lambda stub, metadata: stub.UpdateNodes(update, metadata=metadata))

@@ -1,0 +1,77 @@
+"""Taking launchers' calls, until none has come for a while."""
+
+import asyncio
+import logging
+import os
+import socket
+import time
+from pathlib import Path
+
+from stoker.client import Cluster
+from stoker.layout import Layout
+from stoker_cli.commands import Command
+from stoker_cli.invocation import Invocation
+from stoker_cli.server.invocation import LauncherInvocation
+from stoker_cli.server.link import Link
+from stoker_cli.server.protocol import Message, read_hello
+
+IDLE_SECONDS = 1800
+_CHECK_SECONDS = 5
+
+log = logging.getLogger(__name__)
+
+
+async def serve(
+    layout: Layout, listener: socket.socket, path: Path, command: Command, idle_seconds: float = IDLE_SECONDS
+) -> None:
+    """Run `command` for each launcher. A launcher that connects just as this ends finds its way to the next server."""
+    async with Cluster.at(layout) as cluster:
+        calls = _Calls(cluster, command)
+        server = await asyncio.get_running_loop().create_unix_server(
+            lambda: Link(calls.start), sock=listener, backlog=socket.SOMAXCONN
+        )
+        while calls.running or (calls.idle_seconds() < idle_seconds and _is_current(layout, path)):
+            await asyncio.sleep(min(_CHECK_SECONDS, idle_seconds))
+        server.close()
+        path.unlink(missing_ok=True)
+
+
+def _is_current(layout: Layout, path: Path) -> bool:
+    """Whether new launchers would come here. They do not after an upgrade, or once the cluster has been removed."""
+    try:
+        return layout.command_socket(os.geteuid()) == path and path.exists()
+    except OSError:
+        return False
+
+
+class _Calls:
+    def __init__(self, cluster: Cluster, command: Command) -> None:
+        self._cluster = cluster
+        self._command = command
+        self._last_ended_at = time.monotonic()
+        self.running: set[asyncio.Task[None]] = set()
+
+    def idle_seconds(self) -> float:
+        return time.monotonic() - self._last_ended_at
+
+    def start(self, link: Link, hello: Message) -> asyncio.Task[None]:
+        task = asyncio.create_task(self._run(LauncherInvocation(read_hello(hello), self._cluster, link), link))
+        self.running.add(task)
+        task.add_done_callback(self._on_ended)
+        return task
+
+    async def _run(self, call: Invocation, link: Link) -> None:
+        try:
+            link.exit(await self._command(call))
+        except Exception as error:
+            log.exception("%s failed", call.caller.command)
+            link.fail(
+                f"this is a fault in Stoker ({error!r}); see the log in the cluster's run/users/{os.geteuid()}"
+            )
+        finally:
+            # A launcher is never left waiting, even by a cancellation that it did not cause.
+            link.fail("the command was cut short")
+
+    def _on_ended(self, task: asyncio.Task[None]) -> None:
+        self.running.remove(task)
+        self._last_ended_at = time.monotonic()
