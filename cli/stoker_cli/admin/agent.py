@@ -14,6 +14,7 @@ from stoker.layout import Layout
 from stoker.trust.node import NodeIdentity, invited_node
 from stoker.trust.scope import check_node_name
 from stoker_cli.admin import folders
+from stoker_cli.admin.messages import note
 from stoker_cli.admin.processes import agent_command
 
 
@@ -41,7 +42,7 @@ def agent(
     folders.make_folder(layout)
     folders.install_user_files(layout)
     if join and NodeIdentity.exists(layout.node_identity(node)):
-        print(f"stoker: {node} has joined before; to join anew, remove {layout.node_identity(node)}", file=sys.stderr)
+        note(f"{node} has joined before; to join anew, remove {layout.node_identity(node)}")
     elif join:
         asyncio.run(NodeIdentity.join(layout.node_identity(node), token))
     identity = NodeIdentity.load(layout.node_identity(node))

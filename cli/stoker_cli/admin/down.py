@@ -3,7 +3,6 @@
 import asyncio
 import shutil
 import subprocess
-import sys
 import time
 
 from stoker.client import Cluster
@@ -12,8 +11,9 @@ from stoker.config.ports import has_chosen_ports, load_config
 from stoker.daemons import running_pid
 from stoker.errors import StokerError
 from stoker.layout import Layout
-from stoker.text import counted, legible
+from stoker.text import counted
 from stoker_cli.admin import folders, processes
+from stoker_cli.admin.messages import note, say
 from stoker_cli.admin.starting import start_missing
 from stoker_protos.controller_pb2 import JobControl, JobQuery, JobSelector
 from stoker_protos.job_pb2 import PENDING
@@ -30,7 +30,7 @@ def down(directory: folders.OwnDirectory = None) -> None:
         raise StokerError(f"there is no cluster in {layout.root}")
     folders.check_owner(layout)
     if not folders.is_cluster(layout):
-        print(legible(f"No cluster has been started in {layout.root}."))
+        say(f"No cluster has been started in {layout.root}.")
         return
     with folders.locked(layout):
         # On a machine that is only a node, the cluster's other jobs are none of our business.
@@ -42,7 +42,7 @@ def down(directory: folders.OwnDirectory = None) -> None:
         for path in (layout.controller_pid, *processes.agent_pid_files(layout)):
             path.unlink(missing_ok=True)
     outcome = f"; {counted(cancelled, 'job')} cancelled" if cancelled else ""
-    print(legible(f"The cluster in {layout.root} is down{outcome}."))
+    say(f"The cluster in {layout.root} is down{outcome}.")
 
 
 def _cancel_jobs(layout: Layout) -> int:
@@ -55,7 +55,7 @@ def _cancel_jobs(layout: Layout) -> int:
             start_missing(layout, nodes)
         return asyncio.run(_empty_queue(layout))
     except StokerError as error:
-        print(legible(f"stoker: killing the jobs here without cancelling them: {error}"), file=sys.stderr)
+        note(f"killing the jobs here without cancelling them: {error}")
         return 0
 
 

@@ -8,6 +8,7 @@ import typer
 
 from stoker.config import slurm
 from stoker.text import counted
+from stoker_cli.admin.messages import note
 
 
 def import_(
@@ -18,4 +19,4 @@ def import_(
     print(conversion.text(), end="")
     if conversion.omissions and not sys.stdout.isatty():
         count = counted(len(conversion.omissions), "setting")
-        print(f"stoker: {count} not carried over; the output ends with the list", file=sys.stderr)
+        note(f"{count} not carried over; the output ends with the list")

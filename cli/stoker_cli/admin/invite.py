@@ -1,6 +1,5 @@
 """`stoker invite`."""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -10,6 +9,7 @@ from stoker.errors import StokerError
 from stoker.trust.authority import INVITATION_SECONDS, Authority
 from stoker.trust.scope import Scope
 from stoker_cli.admin import folders
+from stoker_cli.admin.messages import note
 
 
 def invite(
@@ -28,8 +28,6 @@ def invite(
     address = load_config(layout).controller.address
     token = Authority.open(layout.controller).invite(address, Scope(node, owner, trusted))
     print(f"stoker agent --join {token}")
-    print(f"stoker: run that on {node}; it works once, within {INVITATION_SECONDS // 3600} hours", file=sys.stderr)
+    note(f"run that on {node}; it works once, within {INVITATION_SECONDS // 3600} hours")
     if address.startswith(("127.", "localhost:", "[::1]")):
-        print(
-            f"stoker: only this machine can reach {address}; for others, set `listen` in [controller]", file=sys.stderr
-        )
+        note(f"only this machine can reach {address}; for others, set `listen` in [controller]")

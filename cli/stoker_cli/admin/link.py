@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -11,8 +10,9 @@ import typer
 from stoker.client import find_layout
 from stoker.errors import StokerError
 from stoker.layout import Layout
-from stoker.text import counted, legible
+from stoker.text import counted
 from stoker_cli.admin import folders
+from stoker_cli.admin.messages import note, say
 from stoker_cli.commands import NAMES
 
 
@@ -30,7 +30,7 @@ def link(
         ours = [path for path in links if _is_our_link(path)]
         for path in ours:
             path.unlink()
-        print(legible(f"Removed {counted(len(ours), 'link')} from {folder}."))
+        say(f"Removed {counted(len(ours), 'link')} from {folder}.")
         return
     layout = find_layout(os.environ)
     if not folders.is_cluster(layout):
@@ -44,9 +44,9 @@ def link(
     for path in links:
         path.unlink(missing_ok=True)
         path.symlink_to(layout.bin / path.name)
-    print(legible(f"Linked {', '.join(NAMES)} in {folder} to the cluster in {layout.root}."))
+    say(f"Linked {', '.join(NAMES)} in {folder} to the cluster in {layout.root}.")
     if folder not in search:
-        print(legible(f"stoker: {folder} is not on your PATH"), file=sys.stderr)
+        note(f"{folder} is not on your PATH")
 
 
 def _is_our_link(path: Path) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 
+from stoker.config.ports import has_chosen_ports
 from stoker.daemons import running_pid
 from stoker.errors import StokerError
 from stoker.layout import Layout
@@ -39,6 +40,16 @@ def agent_pid_files(layout: Layout) -> list[Path]:
 def command_servers(layout: Layout) -> list[int]:
     """The process ids of those that this user can reach."""
     return [pid for path in layout.user_run(0).parent.glob("*/*.sock") if (pid := _listener(path))]
+
+
+def advice_on_outage(layout: Layout) -> str:
+    """For when the cluster does not answer: what this machine can tell of the cause."""
+    fix = "start it with `stoker up`" if has_chosen_ports(layout) else "start it, and see its log if it stops again"
+    if layout.controller.exists() and not running_pid(layout.controller_pid):
+        return f"the controller of {layout.root} is not running: {fix}"
+    if not running_agents(layout):
+        return f"no agent of {layout.root} is running on this machine, and commands need one: {fix}"
+    return f"the agent of {layout.root} is running, but the controller does not answer: see the logs of both"
 
 
 def stop(pids: Iterable[int]) -> None:

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import socket
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -18,8 +17,9 @@ from stoker.config.ports import load_config
 from stoker.errors import StokerError
 from stoker.files import write_durably
 from stoker.layout import Layout
-from stoker.text import counted, encode, legible
+from stoker.text import counted, encode
 from stoker_cli.admin import folders
+from stoker_cli.admin.messages import note, say
 from stoker_cli.admin.starting import start_missing
 from stoker_protos.controller_pb2 import ClusterView
 
@@ -46,12 +46,12 @@ def up(
             _save(layout, imported)
         started, view = start_missing(layout, nodes)
     if layout.config.exists() and layout.config.stat().st_mtime > layout.controller_pid.stat().st_mtime:
-        _note(
+        note(
             f"{layout.config} has changed; to apply it, kill the process in {layout.controller_pid} and run this again"
         )
     _describe_gpus(view)
-    print(f"Cluster {view.name} is {'up' if started else 'already up'}: {_capacity(view)}. To use it:")
-    print(legible(f"  . {shlex.quote(str(layout.env))}"))
+    say(f"Cluster {view.name} is {'up' if started else 'already up'}: {_capacity(view)}. To use it:")
+    say(f"  . {shlex.quote(str(layout.env))}")
 
 
 def _rehearsal_of(slurm_conf: Path) -> slurm.Conversion:
@@ -81,10 +81,10 @@ def _save(layout: Layout, imported: slurm.Conversion) -> None:
         if (former := layout.config.read_bytes()) == content:
             return
         write_durably(backup := layout.config.with_suffix(".toml.old"), former, 0o644)
-        _note(f"the former configuration is now {backup}")
+        note(f"the former configuration is now {backup}")
     write_durably(layout.config, content, 0o644)
     if imported.omissions:
-        _note(f"{counted(len(imported.omissions), 'setting')} not carried over; see the end of {layout.config}")
+        note(f"{counted(len(imported.omissions), 'setting')} not carried over; see the end of {layout.config}")
 
 
 def _node_names(config: Config) -> list[str]:
@@ -99,9 +99,9 @@ def _node_names(config: Config) -> list[str]:
 
 def _describe_gpus(view: ClusterView) -> None:
     if pretending := [node.name for node in view.nodes if any(not gpu.uuid for gpu in node.gpus)]:
-        _note(f"GPUs that this machine lacks are placeholders on {hostlist.fold(pretending)}: counted, but not usable")
+        note(f"GPUs that this machine lacks are placeholders on {hostlist.fold(pretending)}: counted, but not usable")
     for fault in {node.inventory.gpu_fault for node in view.nodes} - {""}:
-        _note(f"GPUs cannot be used: {fault}")
+        note(f"GPUs cannot be used: {fault}")
 
 
 def _capacity(view: ClusterView) -> str:
@@ -109,7 +109,3 @@ def _capacity(view: ClusterView) -> str:
     cpus, gpus = sum(node.cpus for node in nodes), sum(len(node.gpus) for node in nodes)
     gigabytes = sum(node.memory_mb for node in nodes) / 1024
     return f"{counted(len(nodes), 'node')}, {counted(cpus, 'CPU')}, {gigabytes:.1f} GB, {counted(gpus, 'GPU')}"
-
-
-def _note(message: str) -> None:
-    print(legible(f"stoker: {message}"), file=sys.stderr)

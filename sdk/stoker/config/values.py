@@ -32,7 +32,7 @@ class Kind:
 def whole_number(least: int = 0, most: int = MAX_COUNT) -> Kind:
     def read(value: object) -> int:
         if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
-            raise StokerError(f"give a whole number from {least} to {most}")
+            raise StokerError(f"give a whole number from {least} to {most}, without quotes")
         return value
 
     return Kind(read)

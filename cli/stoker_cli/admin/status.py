@@ -1,0 +1,154 @@
+"""`stoker status`."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Self
+
+from rich.text import Text
+
+from stoker.client import Cluster, find_layout
+from stoker.errors import Unavailable
+from stoker.jobs import has_ended, node_names, run_seconds
+from stoker.layout import Layout
+from stoker.text import counted, legible
+from stoker.times import format_duration
+from stoker_cli.admin.listings import AsJson, print_json, print_table
+from stoker_cli.admin.messages import say
+from stoker_cli.admin.processes import advice_on_outage
+from stoker_cli.format.display import Display
+from stoker_cli.format.jobs import JobView
+from stoker_cli.format.nodes import state_word
+from stoker_cli.format.resources import node_list
+from stoker_protos.cluster_pb2 import Node
+from stoker_protos.controller_pb2 import ClusterView, JobQuery
+from stoker_protos.job_pb2 import PENDING, Job
+
+# The tables are a glance; sinfo, squeue and --json have everything.
+MAX_ROWS = 30
+_PATIENCE_SECONDS = 1
+_COLOURS = {
+    "green": ("idle", "RUNNING", "COMPLETED"),
+    "cyan": ("mixed", "allocated"),
+    "yellow": ("PENDING", "SUSPENDED", "COMPLETING", "completing", "draining", "reserved", "maint"),
+}
+
+
+@dataclass(frozen=True)
+class NodeStatus:
+    name: str
+    state: str
+    responding: bool
+    cpus: int
+    allocated_cpus: int
+    memory_mb: int
+    allocated_memory_mb: int
+    gpus: int
+    allocated_gpus: int
+    gpu_types: list[str]
+    note: str
+
+    @classmethod
+    def of(cls, node: Node) -> Self:
+        notes = (node.reason, node.inventory.gpu_fault, any(not gpu.uuid for gpu in node.gpus) and "placeholder GPUs")
+        return cls(
+            name=node.name,
+            state=state_word(node).rstrip("*$+"),
+            responding=node.responding,
+            cpus=node.cpus,
+            allocated_cpus=node.allocated_cpus,
+            memory_mb=node.memory_mb,
+            allocated_memory_mb=node.allocated_memory_mb,
+            gpus=len(node.gpus),
+            allocated_gpus=len(node.allocated_gpus),
+            gpu_types=sorted({gpu.type for gpu in node.gpus} - {""}),
+            note="; ".join(dict.fromkeys(note for note in notes if note)),
+        )
+
+    def row(self) -> list[str | Text]:
+        return [
+            self.name,
+            _coloured(self.state if self.responding else "not responding"),
+            f"{self.allocated_cpus}/{self.cpus}",
+            f"{self.allocated_memory_mb / 1024:.1f}/{self.memory_mb / 1024:.1f} GB",
+            f"{self.allocated_gpus}/{self.gpus} {','.join(self.gpu_types)}" if self.gpus else "-",
+            self.note,
+        ]
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    id: str
+    name: str
+    state: str
+    run_seconds: int
+    nodes: list[str]
+    reason: str
+    explanation: str
+    retained_until: float | None
+
+    @classmethod
+    def of(cls, job: Job, display: Display) -> Self:
+        view = JobView(job, display)
+        return cls(
+            id=view.label,
+            name=legible(view.name),
+            state=view.state,
+            run_seconds=int(run_seconds(job, display.now)),
+            nodes=node_names(job),
+            reason=job.reason,
+            explanation=job.explanation,
+            retained_until=job.retained_until if has_ended(job) and job.retained_until > display.now else None,
+        )
+
+    def row(self, now: float) -> list[str | Text]:
+        notes = [self.explanation or self.reason]
+        if self.retained_until:
+            notes.append(f"retained for {format_duration(self.retained_until - now)}")
+        time, nodes = format_duration(self.run_seconds), node_list(self.nodes) if self.nodes else "-"
+        return [self.id, self.name, _coloured(self.state), time, nodes, "; ".join(filter(None, notes))]
+
+
+def status(as_json: AsJson = False) -> None:
+    """Show the cluster's nodes, and your jobs that wait, run or are retained."""
+    layout = find_layout(os.environ)
+    view, own_jobs = asyncio.run(_ask(layout))
+    display = Display.of(os.environ, view.name)
+    nodes, jobs = [NodeStatus.of(node) for node in view.nodes], [JobStatus.of(job, display) for job in own_jobs]
+    if as_json:
+        cluster = {"name": view.name, "version": view.version, "directory": str(layout.root), "user": view.caller.name}
+        print_json(cluster | {"nodes": list(map(asdict, nodes)), "jobs": list(map(asdict, jobs))})
+        return
+    say(f"Cluster {view.name}, in {layout.root}, up for {format_duration(max(0, display.now - view.started_at))}")
+    nodes.sort(key=lambda node: node.responding and node.state not in ("down", "drained", "draining"))
+    _print_some(("NODE", "STATE", "CPUS", "MEMORY", "GPUS", "NOTE"), [node.row() for node in nodes], "node", "sinfo")
+    rows = [job.row(display.now) for job in jobs]
+    _print_some(("JOB", "NAME", "STATE", "TIME", "NODES", "NOTE"), rows, "job", "squeue --me")
+    if not jobs:
+        say("\nYou have no jobs. Try: srun hostname")
+
+
+async def _ask(layout: Layout) -> tuple[ClusterView, list[Job]]:
+    async with Cluster.at(layout) as patient:
+        cluster = patient.patient(_PATIENCE_SECONDS)
+        try:
+            view = await cluster.describe_cluster()
+            live = await cluster.list_jobs(JobQuery(users=[view.caller.name]))
+            kept = await cluster.list_jobs(JobQuery(users=[view.caller.name], include_ended=True, only_retained=True))
+        except Unavailable:
+            raise Unavailable(advice_on_outage(layout)) from None
+    jobs = {job.id: job for job in (*kept.jobs, *live.jobs)}.values()
+    return view, sorted(jobs, key=lambda job: (has_ended(job), job.state == PENDING, job.id))
+
+
+def _print_some(headings: Sequence[str], rows: list[list[str | Text]], noun: str, command: str) -> None:
+    if rows:
+        print()
+        print_table(headings, rows[:MAX_ROWS])
+    if len(rows) > MAX_ROWS:
+        say(f"and {counted(len(rows) - MAX_ROWS, f'more {noun}')}: see `{command}`")
+
+
+def _coloured(state: str) -> Text:
+    return Text(state, next((colour for colour, states in _COLOURS.items() if state in states), "red"))
