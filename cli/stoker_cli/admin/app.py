@@ -45,6 +45,8 @@ def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_stoker)
+    if {"--version", "-V"} & set(arguments[:1]):
+        return app
     every = [(panel, name) for panel, names in SUBCOMMANDS.items() for name in names]
     named = [(panel, name) for panel, name in every if name.removesuffix("_") in arguments[:1]]
     for panel, name in named or every:

@@ -130,12 +130,12 @@ def _spawn(command: list[str], log: Path, secret: str = "") -> tuple[subprocess.
 async def _await_ready(layout: Layout, nodes: Sequence[str], started: list[Daemon], began_at: float) -> ClusterView:
     deadline = time.monotonic() + _READY_SECONDS + len(started)
     restarted = {daemon.node for daemon in started}
-    async with Cluster.at(layout) as cluster:
+    async with Cluster.at(layout, patience=0) as cluster:
         while True:
             for daemon in started:
                 daemon.check_alive()
             try:
-                view = await cluster.patient(0).describe_cluster()
+                view = await cluster.describe_cluster()
             except Unavailable:
                 absent = "the controller"
             else:

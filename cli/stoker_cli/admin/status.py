@@ -130,8 +130,7 @@ def status(as_json: AsJson = False) -> None:
 
 
 async def _ask(layout: Layout) -> tuple[ClusterView, list[Job]]:
-    async with Cluster.at(layout) as patient:
-        cluster = patient.patient(_PATIENCE_SECONDS)
+    async with Cluster.at(layout, patience=_PATIENCE_SECONDS) as cluster:
         try:
             view = await cluster.describe_cluster()
             live = await cluster.list_jobs(JobQuery(users=[view.caller.name]))

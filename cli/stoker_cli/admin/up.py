@@ -36,7 +36,7 @@ def up(
     """Start a cluster on this machine, or whichever of its daemons are not running."""
     layout = folders.own_layout(directory)
     imported = _rehearsal_of(slurm_conf) if slurm_conf else None
-    nodes = _node_names(imported.config if imported else load_config(layout))
+    nodes = _node_names(layout, imported.config if imported else load_config(layout))
     folders.make_folder(layout)
     with folders.locked(layout):
         if folders.local_nodes(layout) and not layout.controller.exists():
@@ -87,14 +87,19 @@ def _save(layout: Layout, imported: slurm.Conversion) -> None:
         note(f"{counted(len(imported.omissions), 'setting')} not carried over; see the end of {layout.config}")
 
 
-def _node_names(config: Config) -> list[str]:
+def _node_names(layout: Layout, config: Config) -> list[str]:
     if len(config.nodes) > MAX_LOCAL_NODES:
         raise StokerError(
             f"the configuration declares {len(config.nodes)} nodes, and `stoker up` runs at most {MAX_LOCAL_NODES} "
             "on one machine: use a copy with fewer, or `stoker controller` with `stoker agent` on each node"
         )
+    if config.nodes:
+        return [node.name for node in config.nodes]
+    # A laptop's name may change with its network, and its node stays the same.
+    if len(joined := folders.local_nodes(layout)) == 1:
+        return joined
     host = re.match(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", socket.gethostname())
-    return [node.name for node in config.nodes] or [host[0] if host else "localhost"]
+    return [host[0] if host else "localhost"]
 
 
 def _describe_gpus(view: ClusterView) -> None:
