@@ -39,9 +39,8 @@ def parse(text: str) -> Constraint:
         raise _invalid(text, f"it may have at most {MAX_LENGTH} characters")
     if "*" in text:
         raise _invalid(text, "node counts (feature*N) are not supported; choose the nodes with --nodelist")
-    if "[" in text or "]" in text:
-        raise _invalid(text, "matching alternatives ([a|b]) are not supported; name one feature, or write a|b")
-    tokens = _TOKEN.findall(text)
+    # Brackets ask that all of a job's nodes meet the same alternative, so on one node they only group.
+    tokens = _TOKEN.findall(text.replace("[", "(").replace("]", ")"))
     return _parse_group(iter(tokens), text, depth=0) if tokens else Constraint()
 
 

@@ -6,7 +6,7 @@ quotes and spaces is taken for what was typed.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import tzinfo
 
 from stoker.errors import StokerError
@@ -21,16 +21,18 @@ from stoker.text import decode
 from stoker_protos.job_pb2 import JobRequest
 
 MAX_DIRECTIVE_BYTES = 256 << 10
+# Slurm passes over these in a directive.
+COMMAND_LINE_ONLY = frozenset({"--wrap", "--help", "--usage", "--version"})
 
-_HEADER = re.compile(rb"(?:\s++|\xc2\xa0|#[^\n]*+)*+")
+_COMMAND = re.compile(rb"^[ \t\r\f\v\xc2\xa0]*+[^#\n]", re.MULTILINE)
 _DIRECTIVE = re.compile(rb"^#(?:SBATCH|STOKER\b)([^\n]*)", re.MULTILINE)
 
 _PIECE = re.compile(
     r"""
       (?P<blank>[\s\u200b\ufeff]+)
     | (?P<comment>\#.*)
-    | "(?P<double>(?:\\.|[^"\\])*+)"
-    | '(?P<single>(?:\\.|[^'\\])*+)'
+    | "(?P<double>(?:\\.|[^"\\])*)"
+    | '(?P<single>(?:\\.|[^'\\])*)'
     | ["\u201c-\u201e](?P<curly_double>[^"\u201c-\u201e]*+)["\u201c-\u201e]
     | ['\u2018-\u201a](?P<curly_single>[^'\u2018-\u201a]*+)['\u2018-\u201a]
     | (?P<unclosed>["'])
@@ -47,14 +49,14 @@ _FREE_TEXT = frozenset({"--job-name", "--comment", "--output", "--error", "--inp
 
 def with_directives(script: bytes, given: JobOptions) -> JobOptions:
     """All that sbatch is asked for: a clean script's directives, beneath the variables and the command line."""
-    options = JobOptions(given.now, given.zone, uses=[*read(script), *given.uses])
+    options = JobOptions(given.now, given.zone, uses=[*_in_force(script), *given.uses])
     _apply(options)
     return options
 
 
 def job_request(script: bytes, overrides: JobRequest, now: float, zone: tzinfo) -> JobRequest:
     """What a clean script asks for, once `overrides` have beaten its directives."""
-    options = JobOptions(now, zone, uses=read(script))
+    options = JobOptions(now, zone, uses=_in_force(script))
     _apply(options)
     if (options.node_file and not overrides.nodelist) or (options.exclude_file and not overrides.exclude):
         raise StokerError("only sbatch can read a file of nodes that a directive names; list the nodes instead")
@@ -63,28 +65,37 @@ def job_request(script: bytes, overrides: JobRequest, now: float, zone: tzinfo) 
 
 def header_length(script: bytes) -> int:
     """Where the first command begins."""
-    match = _HEADER.match(script)
-    return match.end() if match else 0
+    command = _COMMAND.search(script)
+    return command.start() if command else len(script)
 
 
 def read(script: bytes) -> list[Use]:
-    """The options in a script's directives, each with its line as its origin."""
+    """The options in a script's directives, each with its line. A value may stand on the line after its option."""
     uses: list[Use] = []
-    numbered = _numbered_words(script)
+    numbered = iter([(number, word) for number, line in lines(script) for word in _split(line, number)])
     following = (word for _, word in numbered)
     for number, word in numbered:
-        origin = line_name(number)
         try:
-            uses += (
-                Use(option, _plain_value(option.name, value), origin) for option, value, _ in _scan(word, following)
-            )
+            uses += [Use(use.option, _plain_value(use), line=number) for use in _scan(word, following)]
         except StokerError as error:
-            raise StokerError(f"{origin}: {error}", exit_status=error.exit_status) from None
+            raise StokerError(f"line {number}: {error}", exit_status=error.exit_status) from None
     return uses
 
 
-def line_name(number: int) -> str:
-    return f"line {number}"
+def lines(script: bytes) -> Iterator[tuple[int, str]]:
+    """The number of each directive's line, and what follows its #SBATCH."""
+    number, counted_to, size = 1, 0, 0
+    for match in _DIRECTIVE.finditer(script, 0, header_length(script)):
+        number += script.count(b"\n", counted_to, match.start())
+        counted_to = match.start()
+        size += len(match[0])
+        if size > MAX_DIRECTIVE_BYTES:
+            raise StokerError(f"line {number}: the directives pass the limit of {MAX_DIRECTIVE_BYTES >> 10} KiB")
+        yield number, decode(match[1])
+
+
+def _in_force(script: bytes) -> list[Use]:
+    return [use for use in read(script) if use.option.name not in COMMAND_LINE_ONLY]
 
 
 def _apply(options: JobOptions) -> None:
@@ -95,45 +106,35 @@ def _apply(options: JobOptions) -> None:
     settle(options)
 
 
-def _scan(word: str, following: Iterator[str]) -> list[Use]:
+def _scan(word: str, following: Iterator[str]) -> Iterable[Use]:
+    if word in ("", "--"):
+        return []
     if not word.isascii():
         word = _plain_option(word)
     if word.lower() in ("hetjob", "packjob", ":"):
         raise StokerError(NO_HETEROGENEOUS_JOBS)
-    if not word.startswith("-") or word in ("-", "--"):
+    if not word.startswith("-") or word == "-":
         raise StokerError(
             f"Invalid directive found in batch script: {quoted(word)} is no option; "
-            "put quotes round a value with spaces, none round =, and # before a comment",
+            "quote a value that has spaces, leave none around =, and start a comment with #",
             exit_status=SBATCH.exit_status,
         )
-    return list(SBATCH.scan_option(word, following))
+    return SBATCH.scan_option(word, following)
 
 
 def _plain_option(word: str) -> str:
     """A long dash may stand for one hyphen or for two; the name that follows tells which."""
     name, equals, value = word.partition("=")
-    if not _LONG_DASH.search(name[:2]) and not name.startswith("--"):
+    plain = _LONG_DASH.sub("-", name)
+    bare = plain.lstrip("-")
+    if plain == bare or name.startswith(f"-{bare[:1]}"):
         return word
-    bare = _LONG_DASH.sub("-", name).lstrip("-")
-    is_long = len(bare) > 1 and (equals or any(known.startswith(f"--{bare}") for known in SBATCH.by_name))
-    two_dashes = _LONG_DASH.sub("-", name).startswith("--") and len(bare) > 1
-    return f"{'--' if is_long or two_dashes else '-'}{bare}{equals}{value}"
+    is_long = len(bare) > 1 and (plain.startswith("--") or equals or f"--{bare}" in SBATCH.by_name)
+    return f"{'--' if is_long else '-'}{bare}{equals}{value}"
 
 
-def _plain_value(option: str, value: str) -> str:
-    return value if value.isascii() or option in _FREE_TEXT else _LONG_DASH.sub("-", value)
-
-
-def _numbered_words(script: bytes) -> Iterator[tuple[int, str]]:
-    number, counted_to, size = 1, 0, 0
-    for match in _DIRECTIVE.finditer(script, 0, header_length(script)):
-        number += script.count(b"\n", counted_to, match.start())
-        counted_to = match.start()
-        size += len(match[0])
-        if size > MAX_DIRECTIVE_BYTES:
-            raise StokerError(f"{line_name(number)}: the directives pass the limit of {MAX_DIRECTIVE_BYTES >> 10} KiB")
-        for word in _split(decode(match[1]), number):
-            yield number, word
+def _plain_value(use: Use) -> str:
+    return use.value if use.value.isascii() or use.option.name in _FREE_TEXT else _LONG_DASH.sub("-", use.value)
 
 
 def _split(line: str, number: int) -> list[str]:
@@ -143,7 +144,7 @@ def _split(line: str, number: int) -> list[str]:
     words: list[list[str]] = [[]]
     for piece in _PIECE.finditer(line):
         if piece.lastgroup == "unclosed":
-            raise StokerError(f"{line_name(number)}: Unmatched `{piece[0]}`; close the quote, or put \\ before it")
+            raise StokerError(f"line {number}: Unmatched `{piece[0]}`; close the quote, or put \\ before it")
         if piece.lastgroup in ("blank", "comment"):
             words.append([])
         else:

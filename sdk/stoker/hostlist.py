@@ -13,7 +13,7 @@ MAX_HOSTS = 262_144
 MAX_NAME_LENGTH = 255
 
 # The last branch matches a bracket that has no partner.
-_ITEM = re.compile(r"(?:[^\s,\[\]]++|\[[^\[\]]*+\])++|[\[\]]")
+_ITEM = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*\])+|[\[\]]")
 _BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 _SPAN = re.compile(r"\s*([0-9]{1,18})(?:-([0-9]{1,18}))?\s*")
 _NUMBERED = re.compile(r"((?:.*[^0-9])?)([0-9]{1,18})", re.DOTALL)

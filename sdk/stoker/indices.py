@@ -18,7 +18,7 @@ MAX_INTERLEAVED = 131_072
 _LONGEST_SPELT_OUT = 32
 
 _PART = re.compile(r"\s*([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,9}))?)?\s*")
-_THROTTLE = re.compile(r"[0-9]{1,9}")
+_THROTTLE = re.compile(r"[0-9]{0,9}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ class IndexSet:
         """From "1,3-5,10-90:10", in any order and with repeats. An empty text is the empty set."""
         if text.count(",") >= MAX_PARTS:
             raise _invalid(text, f"it may have at most {MAX_PARTS} parts")
-        parts = [_parse_part(part, text) for part in text.split(",")] if text else []
+        parts = [_parse_part(part, text) for part in text.split(",") if part]
         step = next((part.step for part in parts if part.step > 1), 1)
         return cls(_joined(_disjoint(parts, text)), step)
 
@@ -92,8 +92,8 @@ class IndexSet:
 
 def parse_array(text: str, max_size: int) -> tuple[IndexSet, int]:
     """The indices of an --array, all below `max_size`, and how many may run at once (0 for any number)."""
-    listed, percent, throttle = text.replace("[", "").replace("]", "").partition("%")
-    if percent and not _THROTTLE.fullmatch(throttle):
+    listed, _, throttle = text.replace("[", "").replace("]", "").partition("%")
+    if not _THROTTLE.fullmatch(throttle):
         raise _invalid(text, "'%' takes the number of tasks that may run at once, as in 0-99%4")
     indices = IndexSet.parse(listed)
     if not indices:

@@ -10,7 +10,7 @@ from stoker_protos.controller_pb2 import JobSelector
 
 MAX_JOB_ID = 2**32 - 1
 
-_ITEM = re.compile(r"(?:\[[^\[\]]*+\]|[^,\s])++")
+_ITEM = re.compile(r"(?:\[[^\[\]]*\]|[^,\s])+")
 # A throttle is let through so that an id can be pasted from squeue.
 _SELECTOR = re.compile(
     r"(?P<job>[0-9]{1,10})"

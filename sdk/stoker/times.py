@@ -41,7 +41,7 @@ def parse_seconds(text: str) -> int:
     """From "minutes", "minutes:seconds", "hours:minutes:seconds" or "days-hours[:minutes[:seconds]]"."""
     if text.lower() in _UNLIMITED:
         return 0
-    if not (match := _DURATION.fullmatch(text.strip())):
+    if not (match := _DURATION.fullmatch(text.strip() + ("0" if text.endswith("-") else ""))):
         raise StokerError(f"{quoted(text)} is not a length of time; write minutes, H:MM:SS or D-HH:MM:SS")
     fields = [int(field) for field in match[2].split(":")]
     scales = (3600, 60, 1) if match[1] or len(fields) == 3 else (60, 1)

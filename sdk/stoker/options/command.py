@@ -29,8 +29,13 @@ class Use(NamedTuple):
 
     option: Option
     value: str
-    # The variable or the line that it comes from; empty on a command line.
-    origin: str = ""
+    # Where it comes from, unless that is the command line.
+    variable: str = ""
+    line: int = 0
+
+    @property
+    def origin(self) -> str:
+        return f"line {self.line}" if self.line else self.variable
 
 
 @dataclass(frozen=True)
@@ -111,12 +116,13 @@ class Command(Generic[Settings]):
         return uses
 
     def apply(self, settings: Settings, uses: Iterable[Use]) -> None:
-        for option, value, origin in uses:
+        for use in uses:
             try:
-                option.action(settings, value)
+                use.option.action(settings, use.value)
             except StokerError as error:
-                complaint = option.complaint.format(name=option.name, value=quoted(value))
-                message = ": ".join(filter(None, (origin, complaint, str(error))))
+                option = use.option
+                complaint = option.complaint.format(name=option.name)
+                message = ": ".join(filter(None, (use.origin, complaint, str(error))))
                 raise StokerError(message, exit_status=option.exit_status or self.exit_status) from None
 
     @cached_property

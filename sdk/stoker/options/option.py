@@ -32,7 +32,7 @@ class Option:
     action: Action
     # The environment variables that stand for it, separated by blanks. A later one beats an earlier.
     variables: str = ""
-    # Slurm's phrase for a bad value, which may cite {name} and {value}. Empty if the action's message is whole.
+    # Slurm's phrase for a bad value, which may cite its {name}. Empty if the action's message is whole.
     complaint: str = "Invalid {name} specification"
     # The exit status for a bad value, where it is not the command's usual one.
     exit_status: int | None = None
@@ -62,9 +62,13 @@ class Option:
         return ", ".join(self.names) + self.placeholder
 
 
-def no_effect(spelling: str, reason: str) -> Option:
+def no_effect(spelling: str, reason: str, check: Callable[[str], object] = str) -> Option:
     """An option that is accepted, since what it asks for is already so or cannot matter here."""
-    return Option(spelling, reason, _do_nothing, support=Support.NO_EFFECT)
+
+    def only_check(settings: object, value: str) -> None:
+        check(value)
+
+    return Option(spelling, reason, only_check, support=Support.NO_EFFECT)
 
 
 def refused(spelling: str, reason: str, variables: str = "") -> Option:
@@ -114,7 +118,3 @@ def one_of(*choices: str) -> Callable[[str], str]:
         return by_lower_case[text.lower()]
 
     return convert
-
-
-def _do_nothing(settings: object, value: str) -> None:
-    pass

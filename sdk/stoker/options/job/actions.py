@@ -5,8 +5,10 @@ import signal
 from collections.abc import Callable
 from typing import Literal
 
-from stoker import binding, hostlist, selectors
+from stoker import hostlist, selectors
+from stoker.binding import parse_gpu_bind
 from stoker.errors import StokerError
+from stoker.indices import parse_array
 from stoker.options.command import Answer
 from stoker.options.job.settings import JobOptions
 from stoker.options.option import Action, comma_list, one_of
@@ -40,6 +42,16 @@ def positive(text: str) -> int:
 def or_else(default: object, convert: Callable[[str], object]) -> Callable[[str], object]:
     """For an option whose value may be left out."""
     return lambda text: convert(text) if text else default
+
+
+def as_typed(parse: Callable[[str], object]) -> Callable[[str], str]:
+    """For a value that is parsed where it is used. Trying it here lets a refusal name the line."""
+
+    def convert(text: str) -> str:
+        parse(text)
+        return legible(text)
+
+    return convert
 
 
 def yes_or_no(text: str) -> bool:
@@ -81,20 +93,16 @@ def serves_pmi(text: str) -> bool:
     return one_of("none", "pmi2")(text) == "pmi2"
 
 
-def cpu_binding(text: str) -> str:
-    binding.parse_cpu_bind(text)
-    return legible(text)
-
-
-def gpu_binding(text: str) -> str:
-    binding.parse_gpu_bind(text)
-    return legible(text)
+def check_array(text: str) -> None:
+    """The cluster's own limit is the controller's to apply."""
+    if text:
+        parse_array(text, MAX_COUNT)
 
 
 def resource_binding(text: str) -> str:
     if not text.startswith("gres/gpu:") or "+" in text:
         raise StokerError("only GPUs can be bound, as in gres/gpu:per_task:1")
-    return gpu_binding(text.removeprefix("gres/gpu:"))
+    return as_typed(parse_gpu_bind)(text.removeprefix("gres/gpu:"))
 
 
 def set_partitions(options: JobOptions, text: str) -> None:
@@ -118,14 +126,11 @@ def set_exclude(options: JobOptions, text: str) -> None:
 
 
 def _file_or_hosts(text: str) -> tuple[str, str]:
-    if "/" in text:
-        return text, ""
-    hostlist.expand(text)
-    return "", legible(text)
+    return (text, "") if "/" in text else ("", as_typed(hostlist.expand)(text))
 
 
 def set_gpus(field: GpuField) -> Action:
-    return lambda options, text: getattr(options.request, field).CopyFrom(parse_gpu_count(text))
+    return lambda options, text: getattr(options.request, field).CopyFrom(parse_gpu_count(text or "0"))
 
 
 def set_gres(options: JobOptions, text: str) -> None:

@@ -1,9 +1,9 @@
 """How the options of sbatch, srun and salloc bear on one another."""
 
-from stoker import hostlist
 from stoker.errors import StokerError
 from stoker.options.job.settings import JobOptions
-from stoker_protos.job_pb2 import JobRequest
+from stoker.text import counted
+from stoker_protos.job_pb2 import JobRequest, StepSpec
 
 _MUTUALLY_EXCLUSIVE = (
     ("--mem", "--mem-per-cpu", "--mem-per-gpu"),
@@ -23,6 +23,8 @@ def settle(options: JobOptions) -> None:
     for group in _MUTUALLY_EXCLUSIVE:
         if len(clashing := [name for name in group if name in typed]) > 1:
             raise StokerError(f"{' and '.join(clashing)} are mutually exclusive; give one of them")
+    if "[" in request.constraint and _may_span_nodes(request):
+        raise StokerError("Invalid feature specification: [a|b] is supported only with --nodes=1; name one feature")
     if request.cpus_per_task and request.cpus_per_gpu:
         request.ClearField("cpus_per_task" if "--cpus-per-gpu" in typed else "cpus_per_gpu")
     if options.use_min_nodes and request.min_nodes:
@@ -40,34 +42,44 @@ def settle_step(options: JobOptions) -> None:
     if options.job:
         if "--job-name" not in typed:
             request.ClearField("name")
-        _displace_node_count(request, typed)
-        _displace_task_count(request, typed)
+        _displace_layout(request, typed)
         _displace_gpus(request, typed)
     settle(options)
-    if not options.whole and (request.cpus_per_task or request.cpus_per_gpu or (options.job and request.exclusive)):
+    if 0 < request.max_nodes * request.tasks_per_node < request.tasks:
+        options.warnings.append(
+            f"can't honor --ntasks-per-node={request.tasks_per_node} with {request.tasks} tasks on "
+            f"{counted(request.max_nodes, 'node')}, so it is ignored; give --nodes or --ntasks as well"
+        )
+        request.ClearField("tasks_per_node")
+    if options.external_launcher:
+        _open_to_launcher(options)
+    elif not options.whole and (request.cpus_per_task or request.cpus_per_gpu or (options.job and request.exclusive)):
         options.step.exact = True
     if options.pty:
         options.step.whole_lines = False
 
 
+def _open_to_launcher(options: JobOptions) -> None:
+    """The tasks are mpirun's daemons, whose children need all that the job has on their nodes."""
+    for field in ("cpus_per_task", "cpus_per_gpu", "memory", "gpus", "gpus_per_task", "tasks_per_gpu"):
+        options.request.ClearField(field)
+    options.step.MergeFrom(StepSpec(overlap=True, cpu_bind="none", gpu_bind="none"))
+
+
+def _may_span_nodes(request: JobRequest) -> bool:
+    return request.max_nodes != 1 and max(request.max_nodes, request.tasks, request.gpus.count) > 1
+
+
 def _typed(options: JobOptions) -> set[str]:
     """The options that stand on the command line or in a directive, and not just in a variable."""
-    return {use.option.name for use in options.uses if use.origin not in use.option.variables.split()}
+    return {use.option.name for use in options.uses if not use.variable}
 
 
-def _displace_node_count(request: JobRequest, typed: set[str]) -> None:
-    if "--nodes" in typed or not request.min_nodes:
-        return
-    if request.nodelist:
-        request.min_nodes = request.max_nodes = len(set(hostlist.expand(request.nodelist)))
-    if 0 < request.tasks < request.min_nodes:
+def _displace_layout(request: JobRequest, typed: set[str]) -> None:
+    if "--nodes" not in typed and 0 < request.tasks < request.min_nodes:
         request.min_nodes = request.max_nodes = request.tasks
-
-
-def _displace_task_count(request: JobRequest, typed: set[str]) -> None:
     if "--ntasks" not in typed:
-        fewer_nodes = request.tasks_per_node and typed & {"--nodes", "--nodelist"}
-        if fewer_nodes or typed & {"--ntasks-per-node", "--ntasks-per-gpu"}:
+        if "--ntasks-per-gpu" in typed or ("--nodes" in typed and request.tasks_per_node):
             request.ClearField("tasks")
         return
     if "--ntasks-per-node" not in typed and request.tasks != request.min_nodes * request.tasks_per_node:
@@ -78,7 +90,7 @@ def _displace_task_count(request: JobRequest, typed: set[str]) -> None:
 
 def _displace_gpus(request: JobRequest, typed: set[str]) -> None:
     # The job's total need not be there on some of its nodes.
-    if "--gpus" not in typed and typed & {*_GPU_COUNTS, "--nodes", "--nodelist", "--ntasks"}:
+    if "--gpus" not in typed and typed & {*_GPU_COUNTS, "--nodes", "--ntasks"}:
         request.ClearField("gpus")
     if "--gpus-per-node" not in typed and typed & _GPU_COUNTS:
         request.ClearField("gpus_per_node")

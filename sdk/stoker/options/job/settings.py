@@ -37,7 +37,11 @@ class JobOptions:
     exclude_file: str = ""
     # Give up if the job or step has not started within this time.
     immediate_seconds: int | None = None
+
+    # Already worked into `request` and `step`.
     use_min_nodes: bool = False
+    whole: bool = False
+    external_launcher: bool = False
 
     # sbatch
     wrap: str | None = None
@@ -52,7 +56,6 @@ class JobOptions:
     label: bool = False
     pty: bool = False
     multi_prog: bool = False
-    whole: bool = False
     preserve_environment: bool = False
     quit_on_interrupt: bool = False
     disable_status: bool = False

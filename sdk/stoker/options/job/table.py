@@ -4,19 +4,24 @@ A command reads only the variables with its own prefix: SBATCH, SALLOC, or for s
 `*` stands for the prefix of each.
 """
 
+from collections.abc import Callable
+
+from stoker import constraints, dependencies, licenses
+from stoker.binding import parse_cpu_bind, parse_gpu_bind
 from stoker.options.job import actions
-from stoker.options.job.actions import or_else
+from stoker.options.job.actions import as_typed, or_else
 from stoker.options.option import Option, count, one_of, store, switch
 from stoker.text import encode, legible
 from stoker.times import parse_minutes, parse_period
 from stoker.units import parse_count, parse_memory_mb
 
+NUMBER_COMPLAINT = "Invalid numeric value for {name}"
 _GRES_COMPLAINT = "Invalid generic resource (gres) specification"
 
 
 def _number(spelling: str, help: str, field: str, variables: str = "", least: int = 1) -> Option:
     action = store(field, lambda text: parse_count(text, least))
-    return Option(spelling, help, action, variables, "Invalid numeric value for {name}", exit_status=1)
+    return Option(spelling, help, action, variables, NUMBER_COMPLAINT, exit_status=1)
 
 
 def _gpus(spelling: str, help: str, field: actions.GpuField, variables: str) -> Option:
@@ -29,6 +34,10 @@ def _memory(spelling: str, help: str, field: str, variables: str) -> Option:
 
 def _text(spelling: str, help: str, field: str, variables: str = "") -> Option:
     return Option(spelling, help, store(field, legible), variables)
+
+
+def _expression(spelling: str, help: str, field: str, parse: Callable[[str], object], variables: str = "") -> Option:
+    return Option(spelling, help, store(field, as_typed(parse)), variables, complaint="", exit_status=1)
 
 
 # fmt: off
@@ -56,22 +65,22 @@ _RESOURCES = [
     _gpus("--gpus-per-task=[TYPE:]N", "GPUs for each task, which sees only its own", "gpus_per_task",
           "*_GPUS_PER_TASK"),
     Option("--gpu-bind=HOW", "Which GPUs each task sees, as in per_task:1, single:2, map_gpu:0,1 or none",
-           store("step.gpu_bind", actions.gpu_binding), "*_GPU_BIND", complaint="", exit_status=1),
+           store("step.gpu_bind", as_typed(parse_gpu_bind)), "*_GPU_BIND", complaint=""),
     Option("--tres-bind=gres/gpu:HOW", "The same as --gpu-bind", store("step.gpu_bind", actions.resource_binding),
-           "*_TRES_BIND", exit_status=1),
-    _text("-L --licenses=NAME[:N],...", "Licenses to hold while running", "request.licenses"),
+           "*_TRES_BIND"),
+    _expression("-L --licenses=NAME[:N],...", "Licenses to hold while running", "request.licenses", licenses.parse),
 ]
 
 _PLACEMENT = [
     Option("-p --partition=LIST", "Run in the first of these partitions that has room", actions.set_partitions,
            "*_PARTITION"),
     Option("-w --nodelist=HOSTS", "Run on these nodes; a value with a slash is a file of them", actions.set_nodelist,
-           complaint="", exit_status=1),
+           complaint="Invalid node name specified", exit_status=1),
     Option("-F --nodefile=FILE", "Run on the nodes that this file lists", store("node_file")),
     Option("-x --exclude=HOSTS", "Keep off these nodes; a value with a slash is a file of them", actions.set_exclude,
-           complaint="", exit_status=1),
-    _text("-C --constraint=FEATURES", "Run on nodes with these features, joined by & and |", "request.constraint",
-          "*_CONSTRAINT"),
+           complaint="Invalid node name specified", exit_status=1),
+    _expression("-C --constraint=FEATURES", "Run on nodes with these features, joined by & and |", "request.constraint",
+                constraints.parse, "*_CONSTRAINT"),
     _text("--reservation=NAME", "Run in this reservation", "request.reservation", "*_RESERVATION"),
     Option("--exclusive[=user|mcs|topo]", "Take whole nodes; for a step in a job, the same as --exact",
            actions.set_exclusive, "*_EXCLUSIVE"),
@@ -89,8 +98,8 @@ _TIMING = [
     Option("-b --begin=WHEN", "Start no earlier than this, as in now+2hours, 16:00 or 2035-03-04",
            actions.set_moment("begin_at")),
     Option("--deadline=WHEN", "Give the job up if it can no longer end by then", actions.set_moment("deadline")),
-    _text("-d --dependency=LIST", "Wait for other jobs, as in afterok:7:8 or singleton", "request.dependency",
-          "SLURM_DEPENDENCY"),
+    _expression("-d --dependency=LIST", "Wait for other jobs, as in afterok:7:8 or singleton", "request.dependency",
+                dependencies.parse, "SLURM_DEPENDENCY"),
     Option("-H --hold", "Wait for scontrol release", switch("request.hold")),
     Option("--nice[=N]", "Lower the job's priority by N, or by 100",
            store("request.nice", or_else(100, actions.niceness))),
@@ -125,7 +134,7 @@ FOR_SBATCH_AND_SRUN = [
     Option("--export=LIST", "Which variables to hand on: ALL, NONE, NIL, or [ALL,]NAME[=VALUE],...", store("export"),
            "SBATCH_EXPORT SLURM_EXPORT_ENV SRUN_EXPORT_ENV", choices=("ALL", "NONE", "NIL")),
     Option("--propagate[=LIST]", "Which resource limits to hand on: ALL, NONE, or names such as NOFILE,STACK",
-           store("propagate", actions.limit_names), choices=("ALL", "NONE", *actions.RESOURCE_LIMITS)),
+           store("propagate", actions.limit_names), exit_status=1, choices=("ALL", "NONE", *actions.RESOURCE_LIMITS)),
     Option("--test-only", "Say when the job would start, and submit nothing", switch("test_only")),
 ]
 
@@ -141,8 +150,8 @@ FOR_SBATCH = [
            store("request.output", actions.file_name), "SBATCH_OUTPUT"),
     Option("-e --error=FILE", "A separate log for stderr", store("request.error", actions.file_name), "SBATCH_ERROR"),
     Option("-i --input=FILE", "The script's stdin", store("request.input", actions.file_name), "SBATCH_INPUT"),
-    _text("-a --array=INDICES", "Run once for each index, as in 0-15, 1,3,5 or 0-90:10; a final %N runs N at a time",
-          "request.array", "SBATCH_ARRAY_INX"),
+    _expression("-a --array=INDICES", "Run once for each index, as in 0-15, 1,3,5 or 0-90:10; a final %N runs N at "
+                "a time", "request.array", actions.check_array, "SBATCH_ARRAY_INX"),
     Option("--signal=[B:]SIGNAL[@SECONDS]", "Signal the steps, or with B: the script, this long before the time "
            "limit, or 60 seconds", actions.set_warning, "SBATCH_SIGNAL"),
     Option("--requeue", "Let the job be requeued", switch("request.requeue"), "SBATCH_REQUEUE"),
@@ -159,7 +168,7 @@ FOR_SBATCH = [
 ]
 
 FOR_SRUN = [
-    Option("--jobid=JOB", "Run as a step of this job", actions.set_job, "SLURM_JOB_ID", complaint=""),
+    Option("--jobid=JOB", "Run as a step of this job", actions.set_job, "SLURM_JOB_ID", complaint="", exit_status=1),
     Option("-o --output=FILE", "Write stdout to this file, or with %t to one for each task; a rank shows that task's "
            "alone", actions.set_step_output("output"), "SLURM_STDOUTMODE SRUN_OUTPUT"),
     Option("-e --error=FILE", "The same for stderr", actions.set_step_output("error"), "SLURM_STDERRMODE SRUN_ERROR"),
@@ -174,13 +183,16 @@ FOR_SRUN = [
     Option("--mpi=none|pmi2", "With pmi2, serve PMI-1 and PMI-2 to the tasks", store("step.pmi", actions.serves_pmi),
            "SLURM_MPI_TYPE", exit_status=1, choices=("none", "pmi2", "list")),
     Option("--cpu-bind --cpu_bind=HOW", "Which CPUs each task runs on, as in cores, map_cpu:0,2 or none",
-           store("step.cpu_bind", actions.cpu_binding), "SLURM_CPU_BIND", complaint=""),
+           store("step.cpu_bind", as_typed(parse_cpu_bind)), "SLURM_CPU_BIND", complaint=""),
     Option("--exact", "Take only the CPUs that the tasks need, which -c implies", switch("step.exact"), "SLURM_EXACT"),
     Option("--whole", "Take all of the job's CPUs on each node, even with -c", switch("whole"), "SLURM_WHOLE"),
     Option("--overlap", "Share resources with the job's other steps", switch("step.overlap"), "SLURM_OVERLAP"),
+    Option("--external-launcher", "For mpirun's daemons: share all that the job has on each node",
+           switch("external_launcher"), "SLURM_EXTERNAL_LAUNCHER"),
     _number("-r --relative=N", "Start at this node of the job, counting from 0", "step.relative", least=0),
     Option("-K --kill-on-bad-exit[=0|1]", "End the step when any task fails",
-           store("step.kill_on_bad_exit", or_else(True, lambda text: parse_count(text) > 0)), "SLURM_KILL_BAD_EXIT"),
+           store("step.kill_on_bad_exit", or_else(True, lambda text: parse_count(text) > 0)), "SLURM_KILL_BAD_EXIT",
+           NUMBER_COMPLAINT, exit_status=1),
     _number("-W --wait=SECONDS", "End the step this long after its first task has ended; 0 for never", "wait_seconds",
             "SLURM_WAIT", least=0),
     Option("-E --preserve-env", "Leave the job's SLURM_NNODES and SLURM_NTASKS as they are",

@@ -3,7 +3,11 @@
 One is accepted if the job does the same work without it, and refused if the job would not.
 """
 
-from stoker.options.option import no_effect, refused
+from dataclasses import replace
+
+from stoker.options.job.table import NUMBER_COMPLAINT
+from stoker.options.option import Option, no_effect, one_of, refused
+from stoker.units import parse_count, parse_memory_mb
 
 _FLAT_CPUS = "Every hardware thread counts as one CPU, whatever its core and socket"
 _NO_TOPOLOGY = "Placement does not consider the network"
@@ -13,13 +17,25 @@ _NO_BURST_BUFFERS = "there are no burst buffers; copy the data in the script"
 _NO_BROADCAST = "Only --bcast, which is refused, would use it"
 _ONE_IDENTITY = "a job runs as whoever submits it; use sudo or sg to submit as another user or group"
 
+_HINTS = ("compute_bound", "memory_bound", "multithread", "nomultithread")
+
+
+def _check_hints(text: str) -> None:
+    for hint in text.split(","):
+        one_of(*_HINTS)(hint)
+
+
+def _processor_count(spelling: str) -> Option:
+    return replace(no_effect(spelling, _FLAT_CPUS, parse_count), complaint=NUMBER_COMPLAINT, exit_status=1)
+
+
 FOR_ALL = [
-    no_effect("--hint=HINT", _FLAT_CPUS),
-    no_effect("--ntasks-per-core=N", _FLAT_CPUS),
-    no_effect("--ntasks-per-socket=N", _FLAT_CPUS),
+    replace(no_effect("--hint=HINT", _FLAT_CPUS, _check_hints), exit_status=1, choices=_HINTS),
+    _processor_count("--ntasks-per-core=N"),
+    _processor_count("--ntasks-per-socket=N"),
     no_effect("--sockets-per-node=N", _FLAT_CPUS),
     no_effect("--cores-per-socket=N", _FLAT_CPUS),
-    no_effect("--threads-per-core=N", _FLAT_CPUS),
+    _processor_count("--threads-per-core=N"),
     no_effect("-B --extra-node-info=S[:C[:T]]", _FLAT_CPUS),
     no_effect("--gres-flags=FLAGS", "Any CPU of a node may be used with any of its GPUs"),
     no_effect("--mem-bind=HOW", "The kernel chooses the NUMA node; numactl in the job can override it"),
@@ -30,7 +46,7 @@ FOR_ALL = [
     no_effect("--network=TYPE", _NO_TOPOLOGY),
     no_effect("--segment=N", _NO_TOPOLOGY),
     no_effect("--prefer=FEATURES", "Only --constraint chooses nodes by their features"),
-    no_effect("--tmp=SIZE", "Disk space is not counted"),
+    no_effect("--tmp=SIZE", "Disk space is not counted", parse_memory_mb),
     no_effect("-s --oversubscribe", "Jobs never share a CPU; steps do with --overlap"),
     no_effect("-k --no-kill[=off]", "A job that loses a node always ends, or is requeued"),
     no_effect("--oom-kill-step[=0|1]", "The kernel chooses what to kill when memory runs out"),
@@ -60,7 +76,7 @@ FOR_ALL = [
 ]
 
 FOR_SBATCH_AND_SALLOC = [
-    no_effect("--wait-all-nodes=0|1", "A job starts on all of its nodes or on none"),
+    no_effect("--wait-all-nodes=0|1", "A job starts on all of its nodes or on none", one_of("0", "1")),
     no_effect("--consolidate-segments", _NO_TOPOLOGY),
     no_effect("--spread-segments", _NO_TOPOLOGY),
     no_effect("--stepmgr", "The controller places every step"),
