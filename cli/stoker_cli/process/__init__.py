@@ -5,7 +5,7 @@ import os
 import resource
 import signal
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NoReturn
 
@@ -25,8 +25,8 @@ _FAREWELL_SECONDS = 3
 
 def run_in_process(command: str, function: Command, layout: Layout) -> int:
     """Run `function` under the name `command` and return its status. A refusal has then been told on stderr."""
-    sys.stdout.flush()
-    return _run(_describe_caller(command, sys.argv[1:], dict(os.environ)), function, layout)
+    environ = {decode(name): decode(value) for name, value in os.environb.items()}
+    return _run(_describe_caller(command, environ), function, layout)
 
 
 def main(script: str) -> NoReturn:
@@ -34,7 +34,7 @@ def main(script: str) -> NoReturn:
     path = Path(script).resolve()
     # As it was given: Python adds LC_CTYPE to `os.environ`, and a job should not inherit that.
     environ = parse_environment(split_strings(Path("/proc/self/environ").read_bytes()))
-    sys.exit(_run(_describe_caller(path.name, sys.argv[1:], environ), dispatch, Layout(path.parent.parent)))
+    sys.exit(_run(_describe_caller(path.name, environ), dispatch, Layout(path.parent.parent)))
 
 
 def _run(caller: Caller, function: Command, layout: Layout) -> int:
@@ -58,7 +58,7 @@ async def _supervise(caller: Caller, function: Command, layout: Layout) -> int:
             return -call.killed.result()
 
 
-def _describe_caller(command: str, arguments: Sequence[str], environ: Mapping[str, str]) -> Caller:
+def _describe_caller(command: str, environ: Mapping[str, str]) -> Caller:
     umask = os.umask(0o077)
     os.umask(umask)
     try:
@@ -67,7 +67,7 @@ def _describe_caller(command: str, arguments: Sequence[str], environ: Mapping[st
         directory = ""
     return Caller(
         command=command,
-        arguments=[decode(os.fsencode(argument)) for argument in arguments],
+        arguments=[decode(os.fsencode(argument)) for argument in sys.argv[1:]],
         environ=environ,
         directory=directory,
         umask=umask,

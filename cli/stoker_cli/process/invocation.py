@@ -7,9 +7,9 @@ import stat
 import subprocess
 import termios
 import tty
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from errno import ECHILD
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from errno import ECHILD, EINVAL
 from typing import Any, NoReturn, Self
 
 from stoker.client import Cluster
@@ -129,12 +129,13 @@ class ProcessInvocation(Invocation):
 
     async def spawn(self, arguments: Sequence[str], environ: Mapping[str, str], directory: str) -> None:
         if self._child is None:
-            child = subprocess.Popen(
-                [encode(argument) for argument in arguments],
-                env={encode(name): encode(value) for name, value in environ.items()},
-                cwd=encode(directory) or None,
-                close_fds=False,
-            )
+            with _naming(arguments[0]):
+                child = subprocess.Popen(
+                    [encode(argument) for argument in arguments],
+                    env={encode(name): encode(value) for name, value in environ.items()},
+                    cwd=encode(directory) or None,
+                    close_fds=False,
+                )
             self._child = child, in_thread(child.wait)
 
     async def signal_child(self, signal: int) -> None:
@@ -166,9 +167,17 @@ class ProcessInvocation(Invocation):
 
 def _open(path: str, mode: OpenMode) -> int:
     name, flags = encode(path), _FLAGS[mode] | os.O_NOCTTY
-    try:
+    with _naming(path):
         if mode is not OpenMode.READ and not os.path.exists(folder := os.path.dirname(name) or b"."):
             os.makedirs(folder, exist_ok=True)
         return os.open(name, flags, 0o666)
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise OSError(error.errno, error.strerror, path) from None
+    except ValueError:
+        raise OSError(EINVAL, "a name cannot hold a zero byte", path) from None

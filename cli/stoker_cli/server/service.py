@@ -16,7 +16,7 @@ from stoker_cli.server.link import Link
 from stoker_cli.server.protocol import Message, read_hello
 
 IDLE_SECONDS = 1800
-_CHECK_SECONDS = 5
+_CHECK_SECONDS = 2
 
 log = logging.getLogger(__name__)
 
@@ -65,9 +65,7 @@ class _Calls:
             link.exit(await self._command(call))
         except Exception as error:
             log.exception("%s failed", call.caller.command)
-            link.fail(
-                f"this is a fault in Stoker ({error!r}); see the log in the cluster's run/users/{os.geteuid()}"
-            )
+            link.fail(f"this is a fault in Stoker ({error!r}); see the log in the cluster's run/users/{os.geteuid()}")
         finally:
             # A launcher is never left waiting, even by a cancellation that it did not cause.
             link.fail("the command was cut short")
