@@ -1,0 +1,158 @@
+"""The core at work: it is given events, and its effects are carried out."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, assert_never
+
+from stoker.errors import NotPermitted, StokerError
+from stoker_agent import launching
+from stoker_agent.accounts import Accounts
+from stoker_agent.core import events, reactor
+from stoker_agent.core.events import Effect, Event
+from stoker_agent.core.state import JobRecord, Node, StepKey
+from stoker_agent.hooks import Hooks
+from stoker_agent.keeper.protocol import Status
+from stoker_agent.outbox import Outbox
+from stoker_agent.sampler import Sampler
+from stoker_agent.site import Site
+
+_TICK_SECONDS = 0.5
+_SAMPLE_SECONDS = 2
+
+log = logging.getLogger(__name__)
+
+
+class Agent:
+    """A failure that nothing here expects ends `tasks`, and so the process. Its successor recovers."""
+
+    def __init__(self, site: Site, node: Node, accounts: Accounts, tasks: asyncio.TaskGroup) -> None:
+        self.site = site
+        self.node = node
+        self.accounts = accounts
+        self.outbox = Outbox()
+        self._tasks = tasks
+        self._hooks = Hooks(site)
+        self._sampler = Sampler(site)
+        self._waiters: dict[asyncio.Event, Callable[[], object]] = {}
+
+    def start(self, holdings: dict[str, list[Status]]) -> None:
+        self.handle(events.Recovered(self.site.records.load(), holdings))
+        for keeper in self.site.keepers.names:
+            self._tasks.create_task(self._follow(keeper))
+        self._tasks.create_task(self._keep_time())
+        self._tasks.create_task(self._keep_sampling())
+
+    def handle(self, event: Event) -> None:
+        for effect in reactor.apply(self.node, event, time.time()):
+            self._perform(effect)
+        for waiter, condition in self._waiters.items():
+            if condition():
+                waiter.set()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait for something to be true of the node."""
+        while not condition():
+            waiter = asyncio.Event()
+            self._waiters[waiter] = condition
+            try:
+                await waiter.wait()
+            finally:
+                del self._waiters[waiter]
+
+    async def sample(self) -> None:
+        self.handle(await self._sampler.sample(self.node))
+
+    def _perform(self, effect: Effect) -> None:
+        match effect:
+            case events.TellKeeper(keeper, message):
+                self.site.keepers.tell(keeper, message)
+            case events.Send(report):
+                self.outbox.add(report)
+            case events.Save(record):
+                self._save(record)
+            case events.LaunchStep():
+                launching.launch_step(self.site, effect)
+            case events.LaunchShell():
+                launching.launch_shell(self.site, effect)
+            case events.ReleaseStep(key):
+                self._tasks.create_task(self.site.cgroups.remove_step(key))
+            case events.Prepare(record):
+                self._answer_with(self._prepare(record, self._create(record)))
+            case events.Clean(record):
+                self._answer_with(self._clean(record))
+            case events.Discard(record):
+                self._answer_with(self._discard(record))
+            case _:
+                assert_never(effect)
+
+    def _answer_with(self, work: Coroutine[Any, Any, Event]) -> None:
+        async def answer() -> None:
+            self.handle(await work)
+
+        self._tasks.create_task(answer())
+
+    def _create(self, record: JobRecord) -> OSError | None:
+        """Not left to a task, for the very next order may have progress to save."""
+        try:
+            self.site.records.create(record)
+        except OSError as error:
+            return error
+        return None
+
+    def _save(self, record: JobRecord) -> None:
+        try:
+            self.site.records.save(record)
+        except OSError as error:
+            # The next agent then starts from an earlier stage, and repeats what is safe to repeat.
+            log.error("job %s: cannot save its record: %s", record.key, error)
+
+    async def _prepare(self, record: JobRecord, unrecorded: OSError | None) -> Event:
+        try:
+            if unrecorded:
+                raise unrecorded
+            account = await self.accounts.find(record.job.user.name)
+            await self._hooks.prepare(record, account)
+        except (StokerError, OSError) as error:
+            cause = str(error) if isinstance(error, StokerError) else f"cannot set job {record.job.id} up: {error}"
+            log.warning("job %s: %s", record.key, cause)
+            return events.PreparationFailed(record.key, cause, node_fault=not isinstance(error, NotPermitted))
+        return events.Prepared(record.key, account)
+
+    async def _clean(self, record: JobRecord) -> Event:
+        return events.Cleaned(record.key, await self._hooks.release(record))
+
+    async def _discard(self, record: JobRecord) -> Event:
+        await self._hooks.discard(record)
+        self.site.records.remove(record.key)
+        return events.Discarded(record.key)
+
+    async def _follow(self, keeper: str) -> None:
+        keepers = self.site.keepers
+        if not await keepers.follow(keeper, self._on_status):
+            return
+        log.error("keeper %s was lost, and its jobs with it", keeper)
+        if keeper == keepers.current:
+            await keepers.ensure_current()
+            self._tasks.create_task(self._follow(keepers.current))
+        self.handle(events.KeeperLost(keeper, keepers.current))
+        keepers.fail_runs(keeper)
+
+    def _on_status(self, status: Status) -> None:
+        if key := StepKey.parse(status.key):
+            self.handle(events.StepChanged(key, status))
+
+    async def _keep_time(self) -> None:
+        keepers = self.site.keepers
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            self.handle(events.Tick(_TICK_SECONDS))
+            for keeper in keepers.names:
+                if keeper != keepers.current and not self.node.needs_keeper(keeper):
+                    keepers.dismiss(keeper)
+
+    async def _keep_sampling(self) -> None:
+        while True:
+            await asyncio.sleep(_SAMPLE_SECONDS)
+            await self.sample()

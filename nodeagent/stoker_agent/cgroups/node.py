@@ -1,0 +1,141 @@
+"""One node's cgroups, across all the hierarchies that it can write to."""
+
+import asyncio
+import errno
+import hashlib
+import json
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from stoker.files import write_durably
+from stoker.jobs import step_name
+from stoker_agent.cgroups.trees import KINDS, UNIFIED, Limits, Tree, own_cgroups, read
+from stoker_agent.core.state import JobKey, StepKey
+from stoker_agent.keeper.processes import send
+
+_BASES_FILE = "cgroups.json"
+_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.005, 1
+
+
+class Cgroups:
+    def __init__(self, bases: dict[str, Path]) -> None:
+        """Make the folders in `bases`, and use those that could be made."""
+        self._trees: dict[str, Tree] = {}
+        for kind in sorted(bases, key=lambda kind: kind == UNIFIED):
+            # On a hybrid host the unified tree has nothing to add to the memory tree.
+            if kind != UNIFIED or "memory" not in self._trees:
+                with suppress(OSError):
+                    tree = KINDS[kind](bases[kind])
+                    tree.make(tree.base, leaf=False)
+                    self._trees[kind] = tree
+        # The tree that every process joins. The others are joined only to be limited.
+        self._tracker = self._trees.get("memory") or self._trees.get(UNIFIED)
+
+    @classmethod
+    def of_node(cls, folder: Path) -> "Cgroups":
+        """An agent may be restarted from another cgroup, so bases that are still there stay in use."""
+        name = f"stoker-{folder.name}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}"
+        bases = {kind: own / name for kind, own in own_cgroups().items()} | _earlier_bases(folder)
+        write_durably(folder / _BASES_FILE, json.dumps(bases, default=str).encode())
+        return cls(bases)
+
+    def enforces(self) -> set[str]:
+        """Among "cpus", "memory" and "gpus"."""
+        return set[str]().union(*(tree.enforces() for tree in self._trees.values()))
+
+    def features(self) -> set[str]:
+        return self.enforces() | ({"tracking"} if self._tracker else set())
+
+    def make_job(self, key: JobKey, limits: Limits | None) -> None:
+        """`limits` is None for a job that is counted but not enforced."""
+        self._make(_job_name(key), limits, leaf=False)
+
+    def make_step(self, key: StepKey, limits: Limits | None) -> list[str]:
+        """Returns the files by which a process joins."""
+        return self._make(_step_name(key), limits, leaf=True)
+
+    def oom_counter(self, key: StepKey) -> str:
+        return str(self._tracker.base / _step_name(key) / self._tracker.oom_counter) if self._tracker else ""
+
+    def resident_bytes(self, key: StepKey) -> int | None:
+        if not self._tracker or not (text := read(self._tracker.base / _step_name(key) / "memory.stat")):
+            return None
+        lines = map(str.split, text.splitlines())
+        return sum(int(line[1]) for line in lines if line[0] in self._tracker.resident_keys)
+
+    async def remove_step(self, key: StepKey) -> None:
+        await self._remove(_step_name(key))
+
+    async def remove_job(self, key: JobKey) -> None:
+        await self._remove(_job_name(key))
+
+    async def remove_all(self) -> None:
+        await self._remove("")
+
+    def remove_if_unused(self) -> None:
+        for tree in self._trees.values():
+            with suppress(OSError):
+                tree.base.rmdir()
+
+    def _make(self, name: str, limits: Limits | None, leaf: bool) -> list[str]:
+        trees = [tree for tree in self._trees.values() if limits or tree is self._tracker]
+        for tree in trees:
+            tree.make(tree.base / name, leaf)
+            if limits:
+                tree.limit(tree.base / name, limits)
+        return [str(tree.base / name / tree.entrance) for tree in trees]
+
+    async def _remove(self, name: str) -> None:
+        """Kill whatever is in it. This lasts for as long as a process will not die."""
+        delay = _FIRST_RETRY_SECONDS
+        for tree in self._trees.values():
+            while not _try_to_remove(tree.base / name):
+                await asyncio.sleep(delay)
+                delay = min(2 * delay, _LAST_RETRY_SECONDS)
+
+
+def probe() -> tuple[str, set[str]]:
+    """The host's kind of cgroups, and which of "tracking", "cpus", "memory" and "gpus" they give this process."""
+    own = own_cgroups()
+    cgroups = Cgroups({kind: folder / f"stoker-probe-{os.getpid()}" for kind, folder in own.items()})
+    features = cgroups.features()
+    cgroups.remove_if_unused()
+    if UNIFIED in own:
+        return "hybrid" if len(own) > 1 else "v2", features
+    return "v1" if own else "none", features
+
+
+def _earlier_bases(folder: Path) -> dict[str, Path]:
+    saved = json.loads(read(folder / _BASES_FILE) or "{}")
+    return {kind: Path(base) for kind, base in saved.items() if kind in KINDS and os.access(base, os.W_OK)}
+
+
+def _job_name(key: JobKey) -> str:
+    return f"job-{key}"
+
+
+def _step_name(key: StepKey) -> str:
+    leaf = f"shell{key.step_id}" if key.is_shell else f"step-{step_name(key.step_id)}"
+    return f"{_job_name(key.job)}/{leaf}"
+
+
+def _try_to_remove(folder: Path) -> bool:
+    if _remove_empty(folder):
+        return True
+    with suppress(OSError), open(os.open(folder / "cgroup.kill", os.O_WRONLY), "wb") as switch:
+        switch.write(b"1")
+    for inner, _, _ in os.walk(folder, topdown=False):
+        # A process of another PID namespace is listed as 0, which to kill() would mean our own group.
+        send(filter(None, map(int, read(Path(inner, "cgroup.procs")).split())), signal.SIGKILL)
+        _remove_empty(Path(inner))
+    return not folder.exists()
+
+
+def _remove_empty(folder: Path) -> bool:
+    try:
+        folder.rmdir()
+    except OSError as error:
+        return error.errno not in (errno.EBUSY, errno.ENOTEMPTY)
+    return True

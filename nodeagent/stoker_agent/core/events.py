@@ -1,0 +1,178 @@
+"""What happens to a node, beside the controller's orders; and what the core wants done."""
+
+from dataclasses import dataclass
+
+from stoker_agent.core.state import JobKey, JobRecord, LocalStep, StepKey
+from stoker_agent.keeper.protocol import Account, Message, Status
+from stoker_protos.node_pb2 import Order, Report
+from stoker_protos.tasks_pb2 import ShellRequest
+
+
+@dataclass
+class Recovered:
+    """The agent has started, and found these."""
+
+    records: list[JobRecord]
+    # What each keeper that is still alive holds.
+    holdings: dict[str, list[Status]]
+
+
+@dataclass
+class Prepared:
+    job: JobKey
+    account: Account
+
+
+@dataclass
+class PreparationFailed:
+    job: JobKey
+    cause: str
+    # The node is to blame, and is to be drained.
+    node_fault: bool
+
+
+@dataclass
+class Cleaned:
+    job: JobKey
+    drain_reason: str = ""
+
+
+@dataclass
+class Discarded:
+    job: JobKey
+
+
+@dataclass
+class StepChanged:
+    step: StepKey
+    status: Status
+
+
+@dataclass
+class KeeperLost:
+    keeper: str
+    # The keeper that new jobs go to from now on.
+    current: str
+
+
+@dataclass
+class Acknowledged:
+    report: Report
+
+
+@dataclass
+class ShellRequested:
+    step: StepKey
+    request: ShellRequest
+
+
+@dataclass
+class ReadersChanged:
+    step: StepKey
+    by: int
+
+
+@dataclass
+class GpuLoad:
+    memory_bytes: int
+    busy_seconds: float
+
+
+@dataclass
+class StepLoad:
+    user_seconds: float
+    system_seconds: float
+    memory_bytes: int
+
+
+@dataclass
+class Sampled:
+    steps: dict[StepKey, StepLoad]
+    # By UUID; the time is that since the last sample.
+    gpus: dict[str, GpuLoad]
+
+
+@dataclass
+class Tick:
+    # Since the last one, not counting any time that the agent was away.
+    seconds: float
+
+
+Event = (
+    Order
+    | Recovered
+    | Prepared
+    | PreparationFailed
+    | Cleaned
+    | Discarded
+    | StepChanged
+    | KeeperLost
+    | Acknowledged
+    | ShellRequested
+    | ReadersChanged
+    | Sampled
+    | Tick
+)
+
+
+@dataclass
+class Prepare:
+    """Write the record, then run the hooks. Answered by Prepared or PreparationFailed."""
+
+    record: JobRecord
+
+
+@dataclass
+class Save:
+    record: JobRecord
+
+
+@dataclass
+class Clean:
+    """Undo the hooks, but for what retention keeps. Answered by Cleaned."""
+
+    record: JobRecord
+
+
+@dataclass
+class Discard:
+    """Remove the rest, the record last. Answered by Discarded."""
+
+    record: JobRecord
+
+
+@dataclass
+class LaunchStep:
+    record: JobRecord
+    step: LocalStep
+    order: Order.StartStep
+
+
+@dataclass
+class LaunchShell:
+    record: JobRecord
+    step: LocalStep
+    request: ShellRequest
+
+
+@dataclass
+class ReleaseStep:
+    """Remove its cgroup, with any process that got away from the shepherd."""
+
+    step: StepKey
+
+
+@dataclass
+class TellKeeper:
+    keeper: str
+    message: Message
+
+
+@dataclass
+class Send:
+    """Report this until it is acknowledged."""
+
+    report: Report
+
+
+Effect = Prepare | Save | Clean | Discard | LaunchStep | LaunchShell | ReleaseStep | TellKeeper | Send

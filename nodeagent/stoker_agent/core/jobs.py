@@ -1,0 +1,146 @@
+"""A job's life on one node, phase by phase."""
+
+import hashlib
+
+from stoker.text import legible
+from stoker_agent.core import steps, usage
+from stoker_agent.core.events import (
+    Clean,
+    Cleaned,
+    Discard,
+    Effect,
+    PreparationFailed,
+    Prepare,
+    Prepared,
+    Save,
+    Send,
+)
+from stoker_agent.core.state import JobKey, JobRecord, LocalJob, Node, Phase
+from stoker_protos.node_pb2 import Order, Report
+
+# Programs put sockets in TMPDIR, and a socket's whole path may have 107 bytes.
+MAX_SCRATCH_BYTES = 40
+_SCRATCH_DIGEST_BYTES = 5
+LONGEST_SCRATCH_NAME = len(f"/stoker-{2**32}-") + 2 * _SCRATCH_DIGEST_BYTES
+
+
+def on_start(node: Node, order: Order.StartJob) -> list[Effect]:
+    key = JobKey(order.job.id, order.job.attempt)
+    if key in node.jobs:
+        return []
+    record = JobRecord(order.job, order.inheritance, node.settings, node.keeper, _scratch_path(node, order))
+    node.jobs[key] = LocalJob(record)
+    return [Prepare(record)]
+
+
+def _scratch_path(node: Node, order: Order.StartJob) -> str:
+    """Not to be guessed by others, yet the same on each machine, so that `sbcast data $TMPDIR/data` works."""
+    job = order.job
+    digest = hashlib.blake2b(job.request_id, digest_size=_SCRATCH_DIGEST_BYTES)
+    digest.update(f"{node.scratch_salt} {job.attempt} {job.submitted_at} {job.started_at}".encode())
+    digest.update(b"\0".join(order.inheritance.environment))
+    return f"{node.scratch_root}/stoker-{job.id}-{digest.hexdigest()}"
+
+
+def on_prepared(node: Node, event: Prepared) -> list[Effect]:
+    job = node.jobs[event.job]
+    job.phase = Phase.RUNNING
+    job.record.account = event.account
+    effects: list[Effect] = [Save(job.record)]
+    if not job.failed and not job.record.end:
+        effects += [effect for step in node.steps_of(event.job) for effect in steps.launch(node, job, step)]
+        effects.append(ready(job))
+    return effects + advance(node, job)
+
+
+def ready(job: LocalJob) -> Effect:
+    return Send(Report(job_ready=Report.JobReady(attempt=job.record.key.message())))
+
+
+def on_preparation_failed(node: Node, event: PreparationFailed) -> list[Effect]:
+    job = node.jobs[event.job]
+    job.phase = Phase.RUNNING
+    if event.node_fault:
+        # The controller may have ended the job meanwhile, and then it heeds only JobGone.
+        job.drain_reason = event.cause if job.record.end else ""
+    return fail(job, event.cause, node_fault=event.node_fault, drain=event.node_fault) + advance(node, job)
+
+
+def fail(job: LocalJob, cause: str, *, node_fault: bool, drain: bool) -> list[Effect]:
+    already_over = job.failed or job.record.end
+    job.failed = True
+    attempt = job.record.key.message()
+    failed = Report.JobFailed(attempt=attempt, cause=legible(cause), node_fault=node_fault, drain=drain)
+    return [] if already_over else [Send(Report(job_failed=failed))]
+
+
+def on_suspend(node: Node, order: Order.SuspendJob) -> list[Effect]:
+    job = node.jobs.get(JobKey.of(order.attempt))
+    if not job or job.record.end:
+        return []
+    job.suspended = order.suspended
+    return [effect for step in node.steps_of(job.record.key) for effect in steps.suspend(step, order.suspended)]
+
+
+def on_end(node: Node, order: Order.EndJob, now: float) -> list[Effect]:
+    job = node.jobs.get(JobKey.of(order.attempt))
+    if not job or job.phase > Phase.RETAINED:
+        return [Send(Report(job_gone=Report.JobGone(attempt=order.attempt)))]
+    is_first = job.record.end is None
+    job.record.end = job.record.end or order
+    job.record.end.retain_until = order.retain_until if order.retain_until > now else 0
+    effects: list[Effect] = [Save(job.record)]
+    if is_first:
+        effects += stop_steps(node, job)
+    if job.phase is Phase.RETAINED:
+        effects.append(_gone(node, job))
+    return effects + expire(node, job, now) + advance(node, job)
+
+
+def stop_steps(node: Node, job: LocalJob) -> list[Effect]:
+    # The script is last, so that its sruns are there to pass on why their steps ended.
+    ordered = sorted(node.steps_of(job.record.key), key=lambda step: step.key, reverse=True)
+    notice = job.record.end.notice if job.record.end else ""
+    # An interactive shell ignores TERM, and would hold the job's resources for the whole grace.
+    return [effect for step in ordered for effect in steps.stop(node, step, step.key.is_shell, notice)]
+
+
+def on_cleaned(node: Node, event: Cleaned) -> list[Effect]:
+    job = node.jobs[event.job]
+    job.phase, job.drain_reason = Phase.LEAVING, job.drain_reason or event.drain_reason
+    return [_gone(node, job)]
+
+
+def _gone(node: Node, job: LocalJob) -> Effect:
+    attempt, reason = job.record.key.message(), legible(job.drain_reason)
+    return Send(Report(job_gone=Report.JobGone(attempt=attempt, usage=usage.of_job(node, job), drain_reason=reason)))
+
+
+def on_gone_acknowledged(node: Node, gone: Report.JobGone, now: float) -> list[Effect]:
+    job = node.jobs.get(JobKey.of(gone.attempt))
+    if not job or job.phase is not Phase.LEAVING:
+        return []
+    job.phase, job.record.gone, job.drain_reason = Phase.RETAINED, True, ""
+    return [Save(job.record), *expire(node, job, now)]
+
+
+def expire(node: Node, job: LocalJob, now: float) -> list[Effect]:
+    if job.phase is not Phase.RETAINED or job.record.retain_until > now:
+        return []
+    job.phase = Phase.EXPIRED
+    return stop_steps(node, job) + advance(node, job)
+
+
+def advance(node: Node, job: LocalJob) -> list[Effect]:
+    """Move on, if the job waited only for its last process."""
+    if job.phase is Phase.RUNNING and job.record.end:
+        job.phase = Phase.STOPPING
+    if job.phase not in (Phase.STOPPING, Phase.EXPIRED):
+        return []
+    if not all(step.ended for step in node.steps_of(job.record.key)):
+        return []
+    if job.phase is Phase.STOPPING:
+        job.phase = Phase.CLEANING
+        return [Clean(job.record)]
+    job.phase = Phase.DISCARDING
+    return [Discard(job.record)]

@@ -1,0 +1,175 @@
+"""The jobs and steps that a node holds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+from stoker.jobs import BATCH_STEP
+from stoker_agent.keeper.protocol import Account
+from stoker_protos.job_pb2 import Attempt, Inheritance, Job, Share, Usage
+from stoker_protos.node_pb2 import NodeSettings, Order
+
+
+class JobKey(NamedTuple):
+    job_id: int
+    attempt: int
+
+    @classmethod
+    def of(cls, attempt: Attempt) -> "JobKey":
+        return cls(attempt.job_id, attempt.number)
+
+    def message(self) -> Attempt:
+        return Attempt(job_id=self.job_id, number=self.attempt)
+
+    def __str__(self) -> str:
+        return f"{self.job_id}.{self.attempt}"
+
+
+class StepKey(NamedTuple):
+    job: JobKey
+    step_id: int
+
+    @classmethod
+    def parse(cls, text: str) -> "StepKey | None":
+        """None for what else the keeper runs, such as "7.0.prolog"."""
+        job_id, attempt, step_id = text.split(".")
+        return None if step_id.isalpha() else cls(JobKey(int(job_id), int(attempt)), int(step_id))
+
+    @property
+    def is_shell(self) -> bool:
+        return self.step_id < BATCH_STEP
+
+    def __str__(self) -> str:
+        return f"{self.job}.{self.step_id}"
+
+
+@dataclass
+class JobRecord:
+    """What is kept of a job on disk."""
+
+    job: Job
+    inheritance: Inheritance
+    # As they were when it started.
+    settings: NodeSettings
+    # The keeper of its steps.
+    keeper: str
+    scratch: str
+
+    # Set once the hooks have run.
+    account: Account | None = None
+    gpus_confined: bool = False
+    # Of the steps that the keeper has been told to forget.
+    usage: Usage = field(default_factory=Usage)
+    end: Order.EndJob | None = None
+    # The controller knows that the job has left.
+    gone: bool = False
+
+    @property
+    def key(self) -> JobKey:
+        return JobKey(self.job.id, self.job.attempt)
+
+    @property
+    def retain_until(self) -> float:
+        return self.end.retain_until if self.end else 0
+
+    def share(self, node: str) -> Share:
+        return next(share for share in self.job.allocation if share.node == node)
+
+
+class Phase(IntEnum):
+    """A job passes through these in order."""
+
+    PREPARING = 1
+    RUNNING = 2
+    # It has been ended, and processes are left.
+    STOPPING = 3
+    CLEANING = 4
+    # JobGone has been sent, but not acknowledged.
+    LEAVING = 5
+    RETAINED = 6
+    # Its time is up, and shells are left.
+    EXPIRED = 7
+    DISCARDING = 8
+
+
+@dataclass
+class LocalJob:
+    record: JobRecord
+    phase: Phase = Phase.PREPARING
+    # JobFailed has been sent, so nothing more may start.
+    failed: bool = False
+    suspended: bool = False
+    drain_reason: str = ""
+
+    def can_be_entered(self, now: float) -> bool:
+        if self.phase is Phase.RUNNING:
+            return not self.failed
+        retained = self.phase in (Phase.LEAVING, Phase.RETAINED) and self.record.retain_until > now
+        return retained and self.record.account is not None
+
+
+@dataclass
+class LocalStep:
+    """It may outlive its job: the spool stays until srun has read it."""
+
+    key: StepKey
+    keeper: str
+    # Kept while it waits for its job's hooks.
+    order: Order.StartStep | None = None
+    # The keeper has confirmed that it has the step.
+    kept: bool = False
+    shepherd: int = 0
+    streamed: bool = False
+    gpu_uuids: list[str] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+    ended: bool = False
+    # The controller has its end on disk.
+    acknowledged: bool = False
+    drained: bool = False
+    readers: int = 0
+    unread_seconds: float = 0
+
+    @property
+    def running(self) -> bool:
+        return self.order is None and not self.ended
+
+
+@dataclass
+class Node:
+    name: str
+    # The keeper that new jobs go to.
+    keeper: str
+    scratch_root: str
+    # Set where several nodes share one scratch_root.
+    scratch_salt: str = ""
+    settings: NodeSettings = field(default_factory=NodeSettings)
+    jobs: dict[JobKey, LocalJob] = field(default_factory=dict)
+    _steps: dict[JobKey, dict[int, LocalStep]] = field(default_factory=dict)
+
+    def step(self, key: StepKey) -> LocalStep | None:
+        return self._steps.get(key.job, {}).get(key.step_id)
+
+    def steps_of(self, job: JobKey) -> list[LocalStep]:
+        return list(self._steps.get(job, {}).values())
+
+    def all_steps(self) -> Iterator[LocalStep]:
+        for job in list(self._steps):
+            yield from self.steps_of(job)
+
+    def add_step(self, step: LocalStep) -> LocalStep:
+        self._steps.setdefault(step.key.job, {})[step.key.step_id] = step
+        return step
+
+    def remove_step(self, key: StepKey) -> None:
+        del self._steps[key.job][key.step_id]
+        if not self._steps[key.job]:
+            del self._steps[key.job]
+
+    def keeper_for(self, key: JobKey) -> str:
+        job = self.jobs.get(key)
+        return job.record.keeper if job and job.phase <= Phase.RUNNING and not job.failed else self.keeper
+
+    def needs_keeper(self, keeper: str) -> bool:
+        jobs = (job.record.keeper for job in self.jobs.values() if not job.record.gone)
+        return keeper in jobs or any(step.keeper == keeper for step in self.all_steps())

@@ -1,0 +1,167 @@
+"""A step's life on one node.
+
+It is forgotten only when the controller has its end on disk and srun has its output. Until then
+the keeper's copy makes a repeated order harmless, and lets the next agent report the end again.
+"""
+
+from signal import SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP
+
+from stoker.exits import worst
+from stoker.jobs import BATCH_STEP
+from stoker.text import legible
+from stoker_agent.core import usage
+from stoker_agent.core.events import (
+    Effect,
+    LaunchShell,
+    LaunchStep,
+    ReleaseStep,
+    Save,
+    Send,
+    ShellRequested,
+    TellKeeper,
+)
+from stoker_agent.core.state import JobKey, LocalJob, LocalStep, Node, Phase, StepKey
+from stoker_agent.keeper.protocol import Abort, Forget, Outcome, Signal, Status, Stop
+from stoker_protos.job_pb2 import Exit, Share, Step
+from stoker_protos.node_pb2 import Order, Report
+
+# A step that nobody has read for this long is killed, and its output dropped.
+READER_PATIENCE_SECONDS = 600
+# As from a terminal, these reach all that a task has started. Others would kill helpers that do not expect them.
+_FOR_EVERYONE = frozenset({SIGHUP, SIGINT, SIGQUIT, SIGKILL, SIGTERM, SIGSTOP, SIGTSTP, SIGCONT})
+
+
+def signal_for(key: StepKey, number: int) -> Signal:
+    return Signal(str(key), number, everyone=key.step_id != BATCH_STEP and number in _FOR_EVERYONE)
+
+
+def share_of(step: Step, node: str) -> Share:
+    return next((share for share in step.layout if share.node == node), Share())
+
+
+def ranks_of(step: Step, node: str) -> list[int]:
+    return [0] if step.id == BATCH_STEP else list(share_of(step, node).ranks)
+
+
+def on_start(node: Node, order: Order.StartStep) -> list[Effect]:
+    key = StepKey(JobKey.of(order.step.attempt), order.step.id)
+    if node.step(key):
+        return []
+    step = node.add_step(LocalStep(key, node.keeper_for(key.job), order, streamed=key.step_id != BATCH_STEP))
+    if not (job := node.jobs.get(key.job)):
+        return _abort(node, step, cause=f"job {key.job.job_id} is not running on {node.name}")
+    if job.failed or job.record.end:
+        return _abort(node, step, signal=SIGKILL)
+    return launch(node, job, step) if job.phase is Phase.RUNNING else []
+
+
+def launch(node: Node, job: LocalJob, step: LocalStep) -> list[Effect]:
+    """Start a step, if it is waiting."""
+    if not (order := step.order):
+        return []
+    share = job.record.share(node.name) if step.key.step_id == BATCH_STEP else share_of(order.step, node.name)
+    step.order, step.gpu_uuids = None, [gpu.uuid for gpu in share.gpus if gpu.uuid]
+    return [LaunchStep(job.record, step, order), *(suspend(step, True) if job.suspended else [])]
+
+
+def on_shell_requested(node: Node, event: ShellRequested) -> list[Effect]:
+    step = node.add_step(LocalStep(event.step, node.keeper_for(event.step.job), streamed=True))
+    return [LaunchShell(node.jobs[event.step.job].record, step, event.request)]
+
+
+def on_signal(node: Node, order: Order.SignalStep) -> list[Effect]:
+    step = node.step(StepKey(JobKey.of(order.attempt), order.step_id))
+    return [TellKeeper(step.keeper, signal_for(step.key, order.signal))] if step and step.running else []
+
+
+def on_stop(node: Node, order: Order.StopStep, now: float) -> list[Effect]:
+    if step := node.step(StepKey(JobKey.of(order.attempt), order.step_id)):
+        return stop(node, step, order.at_once, order.notice)
+    # Its StartStep was lost with a connection, and the controller still waits to hear of it.
+    exit = Exit(signal=SIGKILL if order.at_once else SIGTERM)
+    ended = Report.StepEnded(attempt=order.attempt, step_id=order.step_id, exit=exit, ended_at=now)
+    return [Send(Report(step_ended=ended))]
+
+
+def stop(node: Node, step: LocalStep, at_once: bool, notice: str = "") -> list[Effect]:
+    if step.order:
+        return _abort(node, step, signal=SIGKILL if at_once else SIGTERM)
+    return [] if step.ended else [TellKeeper(step.keeper, Stop(str(step.key), at_once, notice))]
+
+
+def suspend(step: LocalStep, suspended: bool) -> list[Effect]:
+    if not step.running or step.key.is_shell:
+        return []
+    return [TellKeeper(step.keeper, Signal(str(step.key), SIGSTOP if suspended else SIGCONT, everyone=True))]
+
+
+def _abort(node: Node, step: LocalStep, cause: str = "", signal: int = 0) -> list[Effect]:
+    """Even a step that never runs goes to the keeper, so that it never will, and so that srun hears why."""
+    assert step.order
+    ranks = ranks_of(step.order.step, node.name)
+    step.order, step.keeper = None, node.keeper_for(step.key.job)
+    return [TellKeeper(step.keeper, Abort(str(step.key), ranks, step.streamed, cause, signal))]
+
+
+def on_status(node: Node, step: LocalStep, status: Status) -> list[Effect]:
+    step.kept, step.shepherd, step.streamed = True, status.shepherd, status.streamed
+    step.drained |= status.drained
+    ending = _end(step, status.outcome) if status.outcome else []
+    return ending + _forget_if_done(node, step)
+
+
+def on_keeper_lost(node: Node, step: LocalStep, now: float) -> list[Effect]:
+    if step.order:
+        return []
+    step.kept, step.drained = False, True
+    return _end(step, Outcome([[0, SIGKILL]], now)) + _forget_if_done(node, step)
+
+
+def _end(step: LocalStep, outcome: Outcome) -> list[Effect]:
+    if step.ended:
+        return []
+    step.ended = True
+    usage.conclude(step.usage, outcome)
+    if step.key.is_shell:
+        step.acknowledged = True
+        return [ReleaseStep(step.key)]
+    ended = Report.StepEnded(
+        attempt=step.key.job.message(),
+        step_id=step.key.step_id,
+        exit=worst(*(Exit(code=code, signal=signal) for code, signal in outcome.exits)),
+        usage=step.usage,
+        ended_at=outcome.ended_at,
+        launch_error=legible(outcome.launch_error),
+        out_of_memory=outcome.out_of_memory,
+    )
+    return [Send(Report(step_ended=ended)), ReleaseStep(step.key)]
+
+
+def on_end_acknowledged(node: Node, ended: Report.StepEnded) -> list[Effect]:
+    step = node.step(StepKey(JobKey.of(ended.attempt), ended.step_id))
+    if not step or not step.ended:
+        return []
+    step.acknowledged = True
+    return _forget_if_done(node, step)
+
+
+def on_tick(node: Node, step: LocalStep, seconds: float) -> list[Effect]:
+    if step.readers or not (step.streamed and step.kept) or step.drained:
+        step.unread_seconds = 0
+        return []
+    step.unread_seconds += seconds
+    if step.unread_seconds < READER_PATIENCE_SECONDS:
+        return []
+    step.drained = True
+    return stop(node, step, at_once=False, notice="DUE TO THE LOSS OF SRUN") + _forget_if_done(node, step)
+
+
+def _forget_if_done(node: Node, step: LocalStep) -> list[Effect]:
+    if not (step.acknowledged and step.drained):
+        return []
+    node.remove_step(step.key)
+    effects: list[Effect] = [TellKeeper(step.keeper, Forget(str(step.key)))] if step.kept else []
+    if (job := node.jobs.get(step.key.job)) and job.phase <= Phase.LEAVING:
+        job.record.usage = usage.total([job.record.usage, step.usage])
+        effects.append(Save(job.record))
+    return effects

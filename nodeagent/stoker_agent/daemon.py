@@ -1,0 +1,96 @@
+"""The agent from start to stop, and the removal of all that a stopped one has left."""
+
+import asyncio
+import logging
+import signal
+from pathlib import Path
+
+from stoker.errors import StokerError
+from stoker.layout import Layout
+from stoker.trust.node import NodeIdentity
+from stoker_agent.accounts import Accounts
+from stoker_agent.agent import Agent
+from stoker_agent.cgroups import Cgroups
+from stoker_agent.core.state import Node
+from stoker_agent.door import open_door
+from stoker_agent.hooks.scratch import remove_scratch, scratch_root
+from stoker_agent.inventory import Machine
+from stoker_agent.keepers import Keepers
+from stoker_agent.records import Records
+from stoker_agent.service import is_loopback, serve_tasks
+from stoker_agent.site import Site
+from stoker_agent.uplink import Uplink
+
+# For processes to die of KILL. One that is stuck in a driver or a file system may never.
+_DISMANTLE_SECONDS = 30
+
+log = logging.getLogger(__name__)
+
+
+class _Stopped(Exception):
+    """Ends every task of the agent."""
+
+
+def run(layout: Layout, name: str, listen: str = "127.0.0.1") -> None:
+    """Serve until SIGTERM or SIGINT. Jobs go on without the agent."""
+    try:
+        asyncio.run(_serve(layout, name, listen))
+    except* StokerError as refusals:
+        raise refusals.exceptions[0] from None
+
+
+def dismantle(layout: Layout, name: str) -> None:
+    """End the node's keepers and all that they run, and remove its jobs' files and cgroups."""
+    if layout.node(name).is_dir():
+        asyncio.run(_dismantle(layout.node(name)))
+
+
+async def _serve(layout: Layout, name: str, listen: str) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    identity, folder = NodeIdentity.load(layout.node_identity(name)), layout.node(name)
+    machine, keepers = Machine(), Keepers(folder)
+    holdings = await keepers.find()
+    inventory, _ = await asyncio.gather(asyncio.to_thread(machine.inventory), keepers.ensure_current())
+    site = Site(layout, name, machine, inventory, Records(folder), Cgroups.of_node(folder), keepers)
+    # Nodes on the loopback address are all on this machine.
+    node = Node(name, keepers.current, scratch_root(), scratch_salt=name if is_loopback(listen) else "")
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            agent = Agent(site, node, Accounts(identity.scope), tasks)
+            agent.start(holdings)
+            async with open_door(layout, identity), serve_tasks(agent, identity, listen) as address:
+                uplink = Uplink(agent, identity, address)
+                tasks.create_task(uplink.stay_connected())
+                tasks.create_task(uplink.keep_inventory_fresh())
+                log.info("node %s serves its tasks at %s", name, address)
+                await stop.wait()
+            raise _Stopped
+    except* _Stopped:
+        pass
+    await _leave(site, node)
+
+
+async def _leave(site: Site, node: Node) -> None:
+    """An idle node leaves neither a keeper nor a cgroup behind."""
+    await site.keepers.end([keeper for keeper in site.keepers.names if not node.needs_keeper(keeper)])
+    site.cgroups.remove_if_unused()
+
+
+async def _dismantle(folder: Path) -> None:
+    keepers, records, cgroups = Keepers(folder), Records(folder), Cgroups.of_node(folder)
+    await keepers.find()
+    try:
+        async with asyncio.timeout(_DISMANTLE_SECONDS):
+            await keepers.end(keepers.names)
+            await cgroups.remove_all()
+    except TimeoutError:
+        raise StokerError(f"a job's process on {folder.name} will not die: try again once it has") from None
+    # Only now is it certain that no job still writes to its scratch folder.
+    if jobs := records.load():
+        await keepers.ensure_current()
+        for record in jobs:
+            await remove_scratch(record, keepers)
+        await keepers.end(keepers.names)
+    records.remove_all()

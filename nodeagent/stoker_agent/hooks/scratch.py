@@ -1,0 +1,62 @@
+"""The job's private TMPDIR, which is what retention keeps."""
+
+import logging
+import os
+import stat
+import tempfile
+from contextlib import suppress
+
+from stoker.errors import StokerError, Unavailable
+from stoker_agent.core.jobs import LONGEST_SCRATCH_NAME, MAX_SCRATCH_BYTES
+from stoker_agent.core.state import JobRecord
+from stoker_agent.hooks.hook import Hook
+from stoker_agent.keeper.protocol import Account, Finished, RemoveTree
+from stoker_agent.keepers import Keepers
+
+_SHARED_AND_STICKY = stat.S_ISVTX | stat.S_IRWXO
+
+log = logging.getLogger(__name__)
+
+
+def scratch_root() -> str:
+    """The agent's own TMPDIR if that is short enough and, where there are many users, is like /tmp."""
+    root = tempfile.gettempdir()
+    fits = len(os.fsencode(root)) + LONGEST_SCRATCH_NAME <= MAX_SCRATCH_BYTES
+    serves_all = os.geteuid() != 0 or os.stat(root).st_mode & _SHARED_AND_STICKY == _SHARED_AND_STICKY
+    return root if fits and serves_all else "/tmp"
+
+
+class Scratch(Hook):
+    async def prepare(self, record: JobRecord, account: Account) -> None:
+        with suppress(FileExistsError):
+            os.mkdir(record.scratch, 0o700)
+        # Anyone can make names here, so what is handed over is the folder that was checked, not a path.
+        folder = os.open(record.scratch, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            if os.fstat(folder).st_uid not in (os.geteuid(), account.uid):
+                raise StokerError(f"the scratch folder {record.scratch} belongs to another user")
+            os.fchown(folder, account.uid, account.gid if os.geteuid() == 0 else -1)
+        finally:
+            os.close(folder)
+
+    async def release(self, record: JobRecord) -> None:
+        if not record.retain_until:
+            await self.discard(record)
+
+    async def discard(self, record: JobRecord) -> None:
+        await remove_scratch(record, self._site.keepers)
+
+
+async def remove_scratch(record: JobRecord, keepers: Keepers) -> None:
+    """What a job has put there is removed as its user. What cannot be is left: a job must not drain a node."""
+    with suppress(OSError):
+        os.rmdir(record.scratch)
+    if not record.account or not os.path.lexists(record.scratch):
+        return
+    result = None
+    with suppress(Unavailable):
+        async with keepers.converse(keepers.current, RemoveTree(record.account, record.scratch)) as link:
+            result, _ = await link.receive()
+    if result != Finished():
+        cause = result.error if isinstance(result, Finished) else "the keeper was lost"
+        log.warning("job %s: cannot remove %s: %s", record.key, record.scratch, cause)

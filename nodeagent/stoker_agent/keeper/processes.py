@@ -1,0 +1,109 @@
+"""Making, finding and signalling processes."""
+
+import ctypes
+import gc
+import os
+import signal
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+
+from stoker_agent.keeper.protocol import Account
+
+_PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 4, 15, 36
+_HIGHEST_DESCRIPTOR = 2**31 - 1
+# A tree that still grows after so many passes is left to the next attempt.
+_FREEZING_PASSES = 50
+_prctl = ctypes.CDLL(None).prctl
+
+
+def fork(body: Callable[[], int], keep: Iterable[int]) -> int:
+    """Run `body` in a child that has only its standard streams and the descriptors in `keep`."""
+    if pid := os.fork():
+        return pid
+    status = 1
+    try:
+        # A collected socket would close a number that has been given out again.
+        gc.disable()
+        signal.set_wakeup_fd(-1)
+        lowest = 3
+        for descriptor in (*sorted(set(keep)), _HIGHEST_DESCRIPTOR):
+            os.closerange(lowest, descriptor)
+            lowest = descriptor + 1
+        status = body()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)
+
+
+def adopt_orphans(name: bytes) -> int:
+    """Become the parent of every orphan below. Returns a descriptor that turns readable when a child ends."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    _prctl(_PR_SET_NAME, name, 0, 0, 0)
+    readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.signal(signal.SIGCHLD, lambda number, frame: None)
+    signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+    return readable
+
+
+def become(account: Account) -> None:
+    """Give up root for good."""
+    if os.geteuid() == 0:
+        os.setgroups(account.groups)
+        os.setgid(account.gid)
+        os.setuid(account.uid)
+        # Until it execs, this process's memory holds other users' jobs.
+        _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def replace_standard_streams(descriptors: Iterable[int | None] = (None, None, None)) -> None:
+    """None stands for /dev/null. The keeper's log must be out of reach before a name like /dev/stderr is opened."""
+    null = os.open(os.devnull, os.O_RDWR)
+    for standard, descriptor in enumerate(descriptors):
+        os.dup2(null if descriptor is None else descriptor, standard)
+    os.close(null)
+
+
+class ProcessTable:
+    """The machine's processes at one moment."""
+
+    def __init__(self) -> None:
+        self._children: defaultdict[int, list[int]] = defaultdict(list)
+        # The fields of /proc/PID/stat that follow the name.
+        self.stat: dict[int, list[bytes]] = {}
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+                fields = file.read(4096).rpartition(b")")[2].split()
+                self._children[int(fields[1])].append(pid)
+                self.stat[pid] = fields
+
+    def below(self, root: int, sparing: Collection[int] = ()) -> list[int]:
+        """The descendants of `root`, parents first, leaving out its children in `sparing` and theirs."""
+        found = [pid for pid in self._children[root] if pid not in sparing]
+        for pid in found:
+            found += self._children[pid]
+        return found
+
+
+def send(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def freeze_descendants(sparing: Collection[int] = ()) -> list[int]:
+    """Stop this process's descendants, those born meanwhile too, and list them parents first."""
+    stopped: dict[int, None] = {}
+    for _ in range(_FREEZING_PASSES):
+        fresh = [pid for pid in ProcessTable().below(os.getpid(), sparing) if pid not in stopped]
+        if not fresh:
+            break
+        send(fresh, signal.SIGSTOP)
+        stopped.update(dict.fromkeys(fresh))
+    return list(stopped)
+
+
+def kill_descendants(sparing: Collection[int] = ()) -> None:
+    send(freeze_descendants(sparing), signal.SIGKILL)

@@ -1,0 +1,331 @@
+"""What the agent, the keeper and its children say to each other.
+
+A frame is two lengths, a message in JSON, and a payload of raw bytes. Text that is not UTF-8
+travels as surrogates. The first message of a connection says what it is for:
+
+    Control    Launch, Abort, Signal, Stop, Note, Forget, Quit  ->   <- Holdings, then Status
+    Attach     Written, Stdin, Signal, Stop, Resize, Fence      ->   <- Output
+    an Errand  Chunk                                            ->   <- Chunk, Finished
+
+A keeper may be older than its agent. Add only fields that have defaults, or raise VERSION.
+"""
+
+import json
+import socket
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+VERSION = 1
+LENGTHS = struct.Struct(">II")
+# No variable can have this name, so an environment is never taken for a message.
+_KIND = "="
+_KINDS: dict[str, type["Message"]] = {}
+
+
+class Message:
+    def __init_subclass__(cls) -> None:
+        _KINDS[cls.__name__] = cls
+
+
+@dataclass
+class Account(Message):
+    name: str
+    uid: int
+    gid: int
+    groups: list[int]
+    home: str
+    shell: str
+
+
+@dataclass
+class Resize(Message):
+    rows: int
+    columns: int
+
+
+@dataclass
+class Task(Message):
+    rank: int
+    arguments: list[str]
+    environment: dict[str, str]
+    # Absolute paths. A stream that has none goes through the keeper.
+    input: str = ""
+    output: str = ""
+    error: str = ""
+    # With a size, all three streams are a terminal.
+    terminal: Resize | None = None
+    processors: list[int] = field(default_factory=list)
+    # Written to its stderr before it starts.
+    preamble: str = ""
+
+
+@dataclass
+class PmiWorld(Message):
+    name: str
+    size: int
+    process_mapping: str
+
+
+@dataclass
+class Launch(Message):
+    key: str
+    account: Account
+    tasks: list[Task]
+    directory: str
+    # Where to run if `directory` cannot be entered. Without one, the launch fails.
+    fallback_directory: str = ""
+    umask: int = 0o022
+    limits: dict[str, int] = field(default_factory=dict)
+    append: bool = True
+    # A process joins a cgroup by writing 0 to one of these files.
+    cgroup_entrances: list[str] = field(default_factory=list)
+    # The file that has the cgroup's oom_kill line.
+    oom_counter: str = ""
+    # Someone will attach, so output and exits are spooled until they have been written.
+    streamed: bool = False
+    whole_lines: bool = False
+    # Stdout is a terminal that changes no byte, since programs hold back what they write to a pipe.
+    unbuffered: bool = False
+    # Its name in the line that tells of its cancellation; empty if another node writes that line.
+    title: str = ""
+    kill_wait_seconds: float = 0
+    kill_on_bad_exit: bool = False
+    # 0 for none.
+    time_limit_seconds: float = 0
+    pmi: PmiWorld | None = None
+    # As in Note.
+    note: str = ""
+
+
+@dataclass
+class Abort(Message):
+    """Record a step as ended without running it. Its tasks end with `signal`, or else fail with `cause`."""
+
+    key: str
+    ranks: list[int]
+    streamed: bool
+    cause: str = ""
+    signal: int = 0
+
+
+@dataclass
+class Signal(Message):
+    key: str
+    number: int
+    # Not the tasks alone, but all that they have started.
+    everyone: bool
+
+
+@dataclass
+class Stop(Message):
+    key: str
+    at_once: bool
+    notice: str = ""
+
+
+@dataclass
+class Note(Message):
+    """Keep this with the step, for the next agent."""
+
+    key: str
+    text: str
+
+
+@dataclass
+class Forget(Message):
+    key: str
+
+
+@dataclass
+class Quit(Message):
+    """Kill everything, and exit once it is dead."""
+
+
+@dataclass
+class Control(Message):
+    """Take the place of the agent before."""
+
+
+@dataclass
+class Outcome(Message):
+    # The code and the signal of each task.
+    exits: list[list[int]]
+    ended_at: float
+    launch_error: str = ""
+    user_seconds: float = 0
+    system_seconds: float = 0
+    # Of the largest single process.
+    peak_memory_bytes: int = 0
+    out_of_memory: bool = False
+    timed_out: bool = False
+
+
+@dataclass
+class Status(Message):
+    key: str
+    shepherd: int
+    streamed: bool
+    # Set once no process is left.
+    outcome: Outcome | None = None
+    # It has ended, and no output waits for its reader.
+    drained: bool = False
+    note: str = ""
+
+
+@dataclass
+class Holdings(Message):
+    steps: list[Status]
+
+
+@dataclass
+class Attach(Message):
+    key: str
+    offset: int
+    observe: bool
+
+
+@dataclass
+class Written(Message):
+    offset: int
+
+
+@dataclass
+class Stdin(Message):
+    """The bytes are the payload."""
+
+    offset: int
+    end: bool
+
+
+@dataclass
+class Fence(Message):
+    round: int
+    pairs: list[tuple[str, str]]
+
+
+class EventKind(IntEnum):
+    STDOUT = 0
+    STDERR = 1
+    EXITED = 2
+    KILLED = 3
+    ABORTED = 4
+
+
+@dataclass
+class Output(Message):
+    # Rank, EventKind and a number: the code, the signal, or how much of the payload belongs to the event.
+    events: list[tuple[int, int, int]]
+    offset: int
+    stdin_offset: int
+    finished: bool
+    fence: Fence | None
+    fence_answered: int
+
+
+@dataclass
+class Errand(Message):
+    account: Account
+    path: str
+
+
+@dataclass
+class ReadFile(Errand):
+    offset: int
+
+
+@dataclass
+class WriteFile(Errand):
+    """Answered with a Chunk when it is ready for Chunks. One without a payload completes the file."""
+
+    mode: int
+    overwrite: bool
+    modified_at: float | None
+
+
+@dataclass
+class RemoveTree(Errand):
+    pass
+
+
+@dataclass
+class Chunk(Message):
+    file_size: int = 0
+
+
+@dataclass
+class Finished(Message):
+    errno: int = 0
+    error: str = ""
+
+
+@dataclass
+class TaskExited(Message):
+    """From a shepherd."""
+
+    rank: int
+    code: int
+    signal: int
+
+
+@dataclass
+class TaskFailed(Message):
+    """From a task that cannot start."""
+
+    cause: str
+
+
+@dataclass
+class Announce(Message):
+    """To a shepherd: add a line to the log of the first task."""
+
+    line: str
+
+
+def to_json(value: object) -> bytes:
+    return json.dumps(value, default=lambda message: {_KIND: type(message).__name__, **vars(message)}).encode()
+
+
+def from_json(text: bytes | bytearray) -> Any:
+    return json.loads(text, object_hook=_revive)
+
+
+def _revive(fields: dict[str, Any]) -> object:
+    if _KIND not in fields:
+        return fields
+    kind = _KINDS[fields[_KIND]]
+    known: dict[str, object] = vars(kind)["__dataclass_fields__"]
+    return kind(**{name: value for name, value in fields.items() if name in known})
+
+
+def frame(message: Message, payload: bytes = b"") -> bytes:
+    text = to_json(message)
+    return b"".join((LENGTHS.pack(len(text), len(payload)), text, payload))
+
+
+class Decoder:
+    """Finds the frames in a stream of bytes."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[tuple[Message, bytes]]:
+        self._buffer += data
+        while len(self._buffer) >= LENGTHS.size:
+            text_length, payload_length = LENGTHS.unpack_from(self._buffer)
+            middle = LENGTHS.size + text_length
+            end = middle + payload_length
+            if len(self._buffer) < end:
+                return
+            text, payload = self._buffer[LENGTHS.size : middle], bytes(self._buffer[middle:end])
+            del self._buffer[:end]
+            yield from_json(text), payload
+
+
+def messages(link: socket.socket) -> Iterator[tuple[Message, bytes]]:
+    """All that a blocking socket delivers."""
+    decoder = Decoder()
+    while data := link.recv(1 << 18):
+        yield from decoder.feed(data)

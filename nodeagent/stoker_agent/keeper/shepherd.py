@@ -1,0 +1,180 @@
+"""The parent of one step's tasks, and of every orphan that they leave.
+
+So a step's processes are exactly its shepherd's descendants, however they daemonise and with or
+without cgroups, and the step is over when the shepherd has no child. If the keeper dies, each
+shepherd kills its flock.
+"""
+
+import math
+import os
+import resource
+import select
+import signal
+import socket
+import time
+from contextlib import suppress
+from functools import partial
+
+from stoker_agent.keeper import processes, task
+from stoker_agent.keeper.protocol import (
+    Announce,
+    Decoder,
+    Launch,
+    Message,
+    Outcome,
+    Signal,
+    Stop,
+    TaskExited,
+    TaskFailed,
+    frame,
+)
+
+# Time for what the tasks leave behind to end by itself, such as the tee of `exec > >(tee log)`.
+_LINGER_SECONDS = 0.5
+_KILL_AGAIN_SECONDS = 1
+# A log on a file system that hangs must not hold up a cancellation.
+_ANNOUNCE_SECONDS = 2
+
+
+def run(launch: Launch, ends: list[task.TaskEnds], keeper: socket.socket) -> int:
+    _Shepherd(launch, keeper).run(ends)
+    return 0
+
+
+class _Shepherd:
+    def __init__(self, launch: Launch, keeper: socket.socket) -> None:
+        self._launch = launch
+        self._keeper = keeper
+        self._child_ended = processes.adopt_orphans(b"stoker-step")
+        self._poll = select.poll()
+        self._decoder = Decoder()
+        self._ranks: dict[int, int] = {}
+        self._stopping = False
+        self._limit_at = time.monotonic() + (launch.time_limit_seconds or math.inf)
+        self._kill_at = self._limit_at
+
+    def run(self, ends: list[task.TaskEnds]) -> None:
+        self._start_tasks(ends)
+        self._poll.register(self._keeper, select.POLLIN)
+        self._poll.register(self._child_ended, select.POLLIN)
+        while self._reap():
+            if time.monotonic() >= self._kill_at:
+                processes.kill_descendants()
+                self._kill_at = time.monotonic() + _KILL_AGAIN_SECONDS
+            self._wait()
+        self._tell(self._outcome())
+
+    def _start_tasks(self, ends: list[task.TaskEnds]) -> None:
+        barrier = os.pipe()
+        try:
+            for one, its_ends in zip(self._launch.tasks, ends, strict=True):
+                body = partial(task.run, self._launch, one, its_ends, self._keeper, barrier)
+                self._ranks[processes.fork(body, (*its_ends.descriptors(), *barrier, self._keeper.fileno()))] = one.rank
+        except OSError as error:
+            self._tell(TaskFailed(f"cannot start another process: {error.strerror}"))
+            processes.kill_descendants()
+        for descriptor in set(barrier).union(*(its_ends.descriptors() for its_ends in ends)):
+            os.close(descriptor)
+
+    def _reap(self) -> bool:
+        """Report the tasks that have ended, and say whether any process is left."""
+        exits = []
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if (rank := self._ranks.pop(ended[0], None)) is not None:
+                    status = os.waitstatus_to_exitcode(ended[1])
+                    exits.append(TaskExited(rank, code=max(status, 0), signal=max(-status, 0)))
+        except ChildProcessError:
+            return False
+        finally:
+            self._tell(*exits)
+        # After a TERM all keep their grace: a program may be saving its state though its script has died.
+        if exits and not self._ranks and not self._stopping:
+            self._kill_within(_LINGER_SECONDS)
+        return True
+
+    def _wait(self) -> None:
+        remaining = max(0, self._kill_at - time.monotonic())
+        for descriptor, _ in self._poll.poll(None if remaining == math.inf else 1000 * min(remaining, 3600)):
+            if descriptor == self._child_ended:
+                os.read(descriptor, 4096)
+            else:
+                self._hear_keeper()
+
+    def _hear_keeper(self) -> None:
+        data = b""
+        with suppress(ConnectionError):
+            data = self._keeper.recv(1 << 16)
+        if not data:
+            self._poll.unregister(self._keeper)
+            self._kill_within(0)
+        for message, _ in self._decoder.feed(data):
+            match message:
+                case Signal():
+                    self._signal(message)
+                case Stop(at_once=True):
+                    self._kill_within(0)
+                case Stop():
+                    self._terminate()
+                case Announce(line):
+                    self._announce(line)
+
+    def _signal(self, order: Signal) -> None:
+        if not order.everyone:
+            processes.send(self._ranks, order.number)
+        elif order.number == signal.SIGSTOP:
+            processes.freeze_descendants()
+        else:
+            processes.send(processes.ProcessTable().below(os.getpid()), order.number)
+
+    def _terminate(self) -> None:
+        if self._stopping:
+            return
+        self._stopping = True
+        # They stand still meanwhile, so that no child is born too late to hear it.
+        everyone = processes.freeze_descendants()
+        processes.send(everyone, signal.SIGTERM)
+        processes.send(reversed(everyone), signal.SIGCONT)
+        self._kill_within(self._launch.kill_wait_seconds)
+
+    def _kill_within(self, seconds: float) -> None:
+        self._kill_at = min(self._kill_at, time.monotonic() + seconds)
+
+    def _announce(self, line: str) -> None:
+        def append_as_user() -> int:
+            processes.replace_standard_streams()
+            processes.become(self._launch.account)
+            log = os.open(self._launch.tasks[0].error, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY)
+            os.write(log, os.fsencode(line))
+            return 0
+
+        done, held = os.pipe()
+        with suppress(OSError):
+            processes.fork(append_as_user, [held])
+        os.close(held)
+        waiter = select.poll()
+        waiter.register(done)
+        waiter.poll(1000 * _ANNOUNCE_SECONDS)
+        os.close(done)
+
+    def _tell(self, *messages: Message) -> None:
+        if messages:
+            with suppress(OSError):
+                self._keeper.sendall(b"".join(map(frame, messages)))
+
+    def _outcome(self) -> Outcome:
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return Outcome(
+            exits=[],
+            ended_at=time.time(),
+            user_seconds=usage.ru_utime,
+            system_seconds=usage.ru_stime,
+            peak_memory_bytes=1024 * usage.ru_maxrss,
+            out_of_memory=self._ran_out_of_memory(),
+            timed_out=time.monotonic() >= self._limit_at,
+        )
+
+    def _ran_out_of_memory(self) -> bool:
+        with suppress(OSError), open(self._launch.oom_counter, "rb") as counters:
+            return any(line.startswith(b"oom_kill ") and int(line.split()[1]) for line in counters)
+        return False

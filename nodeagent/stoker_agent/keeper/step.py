@@ -1,0 +1,211 @@
+"""What the keeper holds of one step: its shepherd, its streams, and how it ended."""
+
+import os
+import socket
+import time
+import tty
+from collections.abc import Callable
+from functools import partial
+from signal import NSIG, SIGKILL
+
+from stoker_agent.keeper import processes, shepherd, streams
+from stoker_agent.keeper.loop import Callback, Connection, Loop
+from stoker_agent.keeper.pmi import PmiServer
+from stoker_agent.keeper.protocol import (
+    Abort,
+    Announce,
+    EventKind,
+    Launch,
+    Message,
+    Outcome,
+    Signal,
+    Status,
+    Stop,
+    Task,
+    TaskExited,
+    TaskFailed,
+)
+from stoker_agent.keeper.spool import Spool
+from stoker_agent.keeper.task import ERROR_PREFIX, TaskEnds
+
+
+class KeptStep:
+    def __init__(self, loop: Loop, key: str, ranks: list[int], streamed: bool, report: Callable[[Status], None]):
+        self.status = Status(key, shepherd=0, streamed=streamed)
+        self.spool = Spool()
+        self.feed = streams.Feed()
+        self.pmi: PmiServer | None = None
+        # Each attached connection, with what tells it that there is news.
+        self.readers: dict[Connection, Callback] = {}
+        self._loop = loop
+        self._report = report
+        self._ranks = ranks
+        self._exits: dict[int, list[int]] = {}
+        self._outlets: dict[int, list[streams.Outlet]] = {rank: [] for rank in ranks}
+        self._flowing = True
+        self._launch: Launch | None = None
+        self._shepherd: Connection | None = None
+        self._launch_error = ""
+        self._stopping = False
+        self._announced = False
+
+    def launch(self, launch: Launch) -> None:
+        self._launch = launch
+        self.status.note = launch.note
+        if launch.pmi:
+            self.pmi = PmiServer(self._loop, launch.pmi, self._ranks, self._wake_readers, self._on_mpi_abort)
+        ends = [TaskEnds() for _ in launch.tasks]
+        try:
+            for task, its_ends in zip(launch.tasks, ends, strict=True):
+                self._connect(launch, task, its_ends)
+            self._start_shepherd(launch, ends)
+        except OSError as error:
+            self.abort(Abort(launch.key, self._ranks, launch.streamed, f"cannot start the tasks: {error.strerror}"))
+        else:
+            self._report(self.status)
+        finally:
+            for descriptor in set[int]().union(*(its_ends.descriptors() for its_ends in ends)):
+                os.close(descriptor)
+
+    def abort(self, order: Abort) -> None:
+        if order.cause:
+            self._launch_error = order.cause
+            self._spool_line(f"{ERROR_PREFIX}{order.cause}\n")
+        self._finish(Outcome([], time.time()), code=0 if order.signal else 1, signal=order.signal)
+
+    def signal(self, order: Signal) -> None:
+        if self._shepherd and 0 < order.number < NSIG:
+            self._shepherd.send(order)
+
+    def stop(self, order: Stop) -> None:
+        if self._shepherd:
+            self._stopping = True
+            self._announce(order.notice)
+            self._shepherd.send(order)
+
+    def discard_output(self, offset: int) -> None:
+        self.spool.discard(offset)
+        self._regulate()
+        if self.status.outcome and not self.status.drained and self.spool.start == self.spool.end:
+            self.status.drained = True
+            self._report(self.status)
+
+    def on_shepherd_reaped(self) -> None:
+        if self._shepherd:
+            self._shepherd.receive()
+        if not self.status.outcome:
+            self._finish(Outcome([], time.time()))
+
+    def _connect(self, launch: Launch, task: Task, ends: TaskEnds) -> None:
+        """Make the task's pipes. Each descriptor has its owner at once, so a failure half way leaks none."""
+        if self.pmi:
+            ends.pmi = self.pmi.connect(task.rank)
+        if task.terminal:
+            ours, ends.stdin = os.openpty()
+            ends.stdout = ends.stderr = ends.stdin
+            self._add_outlet(task.rank, EventKind.STDOUT, ours, whole_lines=False)
+            self.feed.inlets[task.rank] = streams.Inlet(self._loop, os.dup(ours), self._wake_readers)
+            streams.resize(ours, task.terminal)
+            return
+        if not task.input:
+            ends.stdin, ours = os.pipe()
+            self.feed.inlets[task.rank] = streams.Inlet(self._loop, ours, self._wake_readers)
+        if not task.output:
+            ours, ends.stdout = os.openpty() if launch.unbuffered else os.pipe()
+            self._add_outlet(task.rank, EventKind.STDOUT, ours, launch.whole_lines)
+            if launch.unbuffered:
+                tty.setraw(ends.stdout)
+        # Even with a file for stderr, there must be a way to say that the file cannot be opened.
+        if launch.streamed:
+            ours, ends.stderr = os.pipe()
+            self._add_outlet(task.rank, EventKind.STDERR, ours, launch.whole_lines)
+
+    def _add_outlet(self, rank: int, kind: EventKind, descriptor: int, whole_lines: bool) -> None:
+        deliver = partial(self._spool, rank, kind, 0)
+        self._outlets[rank].append(streams.Outlet(self._loop, descriptor, whole_lines, deliver))
+
+    def _start_shepherd(self, launch: Launch, ends: list[TaskEnds]) -> None:
+        ours, its = socket.socketpair()
+        self._shepherd = Connection(self._loop, ours)
+        self._shepherd.on_message = self._hear_shepherd
+        with its:
+            inherited = {its.fileno()}.union(*(its_ends.descriptors() for its_ends in ends))
+            self.status.shepherd = processes.fork(partial(shepherd.run, launch, ends, its), inherited)
+
+    def _hear_shepherd(self, message: Message, payload: bytes) -> None:
+        match message:
+            case TaskFailed(cause):
+                self._launch_error = self._launch_error or cause
+            case TaskExited(rank, code, number):
+                self._record_exit(rank, code, number)
+                if (code or number) and self._launch and self._launch.kill_on_bad_exit and not self._stopping:
+                    self.stop(Stop(self.status.key, at_once=False, notice="DUE TO TASK FAILURE"))
+            case Outcome():
+                self._finish(message)
+
+    def _record_exit(self, rank: int, code: int, signal: int) -> None:
+        self._exits[rank] = [code, signal]
+        for outlet in self._outlets[rank]:
+            outlet.drain()
+        if inlet := self.feed.inlets.get(rank):
+            inlet.close()
+        if self.pmi:
+            self.pmi.disconnect(rank)
+        self._spool(rank, EventKind.KILLED if signal else EventKind.EXITED, signal or code)
+
+    def _finish(self, outcome: Outcome, code: int = 0, signal: int = SIGKILL) -> None:
+        """No process is left. Tasks that were not heard of end with `code` and `signal`."""
+        for rank in self._ranks:
+            for outlet in self._outlets[rank]:
+                outlet.drain()
+                outlet.close()
+            if rank not in self._exits:
+                self._record_exit(rank, code, signal)
+        if self._shepherd:
+            self._shepherd.close()
+        self._shepherd = self._launch = None
+        outcome.exits, outcome.launch_error = list(self._exits.values()), self._launch_error
+        self.status.outcome = outcome
+        self.status.drained = self.spool.start == self.spool.end
+        self._report(self.status)
+        self._wake_readers()
+
+    def _announce(self, notice: str) -> None:
+        launch = self._launch
+        if self._announced or not (notice and launch and launch.title and self._shepherd):
+            return
+        if len(self._exits) == len(self._ranks):
+            return
+        self._announced = True
+        line = f"{ERROR_PREFIX}*** {launch.title} CANCELLED AT {time.strftime('%Y-%m-%dT%H:%M:%S')} {notice} ***"
+        if launch.tasks[0].error:
+            self._shepherd.send(Announce(f"{line}\n"))
+        else:
+            self._spool_line(f"{line}\r\n" if launch.tasks[0].terminal else f"{line}\n")
+
+    def _on_mpi_abort(self, rank: int, code: int) -> None:
+        for outlet in self._outlets[rank]:
+            outlet.drain()
+        self._spool(rank, EventKind.ABORTED, code)
+
+    def _spool_line(self, line: str) -> None:
+        if self._ranks:
+            self._spool(self._ranks[0], EventKind.STDERR, 0, os.fsencode(line))
+
+    def _spool(self, rank: int, kind: EventKind, number: int, data: bytes = b"") -> None:
+        if self.status.streamed:
+            self.spool.add(rank, kind, number, data)
+            self._regulate()
+            self._wake_readers()
+
+    def _regulate(self) -> None:
+        """While the spool is full the pipes are not read, and so the tasks wait."""
+        if self._flowing == self.spool.full:
+            self._flowing = not self._flowing
+            for outlets in self._outlets.values():
+                for outlet in outlets:
+                    outlet.flow(self._flowing)
+
+    def _wake_readers(self) -> None:
+        for wake in self.readers.values():
+            self._loop.defer(wake)

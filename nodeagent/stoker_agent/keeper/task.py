@@ -1,0 +1,190 @@
+"""A task between fork and exec. It gives up root before it looks at any path of the user's."""
+
+import errno
+import fcntl
+import os
+import resource
+import signal
+import socket
+import termios
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from stoker_agent.keeper.processes import become, replace_standard_streams
+from stoker_agent.keeper.protocol import Launch, Task, TaskFailed, frame
+
+ERROR_PREFIX = "slurmstepd: error: "
+_MAX_CAUSE_CHARACTERS = 1000
+# Shell scripts use the descriptors below this one as they please.
+_LOWEST_PMI_DESCRIPTOR = 10
+# As they were before the keeper raised its own.
+_ORIGINAL_LIMITS = {"NOFILE": resource.getrlimit(resource.RLIMIT_NOFILE)[0]}
+
+
+@dataclass
+class TaskEnds:
+    """The task's ends of what connects it to the keeper."""
+
+    stdin: int | None = None
+    stdout: int | None = None
+    stderr: int | None = None
+    pmi: int | None = None
+
+    def descriptors(self) -> set[int]:
+        return {descriptor for descriptor in vars(self).values() if descriptor is not None}
+
+
+class _CannotStart(Exception):
+    def __init__(self, what: str, error: OSError) -> None:
+        super().__init__(f"cannot {what}: {error.strerror}"[-_MAX_CAUSE_CHARACTERS:])
+        self.status = error.errno or 1
+
+
+@contextmanager
+def _trying_to(what: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _CannotStart(what, error) from None
+    except (ValueError, OverflowError) as error:
+        raise _CannotStart(what, OSError(errno.EINVAL, str(error))) from None
+
+
+def run(launch: Launch, task: Task, ends: TaskEnds, keeper: socket.socket, barrier: tuple[int, int]) -> int:
+    """Exec the task, or say why not and return the errno."""
+    try:
+        replace_standard_streams((ends.stdin, ends.stdout, ends.stderr))
+        _enter(launch, task, ends)
+        _open_streams(launch, task)
+        # Tasks may share a log, so none may write until the last has truncated it.
+        os.close(barrier[1])
+        os.read(barrier[0], 1)
+        _say(task.preamble)
+        _execute(launch, task, ends)
+    except _CannotStart as failure:
+        keeper.sendall(frame(TaskFailed(str(failure))))
+        _say(f"{ERROR_PREFIX}{failure}\n")
+        return failure.status
+    raise AssertionError("exec returned")
+
+
+def _say(text: str) -> None:
+    if text:
+        with suppress(OSError):
+            os.write(2, os.fsencode(text))
+
+
+def _enter(launch: Launch, task: Task, ends: TaskEnds) -> None:
+    os.setsid()
+    with _trying_to("join the job's cgroup"):
+        for path in launch.cgroup_entrances:
+            entrance = os.open(path, os.O_WRONLY)
+            os.write(entrance, b"0")
+            os.close(entrance)
+    if task.processors:
+        with _trying_to("bind the task to its processors"):
+            os.sched_setaffinity(0, task.processors)
+    with _trying_to(f"run as {launch.account.name}"):
+        if task.terminal:
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        # Opening /dev/stdout opens the pipe or terminal anew, which only its owner may do.
+        for descriptor in ends.descriptors():
+            os.fchown(descriptor, launch.account.uid, -1)
+        become(launch.account)
+    os.umask(launch.umask)
+
+
+def _open_streams(launch: Launch, task: Task) -> None:
+    """Enter the working directory and open the task's files. Whatever fails, stderr is opened if it can be."""
+    try:
+        with _trying_to(f"enter the working directory {launch.directory}"):
+            os.chdir(launch.directory)
+    except _CannotStart as failure:
+        if not launch.fallback_directory:
+            # Making the log's folders could make the missing directory, and so hide the mistake next time.
+            with suppress(_CannotStart):
+                _open_log(task.error, 2, launch.append, make_folders=False)
+            raise
+        task.preamble += f"{ERROR_PREFIX}{failure}; running in {launch.fallback_directory}\n"
+        with _trying_to(f"enter {launch.fallback_directory}"):
+            os.chdir(launch.fallback_directory)
+    try:
+        _open_log(task.error, 2, launch.append)
+    except _CannotStart:
+        with suppress(_CannotStart):
+            _open_log(task.output, 2, launch.append)
+        raise
+    if task.output and task.output == task.error:
+        os.dup2(2, 1)
+    else:
+        _open_log(task.output, 1, launch.append)
+    if task.input:
+        with _trying_to(f"read the input file {task.input}"):
+            os.dup2(os.open(task.input, os.O_RDONLY | os.O_NOCTTY), 0)
+
+
+def _open_log(path: str, standard: int, append: bool, make_folders: bool = True) -> None:
+    if not path:
+        return
+    # Always O_APPEND: other tasks, and the line that tells of a cancellation, go to the same file.
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | (0 if append else os.O_TRUNC)
+    with _trying_to(f"write the log {path}"):
+        if make_folders and not os.path.lexists(folder := os.path.dirname(path)):
+            os.makedirs(folder, exist_ok=True)
+        os.dup2(os.open(path, flags, 0o666), standard)
+
+
+def _execute(launch: Launch, task: Task, ends: TaskEnds) -> None:
+    task.environment["SLURM_TASK_PID"] = str(os.getpid())
+    if ends.pmi is not None:
+        task.environment["PMI_FD"] = str(fcntl.fcntl(ends.pmi, fcntl.F_DUPFD, _LOWEST_PMI_DESCRIPTOR))
+    # Python ignores these two, and an ignored signal stays ignored across exec.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    command = task.arguments[0] if task.arguments else ""
+    with _trying_to(f"run {command}"):
+        program = _find_program(command, task.environment.get("PATH", os.defpath))
+        _set_limits(_ORIGINAL_LIMITS | launch.limits)
+        try:
+            os.execve(program, task.arguments, task.environment)
+        except OSError as error:
+            if interpreter := _unusable_interpreter(program):
+                raise _CannotStart(f"run the script's interpreter {interpreter}", error) from None
+            raise
+
+
+def _find_program(command: str, search_path: str) -> str:
+    """As a shell would, but that the working directory is tried last, as in Slurm."""
+    if "/" in command:
+        return command
+    unusable = []
+    for folder in (*search_path.split(":"), "."):
+        if os.path.isfile(path := os.path.join(folder, command)):
+            if os.access(path, os.X_OK):
+                return path
+            unusable.append(path)
+    if not unusable:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+    return unusable[0]
+
+
+def _unusable_interpreter(program: str) -> str:
+    """exec blames a script for its interpreter's faults."""
+    with suppress(OSError, IndexError):
+        if os.path.isfile(program) and os.access(program, os.X_OK):
+            with open(program, "rb") as file:
+                first_line = file.readline(4096)
+            if first_line.startswith(b"#!"):
+                interpreter = os.fsdecode(first_line[2:].split()[0])
+                return "" if os.path.isfile(interpreter) and os.access(interpreter, os.X_OK) else interpreter
+    return ""
+
+
+def _set_limits(limits: dict[str, int]) -> None:
+    """The submitter's soft limits, as far as this node's hard limits allow."""
+    for name, soft in limits.items():
+        if (kind := getattr(resource, f"RLIMIT_{name}", None)) is not None:
+            hard = resource.getrlimit(kind)[1]
+            too_high = hard != resource.RLIM_INFINITY and not 0 <= soft <= hard
+            resource.setrlimit(kind, (hard if too_high else soft, hard))

@@ -1,0 +1,63 @@
+"""The last preparations of a step: its cgroup, its script, and the message that has the keeper start it."""
+
+import logging
+from collections.abc import Callable
+
+from stoker.errors import StokerError
+from stoker.jobs import BATCH_STEP
+from stoker_agent.core import launches, steps, usage
+from stoker_agent.core.environment import NodeFacts
+from stoker_agent.core.events import LaunchShell, LaunchStep
+from stoker_agent.core.state import JobRecord, LocalStep
+from stoker_agent.hooks.confinement import retained_limits, step_limits
+from stoker_agent.keeper.protocol import Abort, Launch
+from stoker_agent.site import Site
+from stoker_protos.job_pb2 import Share
+
+log = logging.getLogger(__name__)
+
+
+def launch_step(site: Site, effect: LaunchStep) -> None:
+    record, key, order = effect.record, effect.step.key, effect.order
+
+    def describe(facts: NodeFacts) -> Launch:
+        if key.step_id == BATCH_STEP:
+            return launches.for_script(key, record, facts, site.records.write_script(record, order.script))
+        return launches.for_step(key, record, facts, order.step, order.inheritance)
+
+    # The script has all that the job has.
+    share = Share() if key.step_id == BATCH_STEP else steps.share_of(order.step, site.name)
+    _launch(site, record, effect.step, share, steps.ranks_of(order.step, site.name), describe)
+
+
+def launch_shell(site: Site, effect: LaunchShell) -> None:
+    record = effect.record
+
+    def describe(facts: NodeFacts) -> Launch:
+        if record.end:
+            site.cgroups.make_job(record.key, retained_limits(site, record))
+        return launches.for_shell(effect.step.key, record, facts, effect.request)
+
+    _launch(site, record, effect.step, Share(), [0], describe)
+
+
+def _launch(
+    site: Site,
+    record: JobRecord,
+    step: LocalStep,
+    share: Share,
+    ranks: list[int],
+    describe: Callable[[NodeFacts], Launch],
+) -> None:
+    assert record.account
+    try:
+        launch = describe(site.facts(record, record.account))
+        launch.cgroup_entrances = site.cgroups.make_step(step.key, step_limits(site, record, share))
+        launch.oom_counter, launch.note = site.cgroups.oom_counter(step.key), usage.note_of(step)
+    except Exception as error:
+        # Whatever is wrong with one step must fail that step. It would come again to an agent that died of it.
+        log.error("step %s cannot start: %s", step.key, error, exc_info=not isinstance(error, StokerError | OSError))
+        cause = f"cannot set the tasks up on {site.name}: {error}"
+        site.keepers.tell(step.keeper, Abort(str(step.key), ranks, step.streamed, cause))
+    else:
+        site.keepers.tell(step.keeper, launch)

@@ -1,0 +1,118 @@
+"""Jobs on disk: a folder each, with the record and the batch script.
+
+A record is lines of JSON: the job as it was ordered, then its progress, where the last whole line
+counts. Nothing is synced, because only the agent's death has to be survived. The machine's own
+ends its jobs anyway, and changes the node's incarnation.
+"""
+
+import json
+import logging
+import os
+import secrets
+import shutil
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError, Message
+
+from stoker.files import write_durably
+from stoker_agent.core.state import JobKey, JobRecord
+from stoker_agent.keeper.protocol import Account
+from stoker_protos.job_pb2 import Inheritance, Job, Usage
+from stoker_protos.node_pb2 import NodeSettings, Order
+
+_RECORD, _SCRIPT = "record", "slurm_script"
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+log = logging.getLogger(__name__)
+
+
+class Records:
+    def __init__(self, node_folder: Path) -> None:
+        self._folder = node_folder / "jobs"
+        self._folder.mkdir(mode=0o711, exist_ok=True)
+
+    def incarnation(self) -> str:
+        """Changes with a reboot, and when the records are removed."""
+        token = self._folder / "incarnation"
+        if not token.exists():
+            write_durably(token, secrets.token_hex(8).encode())
+        return f"{_BOOT_ID.read_text().strip()}/{token.read_text()}"
+
+    def create(self, record: JobRecord) -> None:
+        folder = self._folder / str(record.key)
+        folder.mkdir(mode=0o711, exist_ok=True)
+        if not (folder / _RECORD).exists():
+            order = {name: _packed(getattr(record, name)) for name in ("job", "inheritance", "settings")}
+            self._append(record, order | {"keeper": record.keeper, "scratch": record.scratch}, os.O_CREAT)
+
+    def save(self, record: JobRecord) -> None:
+        progress = {
+            "account": record.account and asdict(record.account),
+            "gpus_confined": record.gpus_confined,
+            "usage": _packed(record.usage),
+            "end": record.end and _packed(record.end),
+            "gone": record.gone,
+        }
+        self._append(record, progress)
+
+    def write_script(self, record: JobRecord, script: bytes) -> str:
+        """Only its owner may read it, and the folder is not theirs to change."""
+        assert record.account
+        path = self._folder / str(record.key) / _SCRIPT
+        path.unlink(missing_ok=True)
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o500), "wb") as file:
+            os.fchown(file.fileno(), record.account.uid, -1)
+            file.write(script)
+        return str(path)
+
+    def remove(self, key: JobKey) -> None:
+        shutil.rmtree(self._folder / str(key), ignore_errors=True)
+
+    def remove_all(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def load(self) -> list[JobRecord]:
+        records = []
+        for folder in filter(Path.is_dir, self._folder.iterdir()):
+            try:
+                records.append(_parse((folder / _RECORD).read_bytes()))
+            except (FileNotFoundError, ValueError, KeyError, TypeError, DecodeError):
+                # Cut short at its birth, when nothing had been done for the job yet.
+                log.warning("dropping the incomplete record of job %s", folder.name)
+                shutil.rmtree(folder, ignore_errors=True)
+        return records
+
+    def _append(self, record: JobRecord, entry: dict[str, Any], flags: int = 0) -> None:
+        path = self._folder / str(record.key) / _RECORD
+        with open(os.open(path, os.O_WRONLY | os.O_APPEND | flags, 0o600), "wb") as file:
+            # The newline comes first, to close any line that was cut short.
+            file.write(b"\n" + json.dumps(entry).encode())
+
+
+def _packed(message: Message) -> str:
+    return b64encode(message.SerializeToString()).decode()
+
+
+def _parse(content: bytes) -> JobRecord:
+    first, *later = content.strip().split(b"\n")
+    order = json.loads(first)
+    record = JobRecord(
+        Job.FromString(b64decode(order["job"])),
+        Inheritance.FromString(b64decode(order["inheritance"])),
+        NodeSettings.FromString(b64decode(order["settings"])),
+        order["keeper"],
+        order["scratch"],
+    )
+    for line in reversed(later):
+        with suppress(ValueError):
+            progress = json.loads(line)
+            record.account = progress["account"] and Account(**progress["account"])
+            record.gpus_confined, record.gone = progress["gpus_confined"], progress["gone"]
+            record.usage = Usage.FromString(b64decode(progress["usage"]))
+            record.end = Order.EndJob.FromString(b64decode(progress["end"])) if progress["end"] else None
+            break
+    return record

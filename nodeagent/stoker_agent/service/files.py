@@ -1,0 +1,60 @@
+"""Reading and writing a user's files. The agent only carries the bytes: the keeper sends a child that is the user."""
+
+import errno
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from stoker.errors import NotFound, NotPermitted, StokerError, Unavailable
+from stoker.text import decode
+from stoker_agent.keeper.protocol import Account, Chunk, Finished, Message, ReadFile, WriteFile
+from stoker_agent.keepers import Link
+from stoker_agent.site import Site
+from stoker_protos.tasks_pb2 import FileChunk, FilePart, FileRequest
+
+_ERRORS: dict[int, type[StokerError]] = {errno.ENOENT: NotFound, errno.EACCES: NotPermitted}
+
+
+async def read(
+    site: Site, account: Account, request: FileRequest, write: Callable[[FileChunk], Awaitable[None]]
+) -> None:
+    path = _absolute(request.path)
+    async with site.keepers.converse(site.keepers.current, ReadFile(account, path, request.offset)) as link:
+        while True:
+            reply, data = await link.receive()
+            if not isinstance(reply, Chunk):
+                return _check(reply, f"cannot read {path} on {site.name}")
+            await write(FileChunk(data=data, size=reply.file_size))
+
+
+async def write(site: Site, account: Account, first: FilePart, rest: AsyncIterator[FilePart]) -> None:
+    header, path = first.header, _absolute(first.header.path)
+    modified_at = header.modified_at if header.HasField("modified_at") else None
+    errand = WriteFile(account, path, header.mode, header.overwrite, modified_at)
+    async with site.keepers.converse(site.keepers.current, errand) as link:
+        reply, _ = await link.receive()
+        if isinstance(reply, Chunk):
+            await _send(link, first.data)
+            async for part in rest:
+                await _send(link, part.data)
+            link.send(Chunk())
+            reply, _ = await link.receive()
+        _check(reply, f"cannot write {path} on {site.name}")
+
+
+async def _send(link: Link, data: bytes) -> None:
+    if data:
+        link.send(Chunk(), data)
+        await link.flush()
+
+
+def _absolute(path: bytes) -> str:
+    if not os.path.isabs(path):
+        raise StokerError(f"{decode(path)} is not an absolute path")
+    return decode(path)
+
+
+def _check(reply: Message | None, what: str) -> None:
+    if not isinstance(reply, Finished):
+        raise Unavailable(f"{what}: the transfer was cut off")
+    if reply.errno:
+        raise _ERRORS.get(reply.errno, StokerError)(f"{what}: {reply.error}")

@@ -1,0 +1,62 @@
+"""Listening for the Tasks service."""
+
+import ipaddress
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import grpc
+
+from stoker import channels
+from stoker.errors import StokerError
+from stoker.trust.node import NodeIdentity
+from stoker_agent.agent import Agent
+from stoker_agent.service.servicer import Servicer
+from stoker_protos.tasks_pb2_grpc import add_TasksServicer_to_server
+
+
+@asynccontextmanager
+async def serve_tasks(agent: Agent, identity: NodeIdentity, host: str) -> AsyncIterator[str]:
+    """Yields the address at which others reach it."""
+    server = channels.new_server()
+    add_TasksServicer_to_server(Servicer(agent, identity), server)
+    # With the port that it had before, an srun finds a restarted agent even while the controller is away.
+    port_file, port = agent.site.layout.node(agent.site.name) / "port", 0
+    with suppress(OSError, ValueError, StokerError):
+        port = _listen(server, identity, host, int(port_file.read_text()))
+    port = port or _listen(server, identity, host, 0)
+    port_file.write_text(f"{port}\n")
+    await server.start()
+    try:
+        yield _address(_reachable_host(host, identity.nodes_address), port)
+    finally:
+        await server.stop(None)
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def _listen(server: grpc.aio.Server, identity: NodeIdentity, host: str, port: int) -> int:
+    return channels.listen(server, _address(host, port), identity.key, identity.certificate)
+
+
+def _address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _reachable_host(host: str, controller_address: str) -> str:
+    """An agent that listens everywhere is known by the address from which it would reach the controller."""
+    if host not in ("0.0.0.0", "::"):
+        return host
+    controller, _, port = controller_address.rpartition(":")
+    try:
+        family, _, _, _, target = socket.getaddrinfo(controller.strip("[]"), port, type=socket.SOCK_DGRAM)[0]
+        with socket.socket(family, socket.SOCK_DGRAM) as probe:
+            # This only chooses a route; nothing is sent.
+            probe.connect(target)
+            return str(probe.getsockname()[0])
+    except OSError:
+        return socket.gethostname()

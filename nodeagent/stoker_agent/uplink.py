@@ -1,0 +1,106 @@
+"""The stream to the controller, dialled again for as long as the agent runs."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+import grpc
+
+from stoker import __version__
+from stoker.channels import CONTROLLER_TLS_NAME, open_channel
+from stoker.trust.node import NodeIdentity
+from stoker_agent.agent import Agent
+from stoker_agent.core.events import Acknowledged
+from stoker_agent.core.state import Phase
+from stoker_protos.node_pb2 import Hello, Orders, Report, Reports
+from stoker_protos.node_pb2_grpc import NodesStub
+
+_INVENTORY_SECONDS = 10
+_REDIAL_SECONDS = 0.05
+# After a refusal, or a stream that brought nothing.
+_RETRY_SECONDS = 1
+
+log = logging.getLogger(__name__)
+
+
+class Uplink:
+    def __init__(self, agent: Agent, identity: NodeIdentity, address: str) -> None:
+        self._agent = agent
+        self._identity = identity
+        self._address = address
+        self._incarnation = agent.site.records.incarnation()
+        self._epoch = 0
+        self._connected = False
+
+    async def stay_connected(self) -> None:
+        identity, last_trouble = self._identity, ""
+        async with open_channel(
+            identity.nodes_address, CONTROLLER_TLS_NAME, identity.authority, identity.key, identity.certificate
+        ) as channel:
+            while True:
+                await channel.channel_ready()
+                self._connected = False
+                trouble = await self._converse(NodesStub(channel).Connect())
+                if self._connected or trouble != last_trouble:
+                    log.warning("no connection to the controller at %s: %s", identity.nodes_address, trouble)
+                last_trouble = trouble
+                await asyncio.sleep(_REDIAL_SECONDS if self._connected else _RETRY_SECONDS)
+
+    async def keep_inventory_fresh(self) -> None:
+        site = self._agent.site
+        while True:
+            await asyncio.sleep(_INVENTORY_SECONDS)
+            site.inventory = await asyncio.to_thread(site.machine.inventory)
+            self._agent.outbox.add(Report(inventory=site.inventory))
+
+    async def _converse(self, call: "grpc.aio.StreamStreamCall[Reports, Orders]") -> str:
+        """Returns why it ended."""
+        sender = asyncio.create_task(self._send(call))
+        try:
+            async for orders in call:
+                if orders.epoch < self._epoch:
+                    return "a later controller has taken over"
+                self._obey(orders)
+            return "it closed the stream"
+        except grpc.aio.AioRpcError as failure:
+            return failure.details() or failure.code().name
+        finally:
+            sender.cancel()
+            call.cancel()
+
+    async def _send(self, call: "grpc.aio.StreamStreamCall[Reports, Orders]") -> None:
+        outbox = self._agent.outbox
+        outbox.rewind()
+        first = outbox.take()
+        first.hello.CopyFrom(self._hello())
+        # The reading side learns why the stream broke.
+        with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
+            await call.write(first)
+            while True:
+                await call.write(await outbox.next_batch())
+
+    def _hello(self) -> Hello:
+        jobs = self._agent.node.jobs
+        ended = {key: job for key, job in jobs.items() if job.phase in (Phase.LEAVING, Phase.RETAINED)}
+        return Hello(
+            inventory=self._agent.site.inventory,
+            address=self._address,
+            version=__version__,
+            incarnation=self._incarnation,
+            active=[key.message() for key, job in jobs.items() if job.phase < Phase.LEAVING],
+            retained=[key.message() for key, job in ended.items() if job.record.retain_until],
+        )
+
+    def _obey(self, orders: Orders) -> None:
+        agent = self._agent
+        self._epoch = orders.epoch
+        if orders.HasField("settings"):
+            agent.node.settings = orders.settings
+            self._connected = True
+            log.info("connected to the controller at %s", self._identity.nodes_address)
+            if orders.settings.enforce and (lax := {"cpus", "memory", "gpus"} - agent.site.cgroups.enforces()):
+                log.warning("this node's cgroups cannot hold jobs to their %s", ", ".join(sorted(lax)))
+        for order in orders.orders:
+            agent.handle(order)
+        for report in agent.outbox.acknowledge(orders.acknowledged):
+            agent.handle(Acknowledged(report))
