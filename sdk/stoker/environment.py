@@ -17,28 +17,20 @@ from stoker_protos.job_pb2 import Distribution, GpuCount, Job, JobRequest
 
 _WITNESS = "STOKER_SET_"
 
-
-def _slurm(names: str) -> frozenset[str]:
-    return frozenset(f"SLURM_{name}" for name in names.split())
-
-
-MEMORY_VARIABLES = _slurm("MEM_PER_NODE MEM_PER_CPU MEM_PER_GPU")
+MEMORY_VARIABLES = frozenset({"SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU"})
 # True of one step, node or task only.
-_STEP_VARIABLES = _slurm(
-    "CPUS_ON_NODE GPUS_ON_NODE GTIDS LOCALID NODEID PROCID TASK_PID UMASK JOB_GPUS"
-    " STEPID STEP_ID STEP_GPUS STEP_NODELIST STEP_NUM_NODES STEP_NUM_TASKS STEP_TASKS_PER_NODE"
-) | {"SLURMD_NODENAME", "PMI_FD", "PMI_JOBID", "PMI_RANK", "PMI_SIZE"}
-# Beside these, every SLURM_JOB_* and SLURM_ARRAY_*.
-_JOB_VARIABLES = (
-    MEMORY_VARIABLES
-    | _slurm(
-        "CLUSTER_NAME JOBID NNODES NODELIST RESTART_COUNT SUBMIT_DIR SUBMIT_HOST TASKS_PER_NODE"
-        " CPUS_PER_GPU CPUS_PER_TASK DISTRIBUTION DIST_PLANESIZE EXPORT_ENV GPUS GPUS_PER_NODE GPUS_PER_TASK GPU_BIND"
-        " NPROCS NTASKS NTASKS_PER_GPU NTASKS_PER_NODE OPEN_MODE OVERCOMMIT TRES_PER_TASK"
-    )
-    | {"STOKER_MASTER_ADDR", "STOKER_MASTER_PORT"}
+_STEP_VARIABLE = re.compile(
+    r"""SLURM_(STEP_(ID|GPUS|NODELIST|NUM_NODES|NUM_TASKS|TASKS_PER_NODE)|STEPID
+        |CPUS_ON_NODE|GPUS_ON_NODE|JOB_GPUS|GTIDS|LOCALID|NODEID|PROCID|TASK_PID|UMASK)
+    | SLURMD_NODENAME | PMI_(FD|JOBID|RANK|SIZE)""",
+    re.VERBOSE,
 )
-
+_JOB_VARIABLE = re.compile(
+    r"""SLURM_(JOB_\w+|JOBID|ARRAY_\w+|CLUSTER_NAME|SUBMIT_DIR|SUBMIT_HOST|RESTART_COUNT|NNODES|NODELIST|NPROCS|NTASKS
+        |GPUS|\w+_PER_(NODE|TASK|CPU|GPU)|DISTRIBUTION|DIST_PLANESIZE|EXPORT_ENV|GPU_BIND|OPEN_MODE|OVERCOMMIT)
+    | STOKER_MASTER_(ADDR|PORT)""",
+    re.VERBOSE,
+)
 # An item of --export ends at a comma that no quotes enclose.
 _EXPORT_ITEM = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")
 
@@ -62,19 +54,16 @@ def without_step_variables(environ: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in environ.items()
-        if name not in _STEP_VARIABLES and not name.startswith(_WITNESS) and environ.get(_WITNESS + name) != value
+        if not (name.startswith(_WITNESS) or _STEP_VARIABLE.fullmatch(name) or environ.get(_WITNESS + name) == value)
     }
 
 
 def without_scheduler_variables(environ: Mapping[str, str]) -> dict[str, str]:
     """The user's own variables, inside a job or not. Outside one, even SLURM_NTASKS is the user's."""
+    variables = without_step_variables(environ)
     if "SLURM_JOB_ID" not in environ and "SLURM_JOBID" not in environ:
-        return without_step_variables(environ)
-    return {
-        name: value
-        for name, value in without_step_variables(environ).items()
-        if name not in _JOB_VARIABLES and not name.startswith(("SLURM_JOB_", "SLURM_ARRAY_"))
-    }
+        return variables
+    return {name: value for name, value in variables.items() if not _JOB_VARIABLE.fullmatch(name)}
 
 
 def exported(environ: Mapping[str, str], export_text: str, command: str) -> tuple[list[bytes], bool]:

@@ -93,6 +93,11 @@ def test_sizes_describe_the_step_and_the_node_list_stays_the_jobs():
     }
 
 
+def test_preserve_env_keeps_the_jobs_sizes():
+    environment = task(script(), spec=StepSpec(keep_counts=True))
+    assert [environment[f"SLURM_{name}"] for name in ("NNODES", "NTASKS", "STEP_NUM_TASKS")] == ["2", "4", "2"]
+
+
 def test_what_a_script_unsets_or_renames_stays_so():
     caller = script() | {"SLURM_JOB_NAME": "bash"}
     del caller["SLURM_NTASKS_PER_NODE"]

@@ -62,17 +62,16 @@ class TaskSetting:
 
 
 def batch_environment(job: Job, inheritance: Inheritance, facts: NodeFacts) -> dict[str, str]:
-    gpus = gpu_indices(job.allocation[_position(job.allocation, facts)])
     script = {"SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_GTIDS": "0"}
     batch = {"ENVIRONMENT": "BATCH", "HOSTNAME": facts.name}
-    return _job_environment(job, _inherited(inheritance, facts), facts, gpus) | script | batch
+    return _job_environment(job, _inherited(inheritance, facts), facts, _job_gpus(job, facts)) | script | batch
 
 
 def shell_environment(
     job: Job, inheritance: Inheritance, facts: NodeFacts, overlay: Iterable[bytes], *, holds_gpus: bool
 ) -> dict[str, str]:
     """For a shell in a running or retained job. It is no task, so it has no rank."""
-    gpus = gpu_indices(job.allocation[_position(job.allocation, facts)]) if holds_gpus else []
+    gpus = _job_gpus(job, facts) if holds_gpus else []
     inherited = _login_variables(facts.account) | _inherited(inheritance, facts)
     return _job_environment(job, inherited, facts, gpus) | from_entries(overlay)
 
@@ -113,11 +112,10 @@ def epilog_environment(job: Job, facts: NodeFacts, exit: Exit) -> dict[str, str]
 
 def _hook_environment(job: Job, facts: NodeFacts, context: str) -> dict[str, str]:
     """A hook runs with the agent's rights and outside the job's cgroup, so it inherits nothing from the user."""
-    share = job.allocation[_position(job.allocation, facts)]
     return {
         **identity_variables(job, facts.cluster_name),
         **_account_variables(facts.account),
-        **gpu_variables("SLURM_JOB_GPUS", gpu_indices(share), confined_to=None),
+        **gpu_variables("SLURM_JOB_GPUS", _job_gpus(job, facts), confined_to=None),
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         "PATH": f"{facts.layout.bin}:{SYSTEM_PATH}",
         DIRECTORY_VARIABLE: str(facts.layout.root),
@@ -155,16 +153,15 @@ def _step_environment(job: Job, step: Step, inheritance: Inheritance, facts: Nod
         "SLURM_STEPID": str(step.id),
         "SLURM_STEP_NODELIST": hostlist.fold([other.node for other in step.layout]),
         "SLURM_STEP_NUM_NODES": str(len(step.layout)),
-        "SLURM_NNODES": str(len(step.layout)),
         "SLURM_STEP_NUM_TASKS": tasks,
-        "SLURM_NTASKS": tasks,
-        "SLURM_NPROCS": tasks,
         "SLURM_STEP_TASKS_PER_NODE": tasks_per_node,
         "SLURM_TASKS_PER_NODE": tasks_per_node,
         "SLURM_GTIDS": ",".join(map(str, share.ranks)),
         "SLURM_UMASK": f"{inheritance.umask:04o}",
     }
-    if job.kind == Job.BATCH and (gpus := gpu_indices(job.allocation[_position(job.allocation, facts)])):
+    counts = {"SLURM_NNODES": str(len(step.layout)), "SLURM_NTASKS": tasks, "SLURM_NPROCS": tasks}
+    variables = counts | variables if step.spec.keep_counts else variables | counts
+    if job.kind == Job.BATCH and (gpus := _job_gpus(job, facts)):
         variables["SLURM_JOB_GPUS"] = ",".join(map(str, gpus))
     if step.spec.pmi:
         variables |= {"PMI_SIZE": tasks, "PMI_JOBID": f"{job.id}.{step.id}"}
@@ -201,7 +198,7 @@ def _node_variables(given: Mapping[str, str], shares: Sequence[Share], gpus: int
 
 
 def _gpu_variables(name: str, gpus: Sequence[int], job: Job, facts: NodeFacts) -> dict[str, str]:
-    confined_to = gpu_indices(job.allocation[_position(job.allocation, facts)]) if facts.gpus_confined else None
+    confined_to = _job_gpus(job, facts) if facts.gpus_confined else None
     variables = gpu_variables(name, gpus, confined_to)
     return variables | witnessed({"CUDA_VISIBLE_DEVICES": variables["CUDA_VISIBLE_DEVICES"]})
 
@@ -230,6 +227,10 @@ def _login_variables(account: struct_passwd) -> dict[str, str]:
 def _account_variables(account: struct_passwd) -> dict[str, str]:
     """The numbers in the job's record are those of the submitter's machine, and may differ here."""
     return {"SLURM_JOB_UID": str(account.pw_uid), "SLURM_JOB_GID": str(account.pw_gid)}
+
+
+def _job_gpus(job: Job, facts: NodeFacts) -> list[int]:
+    return gpu_indices(job.allocation[_position(job.allocation, facts)])
 
 
 def _position(shares: Sequence[Share], facts: NodeFacts) -> int:
