@@ -126,7 +126,7 @@ def status(as_json: AsJson = False) -> None:
     rows = [job.row(display.now) for job in jobs]
     _print_some(("JOB", "NAME", "STATE", "TIME", "NODES", "NOTE"), rows, "job", "squeue --me")
     if not jobs:
-        say("\nYou have no jobs. Try: srun hostname")
+        print("\nYou have no jobs. Try: srun hostname")
 
 
 async def _ask(layout: Layout) -> tuple[ClusterView, list[Job]]:
