@@ -6,14 +6,14 @@
 #   make conformance [CASES=...]    compare with what real Slurm printed
 #   make clients [CHECKS=...]       submitit, Dask, Snakemake, PyTorch, Lightning, TensorFlow and MPICH
 #   make bench [MEASURES=...]       time Stoker, beside real Slurm if that is installed
-#   make format, make pins, make clean
+#   make format, make docs, make pins, make clean
 
 VENV := .venv
 CLIENTS_VENV := build/clients
 INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 ON_PATH := PATH="$$PWD/$(VENV)/bin:$$PATH"
 
-.PHONY: help install demo test lint format conformance clients bench pins clean
+.PHONY: help install demo test lint format docs conformance clients bench pins clean
 .NOTPARALLEL:
 
 help:
@@ -31,11 +31,15 @@ lint: $(VENV)/has-lint
 	$(ON_PATH) ruff check .
 	$(ON_PATH) ruff format --check .
 	$(ON_PATH) mypy
+	$(ON_PATH) mypy hatch_build.py
 	$(ON_PATH) lint-imports
 
 format: $(VENV)/has-lint
 	$(ON_PATH) ruff check --fix-only .
 	$(ON_PATH) ruff format .
+
+docs: $(VENV)/has-stoker
+	$(ON_PATH) python docs/update_slurm.py
 
 conformance: $(VENV)/has-test
 	$(ON_PATH) python -m tests.conformance.run $(CASES)
