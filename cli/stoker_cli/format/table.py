@@ -1,0 +1,84 @@
+"""The one formatter: fields, the columns made of them, and the lines of a table."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from stoker.text import defused
+
+Row = TypeVar("Row")
+
+_PAGE_CHARACTERS = 1 << 19
+_TYPICAL_WIDTH = 16
+
+
+@dataclass(frozen=True)
+class Field(Generic[Row]):
+    """One thing that can be shown of a row."""
+
+    # Its names in --Format, separated by blanks, and its letter in --format. Either may be empty.
+    names: str
+    letter: str
+    header: str
+    value: Callable[[Row], str | int]
+    # What to sort by, where the value itself would give the wrong order.
+    order: Callable[[Row], Any] | None = None
+
+
+def constant(names: str, letter: str, header: str, value: str | int) -> Field[Any]:
+    """A field for something that Stoker does not have: it shows what Slurm shows when that is not in use."""
+    return Field(names, letter, header, lambda _: value)
+
+
+@dataclass(frozen=True)
+class Column(Generic[Row]):
+    field: Field[Row]
+    # Values are padded and cut to it; 0 leaves them as they are.
+    width: int = 0
+    right: bool = False
+    suffix: str = ""
+
+    @property
+    def template(self) -> str:
+        size = f"{'' if self.right else '-'}{self.width}.{self.width}" if self.width else ""
+        return f"%{size}s{self.suffix.replace('%', '%%')}"
+
+
+@dataclass(frozen=True)
+class Table(Generic[Row]):
+    columns: Sequence[Column[Row]]
+    # Begins every line.
+    prefix: str = ""
+    # In the manner of sacct: dashes under the header, and a plus at the end of a value that was cut.
+    ruled: bool = False
+
+    def pages(self, rows: Sequence[Row], *, header: bool) -> Iterator[str]:
+        """The text in pieces of bounded size, since an array may have a million lines."""
+        template = f"{self.prefix.replace('%', '%%')}{''.join(column.template for column in self.columns)}\n"
+        line_width = len(template) + sum(column.width or _TYPICAL_WIDTH for column in self.columns)
+        page_rows = 1 + _PAGE_CHARACTERS // line_width
+        top = self._header(template) if header else ""
+        for start in range(0, len(rows), page_rows):
+            yield top + self._lines(template, rows[start : start + page_rows])
+            top = ""
+        if top:
+            yield top
+
+    def _header(self, template: str) -> str:
+        names = template % tuple(column.field.header for column in self.columns)
+        return names + template % tuple("-" * column.width for column in self.columns) if self.ruled else names
+
+    def _lines(self, template: str, rows: Sequence[Row]) -> str:
+        if not self.columns:
+            return template % () * len(rows)
+        # Column by column, which keeps the loops over a long queue in C.
+        cells = [self._cells(column, rows) for column in self.columns]
+        return "".join(map(template.__mod__, zip(*cells, strict=True)))
+
+    def _cells(self, column: Column[Row], rows: Sequence[Row]) -> list[str]:
+        cells = list(map(str, map(column.field.value, rows)))
+        if not "".join(cells).isprintable():
+            cells = list(map(defused, cells))
+        if self.ruled and (width := column.width):
+            cells = [cell if len(cell) <= width else f"{cell[: width - 1]}+" for cell in cells]
+        return cells
