@@ -1,0 +1,34 @@
+"""What the core may know of things that have left its memory."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from stoker_protos.cluster_pb2 import Node, Reservation
+from stoker_protos.job_pb2 import Job, Step
+
+
+@dataclass
+class LiveState:
+    """What a controller starts from."""
+
+    # Those that are not over, and those with a retention window.
+    jobs: list[Job] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    reservations: list[Reservation] = field(default_factory=list)
+    highest_job_id: int = 0
+
+
+class History(Protocol):
+    """Look-ups by key in what has been committed. Jobs come as their latest attempt."""
+
+    def job(self, job_id: int) -> Job | None: ...
+
+    def array_records(self, array_id: int, task_id: int | None = None) -> list[Job]:
+        """An array's records; with `task_id`, at least the one that holds that task."""
+
+    def job_id_for_request(self, user: str, request_id: bytes) -> int | None: ...
+
+    def step_for_request(self, job_id: int, request_id: bytes) -> Step | None: ...
+
+    def blob(self, digest: bytes) -> bytes: ...

@@ -1,0 +1,72 @@
+"""What a node offers: what its agent finds, unless the configuration declares otherwise."""
+
+from collections.abc import Iterable
+
+from stoker import hostlist
+from stoker.config.model import GpuGroup, NodeConfig
+from stoker_protos.cluster_pb2 import Node
+from stoker_protos.job_pb2 import Gpu
+from stoker_scheduler.core.cluster import Cluster
+from stoker_scheduler.core.node import NodeState
+
+
+def add_node(cluster: Cluster, record: Node) -> NodeState:
+    node = cluster.nodes[record.name] = NodeState(record)
+    for name in cluster.open_partitions:
+        members = cluster.partitions[name].nodes
+        members.append(record.name)
+        if len(members) > 1 and hostlist.sort_key(members[-2]) > hostlist.sort_key(record.name):
+            members.sort(key=hostlist.sort_key)
+    return node
+
+
+def take_stock(cluster: Cluster, node: NodeState) -> str:
+    """Work out the node's offer. Returns what it lacks of what is declared, if that matters."""
+    record, found = node.record, node.record.inventory
+    declared = cluster.declared.get(node.name) or NodeConfig(node.name)
+    record.cpus = declared.cpus or found.cpus
+    record.memory_mb = declared.memory_mb or found.memory_mb
+    gpus = _unclaimed_gpus(cluster, node)
+    lacks = ""
+    if node.has_reported and not cluster.config.placeholders:
+        lacks = _lack(declared, node, len(gpus))
+    if declared.gpus is not None:
+        gpus = _as_declared(declared.gpus, gpus, first_unused=len(found.gpus))
+    del record.gpus[:]
+    record.gpus.extend(gpus)
+    node.resize()
+    return lacks
+
+
+def _unclaimed_gpus(cluster: Cluster, node: NodeState) -> list[Gpu]:
+    found = node.record.inventory
+    gpus = {device.gpu.uuid: device.gpu for device in found.gpus}
+    if found.gpu_fault:
+        gpus = {gpu.uuid: gpu for gpu in node.record.gpus if gpu.uuid} | gpus
+    if gpus and cluster.config.placeholders:
+        # Several agents on one machine find the same GPUs, and each belongs to the node that took it first.
+        others = (other.record for other in cluster.nodes.values() if other is not node)
+        for taken in (gpu for other in others if other.inventory.hostname == found.hostname for gpu in other.gpus):
+            gpus.pop(taken.uuid, None)
+    return [Gpu(index=gpu.index, uuid=gpu.uuid, type=gpu.type) for gpu in sorted(gpus.values(), key=lambda g: g.index)]
+
+
+def _as_declared(groups: Iterable[GpuGroup], real: list[Gpu], first_unused: int) -> list[Gpu]:
+    """A placeholder's number is one that no real GPU has, so that it gives access to none."""
+    types = [group.type.lower() for group in groups for _ in range(group.count)]
+    first_unused = max([first_unused, *(gpu.index + 1 for gpu in real)])
+    gpus = [*real, *(Gpu(index=first_unused + number) for number in range(len(types)))]
+    return [Gpu(index=gpu.index, uuid=gpu.uuid, type=kind or gpu.type) for gpu, kind in zip(gpus, types, strict=False)]
+
+
+def _lack(declared: NodeConfig, node: NodeState, gpus: int) -> str:
+    found = node.record.inventory
+    for what, promised, real in (
+        ("CPUs", declared.cpus or 0, found.cpus),
+        ("MB of memory", declared.memory_mb or 0, found.memory_mb),
+        ("GPUs", sum(group.count for group in declared.gpus or ()), gpus),
+    ):
+        if real < promised:
+            fault = f": {found.gpu_fault}" if what == "GPUs" and found.gpu_fault else ""
+            return f"Has {real} {what} of the {promised} declared{fault}"
+    return ""

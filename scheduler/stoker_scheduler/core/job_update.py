@@ -1,0 +1,81 @@
+"""`scontrol update job`."""
+
+import posixpath
+
+from stoker.errors import NotPermitted, StokerError
+from stoker.options.merge import overlay
+from stoker_protos.controller_pb2 import JobControl
+from stoker_protos.job_pb2 import PENDING, Job
+from stoker_scheduler.core import dependencies, vetting
+from stoker_scheduler.core.cluster import Cluster
+from stoker_scheduler.core.events import Caller
+
+_CHANGEABLE_ONCE_STARTED = frozenset(
+    {"name", "comment", "time_limit_minutes", "requeue", "mail_types", "mail_user", "nice", "wckey"}
+)
+_NEVER_CHANGEABLE = frozenset({"array", "hold"})
+
+
+def update(cluster: Cluster, caller: Caller, job: Job, action: JobControl.Update) -> None:
+    changed = {field.name for field, _ in action.changes.ListFields()}
+    allowed = changed - _NEVER_CHANGEABLE if job.state == PENDING or job.will_requeue else _CHANGEABLE_ONCE_STARTED
+    if fixed := changed - allowed:
+        why = "Requested operation not supported" if job.state == PENDING else "Job is no longer pending execution"
+        raise StokerError(f"{why}: the {min(fixed).replace('_', ' ')} of job {job.id} cannot be changed")
+
+    draft = Job()
+    draft.CopyFrom(job)
+    draft.request.CopyFrom(overlay(job.request, action.changes))
+    draft.request.directory = posixpath.normpath(posixpath.join(job.request.directory, action.changes.directory))
+    if action.add_minutes:
+        draft.request.time_limit_minutes = _moved_limit(job, action.add_minutes)
+    if action.HasField("array_throttle"):
+        if not job.HasField("array"):
+            raise StokerError(f"job {job.id} is not an array")
+        draft.array.throttle = action.array_throttle
+    _set_priority(caller, job, draft, action)
+    if "dependency" in changed:
+        dependencies.assign(cluster, draft, action.changes.dependency)
+    if job.state == PENDING or job.will_requeue:
+        vetting.vet(cluster, draft)
+    else:
+        vetting.check_texts(draft.request)
+        if action.add_minutes or "time_limit_minutes" in changed:
+            _set_running_limit(caller, job, draft)
+
+    cluster.forget(job)
+    job.CopyFrom(draft)
+    cluster.remember(job)
+    cluster.log(job, "updated", f"by {caller.user.name}")
+    cluster.save(job)
+    cluster.to_review.add(job.id)
+    cluster.pass_due = True
+    if "dependency" in changed:
+        dependencies.split_for_ended_pairs(cluster, job)
+
+
+def _moved_limit(job: Job, minutes: int) -> int:
+    if not job.time_limit_minutes or not 0 < job.time_limit_minutes + minutes < 2**31:
+        raise StokerError(f"Requested time limit is invalid: job {job.id} has no limit, or would be left no time")
+    return job.time_limit_minutes + minutes
+
+
+def _set_priority(caller: Caller, job: Job, draft: Job, action: JobControl.Update) -> None:
+    if action.changes.HasField("nice"):
+        vetting.check_nice(draft.request, caller)
+        draft.priority = vetting.priority_of(draft)
+    if action.HasField("priority"):
+        if not caller.is_admin and action.priority > job.priority:
+            raise NotPermitted("Access/permission denied: only an admin may raise a job's priority")
+        draft.priority = action.priority
+        by_whom = Job.BY_ADMIN if caller.is_admin else job.hold or Job.BY_USER
+        draft.hold = Job.NOT_HELD if action.priority else by_whom
+
+
+def _set_running_limit(caller: Caller, job: Job, draft: Job) -> None:
+    old, new = job.time_limit_minutes, draft.request.time_limit_minutes
+    if old and not 0 < new <= old:
+        if not caller.is_admin:
+            raise NotPermitted("Access/permission denied: only an admin may give a running job more time")
+        del draft.notices_sent[:]
+    draft.time_limit_minutes = new

@@ -1,0 +1,70 @@
+"""The way into the core: apply a batch of events, then settle it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from stoker_scheduler.core import (
+    administration,
+    control,
+    dependencies,
+    events,
+    node_events,
+    reservations,
+    steps,
+    submission,
+)
+from stoker_scheduler.core.cluster import Cluster
+from stoker_scheduler.core.events import Event, Reply
+from stoker_scheduler.core.outcome import Outcome
+from stoker_scheduler.core.review import review
+from stoker_scheduler.core.scheduling import schedule
+
+_HANDLERS: dict[type[Event[Any]], Callable[[Cluster, Any], Any]] = {
+    events.JobSubmitted: submission.on_job_submitted,
+    events.StepSubmitted: steps.on_step_submitted,
+    events.JobsControlled: control.on_jobs_controlled,
+    events.NodesUpdated: administration.on_nodes_updated,
+    events.PartitionUpdated: administration.on_partition_updated,
+    events.ReservationSaved: reservations.on_reservation_saved,
+    events.ReservationDeleted: reservations.on_reservation_deleted,
+    events.NodeConnected: node_events.on_node_connected,
+    events.NodeReported: node_events.on_node_reported,
+    events.NodeDisconnected: node_events.on_node_disconnected,
+}
+
+
+def apply(cluster: Cluster, event: Event[Reply], now: float) -> Reply:
+    """The reply may be given only when the batch's changes have been committed."""
+    cluster.now = now
+    reply: Reply = _HANDLERS[type(event)](cluster, event)
+    return reply
+
+
+def settle(cluster: Cluster, now: float) -> Outcome:
+    """End the batch: do what has come due, and start what can start. However many events it had, that is done once."""
+    cluster.now = now
+    for name in cluster.node_alarms.take_due(now):
+        node_events.on_node_timeout(cluster, name)
+    for name in cluster.reservation_alarms.take_due(now):
+        reservations.review(cluster, name)
+    cluster.to_review.update(cluster.job_alarms.take_due(now))
+
+    while cluster.moved or cluster.to_review or cluster.pass_due:
+        if cluster.moved:
+            dependencies.wake_dependents(cluster, cluster.moved.pop())
+        elif cluster.to_review:
+            review(cluster, cluster.to_review.pop())
+        else:
+            cluster.pass_due = False
+            schedule(cluster)
+
+    outcome, cluster.outcome = cluster.outcome, Outcome()
+    cluster.requests.clear()
+    cluster.just_over.clear()
+    return outcome
+
+
+def next_alarm(cluster: Cluster) -> float | None:
+    """When to settle again, if no event comes first."""
+    alarms = (cluster.job_alarms, cluster.node_alarms, cluster.reservation_alarms)
+    return min(filter(None, (each.earliest() for each in alarms)), default=None)

@@ -1,0 +1,46 @@
+"""--mail-type."""
+
+from stoker.exits import shell_status
+from stoker.jobs import run_seconds
+from stoker.text import legible
+from stoker.times import format_clock
+from stoker_protos.job_pb2 import COMPLETED, Job, State
+from stoker_scheduler.core.cluster import Cluster
+from stoker_scheduler.core.outcome import Mail
+
+
+def notify(cluster: Cluster, job: Job, kind: str, news: str) -> None:
+    if kind in job.request.mail_types and cluster.config.controller.mail_program:
+        name = f"Job_id={job.id}"
+        if job.HasField("array"):
+            task = job.array.task_id if "ARRAY_TASKS" in job.request.mail_types else "*"
+            name = f"Job_id={job.array.job_id}_{task} ({job.id})"
+        subject = f"Stoker {name} Name={legible(job.request.name)} {news}"
+        cluster.outcome.effects.append(Mail(job.request.mail_user or job.user.name, subject))
+
+
+def on_start(cluster: Cluster, job: Job) -> None:
+    if _speaks_for_itself(job) or job.array.task_id == job.array.min:
+        notify(cluster, job, "BEGIN", f"Began, Queued time {format_clock(job.started_at - job.submitted_at)}")
+
+
+def on_over(cluster: Cluster, job: Job) -> None:
+    if not job.request.mail_types:
+        return
+    ran = f"Run time {format_clock(run_seconds(job, cluster.now))}"
+    if job.will_requeue:
+        notify(cluster, job, "REQUEUE", f"Requeued, {ran}")
+        return
+    shown = job
+    if not _speaks_for_itself(job):
+        if cluster.array_records[job.array.job_id]:
+            return
+        shown = max(cluster.family(job.array.job_id), key=lambda record: record.state != COMPLETED)
+    failed = shown.state != COMPLETED and "FAIL" in job.request.mail_types
+    news = f"{'Failed' if failed else 'Ended'}, {ran}, {State.Name(shown.state)}, ExitCode {shell_status(shown.exit)}"
+    notify(cluster, job, "FAIL" if failed else "END", news)
+
+
+def _speaks_for_itself(job: Job) -> bool:
+    """Otherwise there is one mail for its whole array."""
+    return not job.HasField("array") or "ARRAY_TASKS" in job.request.mail_types

@@ -1,0 +1,48 @@
+"""A node as the controller holds it: its record, and what is on it."""
+
+from stoker.trust.scope import Scope
+from stoker_protos.cluster_pb2 import Node
+from stoker_protos.job_pb2 import Share
+from stoker_scheduler.core.pool import Pool
+
+
+class NodeState:
+    def __init__(self, record: Node) -> None:
+        self.record = record
+        self.name = record.name
+        # By job id.
+        self.shares: dict[int, Share] = {}
+        # Attempts that the controller has given up on, but whose processes may still be there.
+        self.stale: set[tuple[int, int]] = set()
+        self.pool = self._new_pool()
+
+    @property
+    def in_service(self) -> bool:
+        return self.record.responding and not self.record.drain and not self.record.down
+
+    @property
+    def has_reported(self) -> bool:
+        return self.record.HasField("inventory")
+
+    def may_run(self, user: str) -> bool:
+        return not self.has_reported or Scope(self.name, self.record.owner, self.record.trusted).covers(user)
+
+    def resize(self) -> None:
+        """Follow the record, after what the node offers has changed."""
+        self.pool = self._new_pool()
+        for share in self.shares.values():
+            self.pool.take(share)
+
+    def hold(self, job_id: int, share: Share) -> None:
+        self.shares[job_id] = share
+        self.pool.take(share)
+
+    def free(self, job_id: int) -> None:
+        self.pool.give_back(self.shares.pop(job_id))
+
+    def _new_pool(self) -> Pool:
+        record = self.record
+        # The GPUs that a broken driver hides stay on record, so that jobs wait for them and are not refused.
+        present = {device.gpu.uuid for device in record.inventory.gpus}
+        working = [gpu for gpu in record.gpus if not gpu.uuid or gpu.uuid in present]
+        return Pool(self.name, range(record.cpus), record.memory_mb, working)

@@ -1,0 +1,196 @@
+"""What nodes say, and what follows when one falls silent."""
+
+from stoker.exits import worst
+from stoker.jobs import has_ended, node_names, step_name
+from stoker_protos.cluster_pb2 import Inventory, Node
+from stoker_protos.job_pb2 import OUT_OF_MEMORY, SUSPENDED, TIMEOUT, Attempt, Job
+from stoker_protos.node_pb2 import Hello, Report
+from stoker_scheduler.core import inventory, lifecycle, orders
+from stoker_scheduler.core.cluster import Cluster
+from stoker_scheduler.core.events import NodeConnected, NodeDisconnected, NodeReported
+from stoker_scheduler.core.node import NodeState
+
+NOT_RESPONDING = "Not responding"
+# The author of a reason that needs an admin's look, although the controller gave it.
+_SYSTEM_USER = "stoker"
+
+
+def on_node_connected(cluster: Cluster, event: NodeConnected) -> None:
+    scope, hello = event.scope, event.hello
+    node = cluster.nodes.get(scope.node) or inventory.add_node(cluster, Node(name=scope.node, weight=1))
+    record = node.record
+    has_forgotten = record.incarnation != hello.incarnation
+    record.address, record.version, record.incarnation = hello.address, hello.version, hello.incarnation
+    record.owner, record.trusted = scope.owner, scope.trusted
+    record.responding, record.connected_at = True, cluster.now
+    cluster.node_alarms.set(node.name, None)
+    _restock(cluster, node, hello.inventory)
+
+    node.stale = {_key(attempt) for attempt in hello.active if not _job_on(cluster, node, attempt)}
+    for report in event.reports:
+        _on_report(cluster, node, report)
+    if has_forgotten:
+        listed = {_key(attempt) for attempt in hello.active}
+        for job in _jobs_on(cluster, node):
+            if (job.id, job.attempt) not in listed:
+                _abandon(cluster, node, job, f"Node {node.name} restarted while the job was on it.")
+    _repeat_orders(cluster, node, hello)
+
+
+def on_node_reported(cluster: Cluster, event: NodeReported) -> None:
+    for report in event.reports:
+        _on_report(cluster, cluster.nodes[event.node], report)
+
+
+def on_node_disconnected(cluster: Cluster, event: NodeDisconnected) -> None:
+    await_return(cluster, cluster.nodes[event.node])
+    cluster.rearranged()
+
+
+def await_return(cluster: Cluster, node: NodeState) -> None:
+    """Its jobs are taken to be running until the timeout, for the agent may only be restarting."""
+    node.record.responding = False
+    cluster.node_alarms.set(node.name, cluster.now + cluster.config.controller.node_timeout_seconds)
+
+
+def on_node_timeout(cluster: Cluster, name: str) -> None:
+    node = cluster.nodes[name]
+    set_down(cluster, node, node.record.reason or NOT_RESPONDING, node.record.reason_user)
+
+
+def set_down(cluster: Cluster, node: NodeState, reason: str, user: str) -> None:
+    node.record.down = True
+    set_reason(cluster, node, reason, user)
+    for job in _jobs_on(cluster, node):
+        node.stale.add((job.id, job.attempt))
+        _abandon(cluster, node, job, f"Node {node.name} went down: {reason}.")
+
+
+def set_reason(cluster: Cluster, node: NodeState, reason: str, user: str) -> None:
+    record = node.record
+    record.reason, record.reason_user, record.reason_at = reason, user, cluster.now if reason else 0
+    cluster.save_node(node)
+
+
+def _abandon(cluster: Cluster, node: NodeState, job: Job, cause: str) -> None:
+    lifecycle.fail_node(cluster, job, cause)
+    lifecycle.job_left_node(cluster, job, node.name)
+
+
+def _restock(cluster: Cluster, node: NodeState, found: Inventory) -> None:
+    record = node.record
+    record.inventory.CopyFrom(found)
+    lacks = inventory.take_stock(cluster, node)
+    if not record.reason_user:
+        record.down, record.drain = False, bool(lacks)
+        set_reason(cluster, node, lacks or found.gpu_fault, "")
+    elif lacks:
+        record.drain = True
+    cluster.save_node(node)
+
+
+def _repeat_orders(cluster: Cluster, node: NodeState, hello: Hello) -> None:
+    here = [node.name]
+    for job_id, number in sorted(node.stale):
+        cluster.send(here, orders.disown(Attempt(job_id=job_id, number=number)))
+    for attempt in hello.retained:
+        job = cluster.retained.get(attempt.job_id) or cluster.jobs.get(attempt.job_id)
+        kept = job and job.attempt == attempt.number and job.retained_until and node.name in node_names(job)
+        if not kept:
+            cluster.send(here, orders.disown(attempt))
+    for job in _jobs_on(cluster, node):
+        if has_ended(job):
+            cluster.send(here, orders.end_job(job))
+            continue
+        cluster.send(here, orders.start_job(cluster, job))
+        for step in cluster.steps_of(job):
+            if node.name in step.running_nodes and lifecycle.may_launch(job):
+                cluster.send(here, orders.start_step(cluster, job, step))
+                if step.HasField("cancelled_by") or step.state == TIMEOUT:
+                    cluster.send(here, orders.stop_step(step))
+        if job.state == SUSPENDED or job.suspended_seconds:
+            cluster.send(here, orders.suspend_or_resume(job))
+
+
+def _on_report(cluster: Cluster, node: NodeState, report: Report) -> None:
+    match report.WhichOneof("report"):
+        case "job_ready":
+            if job := _job_on(cluster, node, report.job_ready.attempt):
+                lifecycle.node_ready(cluster, job, node.name)
+        case "job_failed":
+            _on_job_failed(cluster, node, report.job_failed)
+        case "step_ended":
+            _on_step_ended(cluster, node, report.step_ended)
+        case "job_gone":
+            _on_job_gone(cluster, node, report.job_gone)
+        case "inventory":
+            if _stock(report.inventory) != _stock(node.record.inventory):
+                _restock(cluster, node, report.inventory)
+            else:
+                node.record.inventory.CopyFrom(report.inventory)
+
+
+def _on_job_failed(cluster: Cluster, node: NodeState, report: Report.JobFailed) -> None:
+    job = _job_on(cluster, node, report.attempt)
+    if job is None:
+        return
+    if report.drain:
+        _drain(cluster, node, report.cause)
+    cause = f"On {node.name}: {report.cause}"
+    if report.node_fault:
+        lifecycle.fail_node(cluster, job, cause)
+    elif not has_ended(job):
+        cluster.log(job, "launch_failed", cause)
+        lifecycle.fail_launch(cluster, job, cause)
+
+
+def _on_step_ended(cluster: Cluster, node: NodeState, report: Report.StepEnded) -> None:
+    job = _job_on(cluster, node, report.attempt)
+    step = cluster.steps.get(report.attempt.job_id, {}).get(report.step_id)
+    if not job or not step or node.name not in step.running_nodes:
+        return
+    step.exit.CopyFrom(worst(step.exit, report.exit))
+    step.ended_at = max(step.started_at, step.ended_at, min(report.ended_at, cluster.now))
+    lifecycle.add_usage(step.usage, report.usage)
+    if report.out_of_memory:
+        step.state = OUT_OF_MEMORY
+    if report.launch_error and not step.launch_error:
+        step.launch_error = report.launch_error
+        cluster.log(job, "launch_failed", f"step {step_name(step.id)} on {node.name}: {report.launch_error}")
+    lifecycle.step_left_node(cluster, job, step, node.name)
+
+
+def _on_job_gone(cluster: Cluster, node: NodeState, report: Report.JobGone) -> None:
+    job = _job_on(cluster, node, report.attempt)
+    if report.drain_reason and (job or _key(report.attempt) in node.stale):
+        _drain(cluster, node, report.drain_reason)
+    if job:
+        lifecycle.add_usage(job.usage, report.usage)
+        _abandon(cluster, node, job, f"Node {node.name} dropped the job.")
+    node.stale.discard(_key(report.attempt))
+    cluster.pass_due = True
+
+
+def _drain(cluster: Cluster, node: NodeState, reason: str) -> None:
+    if not node.record.drain:
+        node.record.drain = True
+        set_reason(cluster, node, reason, _SYSTEM_USER)
+
+
+def _job_on(cluster: Cluster, node: NodeState, attempt: Attempt) -> Job | None:
+    """A node is believed only about attempts that it holds."""
+    job = cluster.jobs[attempt.job_id] if attempt.job_id in node.shares else None
+    return job if job and job.attempt == attempt.number else None
+
+
+def _jobs_on(cluster: Cluster, node: NodeState) -> list[Job]:
+    return [cluster.jobs[job_id] for job_id in node.shares]
+
+
+def _key(attempt: Attempt) -> tuple[int, int]:
+    return attempt.job_id, attempt.number
+
+
+def _stock(found: Inventory) -> tuple[object, ...]:
+    """An inventory without its load figures."""
+    return found.cpus, found.memory_mb, found.gpu_fault, [device.gpu for device in found.gpus]

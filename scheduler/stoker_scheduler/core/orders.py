@@ -1,0 +1,63 @@
+"""The orders that a job's state calls for. Each is derived from that state, so it can be sent again."""
+
+from stoker.jobs import BATCH_STEP, attempt_of
+from stoker_protos.job_pb2 import (
+    CANCELLED,
+    NODE_FAIL,
+    REQUEUED,
+    SUSPENDED,
+    TIMEOUT,
+    Attempt,
+    Inheritance,
+    Job,
+    Step,
+)
+from stoker_protos.node_pb2 import Order
+from stoker_scheduler.core.cluster import Cluster
+
+# The states in which a job is cut short, and what its log is told.
+NOTICES = {
+    CANCELLED: "DUE to SIGNAL Terminated",
+    TIMEOUT: "DUE TO TIME LIMIT",
+    NODE_FAIL: "DUE TO NODE FAILURE",
+    REQUEUED: "DUE TO JOB REQUEUE",
+}
+
+
+def start_job(cluster: Cluster, job: Job) -> Order:
+    inheritance = Inheritance.FromString(cluster.blob(job.inheritance_digest))
+    return Order(start_job=Order.StartJob(job=job, inheritance=inheritance))
+
+
+def start_step(cluster: Cluster, job: Job, step: Step) -> Order:
+    if step.id == BATCH_STEP:
+        return Order(start_step=Order.StartStep(step=step, script=cluster.blob(job.script_digest)))
+    inheritance = Inheritance.FromString(cluster.blob(step.inheritance_digest))
+    return Order(start_step=Order.StartStep(step=step, inheritance=inheritance))
+
+
+def signal_step(step: Step, signal: int) -> Order:
+    return Order(signal_step=Order.SignalStep(attempt=step.attempt, step_id=step.id, signal=signal))
+
+
+def stop_step(step: Step) -> Order:
+    """For one that has been cancelled, or has run out of time."""
+    timed_out = step.state == TIMEOUT
+    notice = NOTICES[TIMEOUT if timed_out else CANCELLED]
+    return Order(stop_step=Order.StopStep(attempt=step.attempt, step_id=step.id, at_once=not timed_out, notice=notice))
+
+
+def suspend_or_resume(job: Job) -> Order:
+    return Order(suspend_job=Order.SuspendJob(attempt=attempt_of(job), suspended=job.state == SUSPENDED))
+
+
+def end_job(job: Job) -> Order:
+    notice = NOTICES.get(job.state, "")
+    return Order(
+        end_job=Order.EndJob(attempt=attempt_of(job), notice=notice, retain_until=job.retained_until, exit=job.exit)
+    )
+
+
+def disown(attempt: Attempt) -> Order:
+    """For an attempt that a node has and the controller has given up on."""
+    return Order(end_job=Order.EndJob(attempt=attempt, notice=NOTICES[NODE_FAIL]))

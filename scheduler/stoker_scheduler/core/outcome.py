@@ -1,0 +1,47 @@
+"""What a batch of events leaves to be done: first commit the changes, then perform the effects."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from stoker_protos.cluster_pb2 import Node, Reservation
+from stoker_protos.job_pb2 import Job, JobEvent, Step
+from stoker_protos.node_pb2 import Order
+
+
+@dataclass
+class Changes:
+    # By job id and attempt, and for steps their own id.
+    jobs: dict[tuple[int, int], Job] = field(default_factory=dict)
+    steps: dict[tuple[int, int, int], Step] = field(default_factory=dict)
+    events: list[JobEvent] = field(default_factory=list)
+    # Scripts and environments, by digest.
+    blobs: dict[bytes, bytes] = field(default_factory=dict)
+    nodes: dict[str, Node] = field(default_factory=dict)
+    # None deletes one.
+    reservations: dict[str, Reservation | None] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+
+@dataclass(frozen=True)
+class Send:
+    """An order for nodes. One that is not connected misses it, and is told afresh when it connects."""
+
+    nodes: Sequence[str]
+    order: Order
+
+
+@dataclass(frozen=True)
+class Mail:
+    recipient: str
+    subject: str
+
+
+Effect = Send | Mail
+
+
+@dataclass
+class Outcome:
+    changes: Changes = field(default_factory=Changes)
+    effects: list[Effect] = field(default_factory=list)

@@ -1,0 +1,176 @@
+"""Where a shape could run if the nodes were empty, and otherwise why not."""
+
+from dataclasses import dataclass, replace
+from math import ceil
+
+from stoker import hostlist
+from stoker.text import counted
+from stoker.times import format_duration
+from stoker.units import format_memory
+from stoker_protos.cluster_pb2 import Partition
+from stoker_scheduler.core.cluster import Cluster
+from stoker_scheduler.core.demand import Demand, Per
+from stoker_scheduler.core.node import NodeState
+from stoker_scheduler.core.placement import fit
+from stoker_scheduler.core.pool import Portion, Room, of_type
+from stoker_scheduler.core.queue import Wait
+from stoker_scheduler.core.shape import Shape
+
+_MOST_SHAPES_REMEMBERED = 10_000
+_CLOSED = {Partition.DOWN: "PartitionDown", Partition.INACTIVE: "PartitionInactive"}
+
+
+@dataclass(frozen=True)
+class Prospect:
+    """A shape in one of its partitions."""
+
+    partition: str
+    # With the partition's defaults.
+    demand: Demand
+    minutes: int
+    # Those in service that the shape may use, the preferred first.
+    nodes: list[NodeState]
+    # How it would lie on the partition's nodes if all were empty and in service.
+    outline: list[Portion] | None
+    # Why waiting for other jobs to end will not help.
+    obstacle: Wait | None = None
+    # No node that the cluster knows of could ever run it.
+    hopeless: bool = False
+
+
+def prospects_of(cluster: Cluster, shape: Shape) -> list[Prospect]:
+    """One for each of its partitions that exists, in the order to try them."""
+    if (known := cluster.prospects.get(shape)) is None:
+        if len(cluster.prospects) >= _MOST_SHAPES_REMEMBERED:
+            cluster.prospects.clear()
+        partitions = [cluster.partitions[name] for name in shape.partitions if name in cluster.partitions]
+        partitions.sort(key=lambda partition: -partition.priority_tier)
+        known = cluster.prospects[shape] = [_prospect(cluster, shape, partition) for partition in partitions]
+    return known
+
+
+def _prospect(cluster: Cluster, shape: Shape, partition: Partition) -> Prospect:
+    demand = _with_defaults(cluster, shape, partition)
+    allowed = [node for name in partition.nodes if _allows(cluster, shape, node := cluster.nodes[name])]
+    allowed.sort(key=lambda node: node.record.weight)
+    serving = [node for node in allowed if node.in_service]
+    outline = fit(demand, (_size(node, demand) for node in allowed), shape.choice.required)
+    prospect = Prospect(partition.name, demand, _minutes(shape, partition), serving, outline)
+    obstacle = _limit(shape, demand, partition)
+    if outline is None and all(node.has_reported or node.record.cpus for node in allowed) and partition.nodes:
+        if shortage := _shortage(shape, demand, allowed, partition):
+            return replace(prospect, obstacle=Wait("PartitionConfig", shortage), hopeless=True)
+        obstacle = obstacle or _too_small(demand, partition, allowed)
+    if not obstacle and not fit(demand, (n.pool.capacity(demand.gpu_type) for n in serving), shape.choice.required):
+        obstacle = _unavailable(shape, allowed)
+    return replace(prospect, obstacle=obstacle)
+
+
+def _with_defaults(cluster: Cluster, shape: Shape, partition: Partition) -> Demand:
+    demand = shape.demand
+    per_cpu = partition.default_memory_per_cpu_mb or cluster.config.jobs.default_memory_per_cpu_mb
+    if demand.memory_per is Per.PROPORTION and per_cpu:
+        demand = replace(demand, memory_per=Per.CPU, memory_mb=per_cpu)
+    if shape.takes_default_gpus:
+        demand = replace(demand, gpus_per_node=partition.default_gpus_per_node)
+    if demand.min_nodes <= partition.max_nodes < demand.max_nodes:
+        demand = replace(demand, max_nodes=partition.max_nodes)
+    return demand
+
+
+def _minutes(shape: Shape, partition: Partition) -> int:
+    most = partition.max_time_minutes
+    if shape.minutes is None:
+        return partition.default_time_minutes or most
+    if 0 < shape.min_minutes <= most:
+        return min(shape.minutes or most, most)
+    return shape.minutes
+
+
+def _allows(cluster: Cluster, shape: Shape, node: NodeState) -> bool:
+    reservation = cluster.reservations.get(shape.reservation)
+    return (
+        shape.choice.allows(node.name)
+        and node.may_run(shape.user)
+        and (not shape.constraint or shape.constraint.matches(frozenset(node.record.active_features)))
+        and (not reservation or node.name in reservation.nodes)
+    )
+
+
+def _size(node: NodeState, demand: Demand) -> Room:
+    """With the GPUs that do not work just now."""
+    return node.pool.capacity(demand.gpu_type)._replace(gpus=len(of_type(node.record.gpus, demand.gpu_type)))
+
+
+def _limit(shape: Shape, demand: Demand, partition: Partition) -> Wait | None:
+    name, most = partition.name, partition.max_time_minutes
+    if reason := _CLOSED.get(partition.availability):
+        return Wait(reason, f"Partition {name} starts no jobs at present.")
+    if most and not 0 < _minutes(shape, partition) <= most:
+        return Wait("PartitionTimeLimit", f"Partition {name} allows at most --time={format_duration(60 * most)}.")
+    if 0 < partition.max_nodes < demand.min_nodes:
+        return Wait("PartitionNodeLimit", f"Partition {name} allows at most {counted(partition.max_nodes, 'node')}.")
+    return None
+
+
+def _unavailable(shape: Shape, allowed: list[NodeState]) -> Wait:
+    missing = [node.name for node in allowed if not node.in_service or node.record.inventory.gpu_fault]
+    names = hostlist.fold([name for name in missing if name in shape.choice.required] or missing)
+    if not names:
+        return Wait("ReqNodeNotAvail", "No node has joined its partition yet.")
+    return Wait(
+        f"ReqNodeNotAvail, UnavailableNodes:{names}", f"It needs nodes or GPUs that are out of service: {names}."
+    )
+
+
+def _too_small(demand: Demand, partition: Partition, allowed: list[NodeState]) -> Wait:
+    if demand.min_nodes > len(allowed):
+        has = f"{counted(len(allowed), 'node')} for it"
+        return Wait(
+            "PartitionNodeLimit", f"It needs {demand.min_nodes} nodes, and partition {partition.name} has {has}."
+        )
+    most = sum(node.record.cpus for node in allowed)
+    needs = counted(demand.tasks * demand.cpus_per_task, "CPU")
+    return Wait("PartitionConfig", f"It needs {needs}, and partition {partition.name} has {most}.")
+
+
+def _shortage(shape: Shape, demand: Demand, allowed: list[NodeState], partition: Partition) -> str | None:
+    """What no node has enough of. None if more nodes like these would do, which Slurm leaves pending."""
+    where = f"in partition {partition.name}"
+    if barred := shape.choice.required - {node.name for node in allowed}:
+        return f"It names {hostlist.fold(sorted(barred))}, which it may not use {where}."
+    if not allowed:
+        return f"No node {where} meets its --constraint, --exclude and --reservation, and runs jobs of {shape.user}."
+    rooms = [_size(node, demand) for node in allowed]
+    tasks = max(demand.least_tasks(), ceil(demand.tasks / demand.max_nodes))
+    gpus = max(demand.least_gpus(tasks), ceil(demand.gpus / demand.max_nodes))
+    all_gpus = max(demand.gpus, demand.gpus_per_task * demand.tasks)
+    if gpus > (most := max(room.gpus for room in rooms)):
+        return (
+            f"It needs {_gpus(gpus, demand)} on one node, and the most {where} is {most}{_gpu_advice(demand, allowed)}."
+        )
+    if all_gpus > (most := sum(room.gpus for room in rooms)):
+        return f"It needs {_gpus(all_gpus, demand)}, and there are {most} {where}."
+    if (cpus := demand.cpus_for(tasks, gpus)) > (most := max(room.cpus for room in rooms)):
+        return f"It needs {cpus} CPUs on one node, and the most {where} is {most}."
+    memory_mb = min(demand.portion(room, tasks, gpus).memory_mb for room in rooms)
+    if memory_mb > (most := max(room.memory_mb for room in rooms)):
+        return f"It needs {format_memory(memory_mb)} of memory on one node, and the most {where} is {most}M."
+    suitable = sum(demand.fits(room, tasks, gpus) for room in rooms)
+    too_many_cpus = demand.tasks * demand.cpus_per_task > sum(room.cpus for room in rooms)
+    if suitable and (demand.min_nodes > len(rooms) or too_many_cpus):
+        return None
+    each = f"{counted(cpus, 'CPU')}, {format_memory(memory_mb)} of memory and {_gpus(gpus, demand)}"
+    return f"It needs {each} on each node, and the {counted(suitable, 'such node')} {where} cannot hold all of it."
+
+
+def _gpus(count: int, demand: Demand) -> str:
+    return counted(count, f"{demand.gpu_type} GPU".strip())
+
+
+def _gpu_advice(demand: Demand, nodes: list[NodeState]) -> str:
+    for node in nodes:
+        if fault := node.record.inventory.gpu_fault:
+            return f" (on {node.name}: {fault})"
+    types = sorted({gpu.type for node in nodes for gpu in node.record.gpus} - {""})
+    return f" (the types there: {', '.join(types)})" if demand.gpu_type and types else ""

@@ -1,0 +1,68 @@
+"""The pending jobs that want nothing but resources, in a line for each shape.
+
+When the first of a line does not fit, none behind it does, so a scheduling pass costs as much as
+there are shapes, however many jobs wait.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sortedcontainers import SortedList
+
+from stoker_scheduler.core.shape import Shape
+
+
+class Wait(NamedTuple):
+    """Why a job is pending: Slurm's word, and a sentence."""
+
+    reason: str
+    explanation: str = ""
+
+
+RESOURCES = Wait("Resources", "It is first in line, and waits for running jobs to end.")
+PRIORITY = Wait("Priority", "Jobs ahead of it wait for the same nodes.")
+
+
+class Rank(NamedTuple):
+    """Lower goes first."""
+
+    negated_tier: int
+    negated_priority: int
+    # An array's tasks stand together, whatever ids they were given.
+    submission: int
+    first_task: int
+    job_id: int
+
+
+@dataclass(eq=False)
+class Line:
+    shape: Shape
+    ranks: "SortedList[Rank]" = field(default_factory=SortedList)
+    # What the last pass found for the first job.
+    wait: Wait = PRIORITY
+
+
+class Queue:
+    def __init__(self) -> None:
+        self.lines: dict[Shape, Line] = {}
+        self._places: dict[int, tuple[Line, Rank]] = {}
+
+    def __contains__(self, job_id: int) -> bool:
+        return job_id in self._places
+
+    def add(self, shape: Shape, rank: Rank) -> None:
+        self.discard(rank.job_id)
+        line = self.lines.get(shape) or self.lines.setdefault(shape, Line(shape))
+        line.ranks.add(rank)
+        self._places[rank.job_id] = line, rank
+
+    def discard(self, job_id: int) -> None:
+        if place := self._places.pop(job_id, None):
+            line, rank = place
+            line.ranks.remove(rank)
+            if not line.ranks:
+                del self.lines[line.shape]
+
+    def wait_of(self, job_id: int) -> Wait:
+        line, rank = self._places[job_id]
+        return PRIORITY if line.wait is RESOURCES and rank != line.ranks[0] else line.wait

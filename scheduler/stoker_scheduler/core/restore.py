@@ -1,0 +1,61 @@
+"""The cluster of a controller that is starting: its configuration, and what the store holds."""
+
+from stoker import hostlist
+from stoker.config.model import Config, PartitionConfig
+from stoker.jobs import node_names
+from stoker_protos.cluster_pb2 import Node, Partition
+from stoker_scheduler.core import inventory, lifecycle, node_events, reservations
+from stoker_scheduler.core.cluster import Cluster, is_over
+from stoker_scheduler.core.history import History, LiveState
+
+
+def restore(config: Config, history: History, live: LiveState, now: float) -> Cluster:
+    cluster = Cluster(config, history, now, next_job_id=max(config.jobs.first_id, live.highest_job_id + 1))
+    cluster.declared = {node.name: node for node in config.nodes}
+    cluster.partitions = {partition.name: _partition(partition) for partition in config.partitions}
+    cluster.open_partitions = {partition.name for partition in config.partitions if partition.nodes is None}
+    _restore_nodes(cluster, live)
+
+    for job in live.jobs:
+        cluster.to_review.add(job.id)
+        if is_over(job):
+            cluster.retained[job.id] = job
+            continue
+        cluster.remember(job)
+        if node_names(job):
+            lifecycle.hold_resources(cluster, job)
+    for step in live.steps:
+        cluster.steps.setdefault(step.attempt.job_id, {})[step.id] = step
+    for reservation in live.reservations:
+        cluster.reservations[reservation.name] = reservation
+        reservations.review(cluster, reservation.name)
+    return cluster
+
+
+def _restore_nodes(cluster: Cluster, live: LiveState) -> None:
+    records = {record.name: record for record in live.nodes}
+    listed = (name for partition in cluster.partitions.values() for name in partition.nodes)
+    for name in sorted({*records, *cluster.declared, *listed}, key=hostlist.sort_key):
+        record = records.get(name) or Node(name=name, weight=1)
+        if declared := cluster.declared.get(name):
+            record.features[:] = record.active_features[:] = declared.features
+            record.weight = declared.weight
+        inventory.add_node(cluster, record)
+    for node in cluster.nodes.values():
+        inventory.take_stock(cluster, node)
+        node_events.await_return(cluster, node)
+
+
+def _partition(config: PartitionConfig) -> Partition:
+    return Partition(
+        name=config.name,
+        nodes=sorted(config.nodes or (), key=hostlist.sort_key),
+        is_default=config.default,
+        availability=Partition.Availability.Value(config.state.upper()),
+        max_time_minutes=config.max_time_minutes,
+        default_time_minutes=config.default_time_minutes,
+        max_nodes=config.max_nodes,
+        default_memory_per_cpu_mb=config.default_memory_per_cpu_mb,
+        default_gpus_per_node=config.default_gpus_per_node,
+        priority_tier=config.priority_tier,
+    )

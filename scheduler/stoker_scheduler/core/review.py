@@ -1,0 +1,168 @@
+"""Looking at one job afresh, after a change or an alarm: what is due now, and when to look again.
+
+It reads nothing but the state, so a restarted controller simply reviews every job.
+"""
+
+from collections.abc import Iterator
+from math import inf
+from typing import NamedTuple
+
+from stoker import dependencies as syntax
+from stoker.jobs import BATCH_STEP, has_ended, time_limit_at
+from stoker.times import format_clock
+from stoker_protos.job_pb2 import CANCELLED, DEADLINE, FAILED, PENDING, RUNNING, TIMEOUT, Job, Step
+from stoker_scheduler.core import arrays, dependencies, lifecycle, mail, orders
+from stoker_scheduler.core.cluster import Cluster
+from stoker_scheduler.core.queue import Rank, Wait
+from stoker_scheduler.core.shape import shape_of
+
+# A lone srun starts its step within moments of the allocation. After this long it is not coming.
+_STEP_AWAITED_SECONDS = 600
+_WARNING = "signal"
+_TIME_MAILS = {"TIME_LIMIT_50": 0.5, "TIME_LIMIT_80": 0.8, "TIME_LIMIT_90": 0.9}
+_HOLDS = {
+    Job.BY_USER: Wait("JobHeldUser", "It is held; `scontrol release` lets it go."),
+    Job.BY_ADMIN: Wait("JobHeldAdmin", "An admin has held it."),
+}
+
+
+class _Notice(NamedTuple):
+    at: float
+    name: str
+
+
+def review(cluster: Cluster, job_id: int) -> None:
+    job = cluster.jobs.get(job_id) or cluster.retained.get(job_id)
+    again = inf
+    if job and job.state == PENDING:
+        again = _review_pending(cluster, job)
+    elif job and job.state == RUNNING:
+        again = _review_running(cluster, job)
+    elif job and has_ended(job):
+        if job.retained_until <= cluster.now:
+            lifecycle.end_retention(cluster, job)
+        again = job.retained_until or inf
+    cluster.job_alarms.set(job_id, None if again == inf else again)
+
+
+def _review_pending(cluster: Cluster, job: Job) -> float:
+    request = job.request
+    last_start = inf
+    if request.deadline:
+        last_start = request.deadline - 60 * (request.min_time_minutes or request.time_limit_minutes)
+        if last_start <= cluster.now:
+            lifecycle.end(cluster, job, DEADLINE, "DeadLine", "It could no longer end by its --deadline.")
+            return inf
+    delay_ends = dependencies.settle(cluster, job) if job.dependencies else None
+    if dependencies.can_never_be_met(job):
+        _give_up_on_dependencies(cluster, job)
+        if has_ended(job):
+            return inf
+
+    job.expected_start = request.begin_at if request.begin_at > cluster.now else 0
+    if wait := _obstacle(cluster, job):
+        job.reason, job.explanation = wait
+        cluster.queue.discard(job.id)
+    else:
+        _enqueue(cluster, job)
+    return min(last_start, delay_ends or inf, job.expected_start or inf)
+
+
+def _obstacle(cluster: Cluster, job: Job) -> Wait | None:
+    if job.hold:
+        return _HOLDS[job.hold]
+    if job.dependencies:
+        conditions = syntax.describe(job.dependencies, job.any_dependency)
+        if dependencies.can_never_be_met(job):
+            return Wait("DependencyNeverSatisfied", f"It can never start: {conditions}.")
+        return Wait("Dependency", f"It waits for {conditions}.")
+    if job.request.begin_at > cluster.now:
+        return Wait("BeginTime", "Its --begin time has not come.")
+    if arrays.is_throttled(cluster, job):
+        return Wait("JobArrayTaskLimit", f"Its array may run {job.array.throttle} at a time.")
+    return None
+
+
+def _enqueue(cluster: Cluster, job: Job) -> None:
+    if not job.eligible_at:
+        job.eligible_at = cluster.now
+        cluster.save(job)
+    partitions = (cluster.partitions.get(name) for name in job.request.partitions)
+    tier = max((partition.priority_tier for partition in partitions if partition), default=0)
+    first_task = arrays.tasks_of(job).min if job.HasField("array") else 0
+    cluster.queue.add(shape_of(job), Rank(-tier, -job.priority, job.array.job_id or job.id, first_task, job.id))
+    cluster.pass_due = True
+
+
+def _give_up_on_dependencies(cluster: Cluster, job: Job) -> None:
+    if _first_time(cluster, job, "INVALID_DEPEND"):
+        mail.notify(cluster, job, "INVALID_DEPEND", "Invalid dependency")
+    if job.request.kill_on_invalid_dependency:
+        conditions = syntax.describe(job.dependencies, job.any_dependency)
+        lifecycle.end(cluster, job, CANCELLED, "DependencyNeverSatisfied", f"It could never start: {conditions}.")
+
+
+def _review_running(cluster: Cluster, job: Job) -> float:
+    limit = time_limit_at(job) or inf
+    if limit <= cluster.now:
+        length = format_clock(60 * job.time_limit_minutes)
+        mail.notify(cluster, job, "TIME_LIMIT", f"Reached time limit, Run time {length}")
+        lifecycle.end(cluster, job, TIMEOUT, "TimeLimit", f"It reached its time limit of {length}.")
+        return inf
+    step_due = job.started_at + _STEP_AWAITED_SECONDS if job.kind == Job.SINGLE_STEP and not job.next_step_id else inf
+    if step_due <= cluster.now:
+        lifecycle.end(cluster, job, FAILED, "InactiveLimit", "The srun that asked for it never started a step.")
+        return inf
+
+    again = min(limit, step_due, *(_review_step(cluster, job, step) for step in cluster.steps_of(job)))
+    for notice in _notices(job, limit):
+        if notice.at > cluster.now:
+            again = min(again, notice.at)
+        elif _first_time(cluster, job, notice.name):
+            _give_notice(cluster, job, notice.name)
+    return again
+
+
+def _review_step(cluster: Cluster, job: Job, step: Step) -> float:
+    # A lone srun's --time is its job's, which an admin may have changed since.
+    is_whole_job = job.kind == Job.SINGLE_STEP and step.id == 0
+    if is_whole_job or not step.request.time_limit_minutes or step.state != RUNNING:
+        return inf
+    limit = step.started_at + 60 * step.request.time_limit_minutes
+    if limit > cluster.now:
+        return limit
+    step.state = TIMEOUT
+    cluster.save_step(step)
+    cluster.send(step.running_nodes, orders.stop_step(step))
+    return inf
+
+
+def _notices(job: Job, limit: float) -> Iterator[_Notice]:
+    if limit == inf:
+        return
+    if job.request.HasField("warning"):
+        # Never at the very start, when the program has had no time to set its handler.
+        earliest = job.started_at + min(10, 60 * job.time_limit_minutes)
+        yield _Notice(max(earliest, limit - job.request.warning.seconds), _WARNING)
+    for kind in job.request.mail_types:
+        if part := _TIME_MAILS.get(kind):
+            yield _Notice(limit - (1 - part) * 60 * job.time_limit_minutes, kind)
+
+
+def _give_notice(cluster: Cluster, job: Job, name: str) -> None:
+    if name != _WARNING:
+        mail.notify(cluster, job, name, f"Reached {_TIME_MAILS[name]:.0%} of time limit")
+        return
+    warning = job.request.warning
+    cluster.log(job, "signalled", f"with signal {warning.signal}, ahead of its time limit")
+    for step in cluster.steps_of(job):
+        if (step.id == BATCH_STEP) == warning.batch_only:
+            cluster.send(step.running_nodes, orders.signal_step(step, warning.signal))
+
+
+def _first_time(cluster: Cluster, job: Job, notice: str) -> bool:
+    if notice in job.notices_sent:
+        return False
+    job.notices_sent.append(notice)
+    cluster.save(job)
+    return True

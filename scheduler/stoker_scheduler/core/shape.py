@@ -1,0 +1,68 @@
+"""All that decides where and when a job can run. Jobs of one shape wait in one line."""
+
+from dataclasses import dataclass
+
+from stoker import constraints, hostlist, licenses
+from stoker_protos.job_pb2 import Job, JobRequest
+from stoker_scheduler.core.demand import Demand, asks_about_gpus, demand_of
+
+
+@dataclass(frozen=True, slots=True)
+class NodeChoice:
+    """--nodelist and --exclude."""
+
+    required: frozenset[str]
+    # If the list is longer than the job is wide, the job takes some of it and no other node.
+    among: frozenset[str]
+    excluded: frozenset[str]
+
+    def allows(self, node: str) -> bool:
+        return node not in self.excluded and (not self.among or node in self.among)
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    user: str
+    demand: Demand
+    takes_default_gpus: bool
+    partitions: tuple[str, ...]
+    choice: NodeChoice
+    constraint: constraints.Constraint | None
+    reservation: str
+    licenses: tuple[tuple[str, int], ...]
+    # None leaves it to the partition, and 0 is no limit.
+    minutes: int | None
+    min_minutes: int
+
+
+def shape_of(job: Job) -> Shape:
+    request = job.request
+    demand, choice = demand_and_choice(request)
+    return Shape(
+        user=job.user.name,
+        demand=demand,
+        takes_default_gpus=not asks_about_gpus(request),
+        partitions=tuple(request.partitions),
+        choice=choice,
+        constraint=constraints.parse(request.constraint) if request.constraint else None,
+        reservation=request.reservation,
+        licenses=licenses_of(job),
+        minutes=request.time_limit_minutes if request.HasField("time_limit_minutes") else None,
+        min_minutes=request.min_time_minutes,
+    )
+
+
+def demand_and_choice(request: JobRequest) -> tuple[Demand, NodeChoice]:
+    named, excluded = _names(request.nodelist), _names(request.exclude)
+    demand = demand_of(request, len(named))
+    if len(named) > demand.max_nodes:
+        return demand, NodeChoice(frozenset(), named, excluded)
+    return demand, NodeChoice(named, frozenset(), excluded)
+
+
+def licenses_of(job: Job) -> tuple[tuple[str, int], ...]:
+    return tuple(licenses.parse(job.request.licenses).items()) if job.request.licenses else ()
+
+
+def _names(hosts: str) -> frozenset[str]:
+    return frozenset(hostlist.expand(hosts) if hosts else ())

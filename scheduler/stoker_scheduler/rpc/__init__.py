@@ -1,0 +1,1 @@
+"""The controller's gRPC services: one for users, one for nodes."""

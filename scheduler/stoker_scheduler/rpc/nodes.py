@@ -1,0 +1,143 @@
+"""The Nodes service: one stream for each agent, whose name is what its certificate says."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from urllib.parse import unquote
+
+import grpc
+from cryptography import x509
+
+from stoker.config.model import Config
+from stoker.errors import StokerError
+from stoker.trust.scope import Scope
+from stoker_protos.node_pb2 import NodeSettings, Order, Orders, Reports
+from stoker_protos.node_pb2_grpc import NodesServicer
+from stoker_scheduler.core.events import NodeConnected, NodeDisconnected, NodeReported
+from stoker_scheduler.core.outcome import Send
+from stoker_scheduler.engine import Engine
+from stoker_scheduler.rpc.access import Context
+
+# An order can carry a script and an environment, so the bound on a message is kept by size.
+_MESSAGE_BYTES = 8 << 20
+
+log = logging.getLogger(__name__)
+
+
+class _Link:
+    """What is waiting to be written to one agent."""
+
+    def __init__(self) -> None:
+        self._orders: list[Order] = []
+        self._acknowledged = 0
+        self._has_news = asyncio.Event()
+        self._is_open = True
+
+    def order(self, order: Order) -> None:
+        self._orders.append(order)
+        self._has_news.set()
+
+    def acknowledge(self, sequence: int) -> None:
+        self._acknowledged = sequence
+        self._has_news.set()
+
+    def close(self) -> None:
+        self._is_open = False
+        self._has_news.set()
+
+    async def messages(self) -> AsyncIterator[Orders]:
+        while await self._has_news.wait() and self._is_open:
+            self._has_news.clear()
+            orders, self._orders, acknowledged = self._orders, [], self._acknowledged
+            message, size = Orders(), 0
+            for order in orders:
+                if size > _MESSAGE_BYTES:
+                    yield message
+                    message, size = Orders(), 0
+                message.orders.append(order)
+                size += order.ByteSize()
+            # Only with the last part: an acknowledgement must not overtake the orders before it.
+            message.acknowledged = acknowledged
+            yield message
+
+
+class Links:
+    """The connected agents."""
+
+    def __init__(self) -> None:
+        self.by_node: dict[str, _Link] = {}
+
+    def deliver(self, send: Send) -> None:
+        for node in send.nodes:
+            if link := self.by_node.get(node):
+                link.order(send.order)
+
+    def close_all(self) -> None:
+        for link in self.by_node.values():
+            link.close()
+        self.by_node.clear()
+
+
+class NodeService(NodesServicer):
+    def __init__(self, engine: Engine, links: Links, epoch: int) -> None:
+        self._engine, self._links, self._epoch = engine, links.by_node, epoch
+
+    async def Connect(self, request_iterator: AsyncIterator[Reports], context: Context) -> AsyncIterator[Orders]:
+        first = await anext(request_iterator, None)
+        if first is None or not first.HasField("hello"):
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "a node's stream must begin with a hello")
+        scope = _scope_of(context)
+        first.hello.address = _reachable(first.hello.address, context.peer())
+        link = _Link()
+        if replaced := self._links.get(scope.node):
+            replaced.close()
+        self._links[scope.node] = link
+        log.info("node %s connected from %s", scope.node, first.hello.address)
+        reading = asyncio.create_task(self._read(scope, first, request_iterator, link))
+        try:
+            yield Orders(epoch=self._epoch, settings=_settings(self._engine.cluster.config))
+            async for message in link.messages():
+                message.epoch = self._epoch
+                yield message
+        finally:
+            reading.cancel()
+            if self._links.get(scope.node) is link:
+                log.warning("node %s disconnected", scope.node)
+                del self._links[scope.node]
+                self._engine.send(NodeDisconnected(scope.node)).cancel()
+
+    async def _read(self, scope: Scope, first: Reports, rest: AsyncIterator[Reports], link: _Link) -> None:
+        try:
+            await self._engine.send(NodeConnected(scope, first.hello, list(first.reports)))
+            link.acknowledge(first.sequence)
+            async for message in rest:
+                await self._engine.send(NodeReported(scope.node, list(message.reports)))
+                link.acknowledge(message.sequence)
+        except StokerError as error:
+            log.warning("dropping the stream of node %s: %s", scope.node, error)
+        finally:
+            link.close()
+
+
+def _scope_of(context: Context) -> Scope:
+    (pem,) = context.auth_context()["x509_pem_cert"]
+    return Scope.of(x509.load_pem_x509_certificate(pem))
+
+
+def _reachable(address: str, peer: str) -> str:
+    """An agent that listens on every address is reached at the one that it calls from."""
+    host, _, port = address.rpartition(":")
+    if host in ("0.0.0.0", "[::]"):
+        host = unquote(peer).partition(":")[2].rpartition(":")[0]
+    return f"{host}:{port}"
+
+
+def _settings(config: Config) -> NodeSettings:
+    return NodeSettings(
+        cluster_name=config.name,
+        kill_wait_seconds=config.jobs.kill_wait_seconds,
+        enforce=config.enforce,
+        prolog=config.jobs.prolog,
+        epilog=config.jobs.epilog,
+        hook_timeout_seconds=config.jobs.hook_timeout_seconds,
+    )

@@ -1,0 +1,174 @@
+"""The Controller service. `access.Guarded` has said who the caller is before any of this runs."""
+
+import asyncio
+import heapq
+import socket
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import closing
+from itertools import chain, islice
+
+import stoker
+from stoker.errors import NotFound, StokerError, Untrusted
+from stoker.exits import shell_status
+from stoker.jobs import attempt_of, has_ended, node_names
+from stoker.trust.authority import Authority
+from stoker.trust.scope import Scope
+from stoker_protos import controller_pb2 as api
+from stoker_protos.cluster_pb2 import Reservation
+from stoker_protos.job_pb2 import COMPLETED, PENDING, Attempt, Job
+from stoker_scheduler.core import events, lifecycle, listing, overview
+from stoker_scheduler.core.cluster import is_over
+from stoker_scheduler.core.events import Caller, StepPlaced
+from stoker_scheduler.core.listing import JobFilter
+from stoker_scheduler.core.selection import select_one
+from stoker_scheduler.engine import Engine
+from stoker_scheduler.store.database import Store
+from stoker_scheduler.store.search import Search
+
+_PAGE_JOBS = 1000
+# srun hears of a step's end from its nodes, and may ask for the next before the controller has heard too.
+_BUSY_GRACE_SECONDS = 1
+
+
+class UserService:
+    def __init__(self, engine: Engine, store: Store, authority: Authority) -> None:
+        self._engine, self._store, self._authority = engine, store, authority
+        self._started_at = time.time()
+
+    async def Submit(self, request: api.Submission, caller: Caller) -> api.Submitted:
+        accepted = await self._engine.send(events.JobSubmitted(caller, request))
+        return api.Submitted(job=listing.explained(self._engine.cluster, accepted.job), hints=accepted.hints)
+
+    async def ListJobs(self, request: api.JobQuery, caller: Caller) -> AsyncIterator[api.JobPage]:
+        job_filter = JobFilter(request)
+        # Copied at once, with the search's snapshot, so that no batch can come between the two.
+        live = listing.page_for(caller, listing.live_jobs(self._engine.cluster, job_filter)).jobs
+        if not request.include_ended and not request.include_steps:
+            for jobs in _in_pages(_latest(live, request.latest)):
+                yield api.JobPage(jobs=jobs)
+            return
+        pages = _search(Search(self._store.path), job_filter, live, caller)
+        while page := await asyncio.to_thread(next, pages, None):
+            yield page
+
+    async def AwaitJob(self, request: api.JobWait, caller: Caller) -> Job:
+        selector = api.JobSelector(job_id=request.job_id)
+        while True:
+            cluster = self._engine.cluster
+            job = select_one(cluster, selector, caller)
+            if request.until == api.JobWait.CLEANED_UP and job.array.job_id == job.id:
+                if not cluster.array_records[job.id]:
+                    return max(
+                        cluster.family(job.id), key=lambda task: (shell_status(task.exit), task.state != COMPLETED)
+                    )
+            elif _has_reached(job, request.until):
+                return job
+            with self._engine.watching(job.id) as changed:
+                await changed
+
+    async def ControlJobs(self, request: api.JobControl, caller: Caller) -> api.JobControlOutcome:
+        return await self._engine.send(events.JobsControlled(caller, request))
+
+    async def GetScript(self, request: api.JobSelector, caller: Caller) -> api.Script:
+        job = select_one(self._engine.cluster, request, caller)
+        if not job.script_digest:
+            raise StokerError(f"job {job.id} was not made by sbatch, and has no script")
+        return api.Script(content=self._store.blob(job.script_digest))
+
+    async def GetEvents(self, request: api.JobSelector, caller: Caller) -> api.EventLog:
+        job = select_one(self._engine.cluster, request, caller)
+        # A task's submission, and the hints given then, are its array's.
+        inherited = self._store.events(job.array.job_id) if job.array.job_id != job.id else []
+        common = (event for event in inherited if event.kind in ("submitted", "hint"))
+        return api.EventLog(events=[*common, *self._store.events(job.id)])
+
+    async def StartStep(self, request: api.StepSubmission, caller: Caller) -> api.StepStarted:
+        job_id = select_one(self._engine.cluster, request.job, caller).id
+        grace_ends = time.monotonic() + _BUSY_GRACE_SECONDS
+        while True:
+            # From before the question, because the change may come in the very batch that answers it.
+            with self._engine.watching(job_id) as changed:
+                answer = await self._engine.send(events.StepSubmitted(caller, request))
+                if isinstance(answer, StepPlaced):
+                    nodes = (share.node for share in answer.step.layout)
+                    access = self._access(answer.job, answer.step.attempt, nodes)
+                    return api.StepStarted(step=answer.step, access=access, warnings=answer.warnings)
+                if answer.explanation and not request.wait and time.monotonic() >= grace_ends:
+                    return api.StepStarted(busy=answer.explanation)
+                await asyncio.wait([changed], timeout=None if request.wait else _BUSY_GRACE_SECONDS)
+
+    async def AccessJob(self, request: api.AccessRequest, caller: Caller) -> api.Access:
+        job = select_one(self._engine.cluster, request.job, caller)
+        if request.HasField("attempt") and request.attempt != job.attempt:
+            earlier = self._store.attempt(job.id, request.attempt)
+            if earlier is None:
+                raise NotFound(f"job {job.id} has no attempt {request.attempt}")
+            job = earlier
+        return self._access(listing.explained(self._engine.cluster, job), attempt_of(job), node_names(job))
+
+    async def DescribeCluster(self, request: api.ClusterQuery, caller: Caller) -> api.ClusterView:
+        view = overview.describe(self._engine.cluster)
+        view.version, view.controller_host, view.started_at = stoker.__version__, socket.gethostname(), self._started_at
+        view.caller.CopyFrom(caller.user)
+        view.caller_is_admin = caller.is_admin
+        return view
+
+    async def UpdateNodes(self, request: api.NodeUpdate, caller: Caller) -> api.Done:
+        await self._engine.send(events.NodesUpdated(caller, request))
+        return api.Done()
+
+    async def UpdatePartition(self, request: api.PartitionUpdate, caller: Caller) -> api.Done:
+        await self._engine.send(events.PartitionUpdated(request))
+        return api.Done()
+
+    async def SaveReservation(self, request: api.ReservationUpdate, caller: Caller) -> Reservation:
+        return await self._engine.send(events.ReservationSaved(request))
+
+    async def DeleteReservation(self, request: api.ReservationName, caller: Caller) -> api.Done:
+        await self._engine.send(events.ReservationDeleted(request.name))
+        return api.Done()
+
+    async def Join(self, request: api.JoinRequest, caller: Caller) -> api.Joined:
+        invitation = self._authority.check_invitation(request.invitation)
+        scope = Scope(invitation.node, invitation.owner, invitation.trusted)
+        certificate = self._authority.certify_node(request.public_key, scope)
+        if not self._store.spend_invitation(invitation.nonce, request.public_key):
+            raise Untrusted("the invitation has been used: ask for another with `stoker invite`")
+        return api.Joined(certificate=certificate, node_port=self._engine.cluster.config.controller.node_port)
+
+    def _access(self, job: Job, attempt: Attempt, nodes: Iterable[str]) -> api.Access:
+        access = api.Access(job=job)
+        for name in nodes:
+            node = self._engine.cluster.nodes[name].record
+            permit = self._authority.permit(attempt, name, job.user.name)
+            access.routes.add(
+                node=name, address=node.address, permit=permit, reachable=node.responding or not node.down
+            )
+        return access
+
+
+def _has_reached(job: Job, until: api.JobWait.Until.ValueType) -> bool:
+    if job.will_requeue:
+        return False
+    if until == api.JobWait.STARTED:
+        return job.state != PENDING and lifecycle.may_launch(job)
+    return has_ended(job) if until == api.JobWait.ENDED else is_over(job)
+
+
+def _search(search: Search, job_filter: JobFilter, live: Iterable[Job], caller: Caller) -> Iterator[api.JobPage]:
+    query = job_filter.query
+    with closing(search):
+        over = search.jobs_that_are_over(job_filter) if query.include_ended else iter(())
+        for jobs in _in_pages(_latest(chain(live, islice(over, query.latest or None)), query.latest)):
+            yield listing.page_for(caller, jobs, search.steps_of(jobs) if query.include_steps else ())
+
+
+def _latest(jobs: Iterable[Job], count: int) -> Iterable[Job]:
+    return heapq.nlargest(count, jobs, key=lambda job: job.id) if count else jobs
+
+
+def _in_pages(jobs: Iterable[Job]) -> Iterator[list[Job]]:
+    rest = iter(jobs)
+    while page := list(islice(rest, _PAGE_JOBS)):
+        yield page

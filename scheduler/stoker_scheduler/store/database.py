@@ -1,0 +1,138 @@
+"""The one connection that writes. It is also the core's `History`."""
+
+import sqlite3
+from pathlib import Path
+
+from sqlite_utils import Database
+
+from stoker.errors import StokerError
+from stoker_protos.cluster_pb2 import Node, Reservation
+from stoker_protos.job_pb2 import Job, JobEvent, Step
+from stoker_scheduler.core.cluster import is_over
+from stoker_scheduler.core.history import LiveState
+from stoker_scheduler.core.outcome import Changes
+from stoker_scheduler.store import schema
+
+_SAVE_JOB = """
+    INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+        task_id = excluded.task_id, ended_at = excluded.ended_at, is_live = excluded.is_live,
+        is_retained = excluded.is_retained, record = excluded.record"""
+_SAVE_STEP = """
+    INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+        is_live = excluded.is_live, record = excluded.record"""
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._db = Database(path, execute_plugins=False)
+            schema.refuse_newer(self._db, path)
+            self._db.enable_wal()
+            # With anything less, a power cut can undo a submission that has been acknowledged.
+            self._db.execute("PRAGMA synchronous = FULL")
+            schema.migrations.apply(self._db)
+        except sqlite3.Error as error:
+            raise StokerError(f"cannot open the store {path}: {error}") from None
+        self._sql: sqlite3.Connection = self._db.conn
+
+    def close(self) -> None:
+        self._db.close()
+
+    def begin_epoch(self) -> int:
+        """A number higher than that of any controller before this one."""
+        with self._db.atomic():
+            return self._sql.execute("INSERT INTO epochs DEFAULT VALUES").lastrowid or 0
+
+    def commit(self, changes: Changes) -> None:
+        """All of it, on disk, or none."""
+        write = self._sql.executemany
+        with self._db.atomic():
+            write(_SAVE_JOB, map(_job_row, changes.jobs.values()))
+            write(_SAVE_STEP, map(_step_row, changes.steps.values()))
+            write("INSERT INTO events VALUES (?, ?)", ((e.job_id, e.SerializeToString()) for e in changes.events))
+            write("INSERT OR IGNORE INTO blobs VALUES (?, ?)", changes.blobs.items())
+            for name, node in changes.nodes.items():
+                self._sql.execute("REPLACE INTO nodes VALUES (?, ?)", (name, node.SerializeToString()))
+            for name, reservation in changes.reservations.items():
+                if reservation is None:
+                    self._sql.execute("DELETE FROM reservations WHERE name = ?", (name,))
+                else:
+                    self._sql.execute(
+                        "REPLACE INTO reservations VALUES (?, ?)", (name, reservation.SerializeToString())
+                    )
+
+    def load(self) -> LiveState:
+        live_steps = """
+            SELECT steps.record FROM jobs INDEXED BY jobs_in_memory
+            JOIN steps ON steps.job_id = jobs.id AND steps.attempt = jobs.attempt
+            WHERE (jobs.is_live OR jobs.is_retained) AND steps.is_live"""
+        return LiveState(
+            jobs=[
+                *map(Job.FromString, self._column("SELECT record FROM jobs WHERE is_live OR is_retained ORDER BY id"))
+            ],
+            steps=[*map(Step.FromString, self._column(live_steps))],
+            nodes=[*map(Node.FromString, self._column("SELECT record FROM nodes"))],
+            reservations=[*map(Reservation.FromString, self._column("SELECT record FROM reservations"))],
+            highest_job_id=self._sql.execute("SELECT coalesce(max(id), 0) FROM jobs").fetchone()[0],
+        )
+
+    def spend_invitation(self, nonce: bytes, public_key: bytes) -> bool:
+        """False if another key has used it. The same key may ask again, for the reply may have been lost."""
+        with self._db.atomic():
+            self._sql.execute("INSERT OR IGNORE INTO used_invitations VALUES (?, ?)", (nonce, public_key))
+        return self._column("SELECT public_key FROM used_invitations WHERE nonce = ?", nonce) == [public_key]
+
+    def job(self, job_id: int) -> Job | None:
+        records = self._column("SELECT record FROM jobs WHERE id = ? ORDER BY attempt DESC LIMIT 1", job_id)
+        return Job.FromString(records[0]) if records else None
+
+    def array_records(self, array_id: int, task_id: int | None = None) -> list[Job]:
+        everything = "SELECT record FROM jobs WHERE array_id = :array"
+        one_task = f"{everything} AND task_id = :task UNION ALL {everything} AND task_id IS NULL"
+        rows = self._sql.execute(everything if task_id is None else one_task, {"array": array_id, "task": task_id})
+        attempts = sorted((Job.FromString(record) for (record,) in rows), key=lambda job: job.attempt)
+        return list({job.id: job for job in attempts}.values())
+
+    def job_id_for_request(self, user: str, request_id: bytes) -> int | None:
+        row = self._sql.execute("SELECT id FROM jobs WHERE request_id = ? AND user = ?", (request_id, user)).fetchone()
+        return row[0] if row else None
+
+    def step_for_request(self, job_id: int, request_id: bytes) -> Step | None:
+        records = self._column("SELECT record FROM steps WHERE job_id = ? AND request_id = ?", job_id, request_id)
+        return Step.FromString(records[0]) if records else None
+
+    def blob(self, digest: bytes) -> bytes:
+        return self._column("SELECT content FROM blobs WHERE digest = ?", digest)[0]
+
+    def attempt(self, job_id: int, number: int) -> Job | None:
+        records = self._column("SELECT record FROM jobs WHERE id = ? AND attempt = ?", job_id, number)
+        return Job.FromString(records[0]) if records else None
+
+    def events(self, job_id: int) -> list[JobEvent]:
+        records = self._column("SELECT record FROM events WHERE job_id = ? ORDER BY rowid", job_id)
+        return [JobEvent.FromString(record) for record in records]
+
+    def _column(self, query: str, *parameters: object) -> list[bytes]:
+        return [value for (value,) in self._sql.execute(query, parameters)]
+
+
+def _job_row(job: Job) -> tuple[object, ...]:
+    return (
+        job.id,
+        job.attempt,
+        job.array.job_id or None,
+        job.array.task_id if job.array.HasField("task_id") else None,
+        job.user.name,
+        job.submitted_at,
+        job.ended_at or None,
+        not is_over(job),
+        bool(job.retained_until),
+        job.request_id or None,
+        job.SerializeToString(),
+    )
+
+
+def _step_row(step: Step) -> tuple[object, ...]:
+    attempt, is_live = step.attempt, bool(step.running_nodes)
+    return attempt.job_id, attempt.number, step.id, is_live, step.request_id or None, step.SerializeToString()

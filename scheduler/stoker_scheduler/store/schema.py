@@ -1,0 +1,56 @@
+"""The store's tables, as the migrations that build them.
+
+A record is its protobuf message; the columns beside it are only what is searched by. Most indexes
+are partial, because each one that a submission touches is another page to sync before the reply.
+"""
+
+from pathlib import Path
+
+from sqlite_utils import Database, Migrations
+
+from stoker.errors import StokerError
+
+# A migration is recorded under its function's name: never rename, change or remove a released one.
+migrations = Migrations("stoker")
+
+
+@migrations()
+def create_tables(db: Database) -> None:
+    for statement in (
+        """CREATE TABLE jobs (
+            id INTEGER NOT NULL, attempt INTEGER NOT NULL, array_id INTEGER, task_id INTEGER,
+            user TEXT NOT NULL, submitted_at REAL NOT NULL, ended_at REAL, is_live INTEGER NOT NULL,
+            is_retained INTEGER NOT NULL, request_id BLOB, record BLOB NOT NULL,
+            PRIMARY KEY (id, attempt))""",
+        "CREATE INDEX jobs_in_memory ON jobs (id) WHERE is_live OR is_retained",
+        "CREATE INDEX jobs_by_array ON jobs (array_id, task_id) WHERE array_id IS NOT NULL",
+        "CREATE INDEX jobs_by_request ON jobs (request_id) WHERE request_id IS NOT NULL",
+        "CREATE INDEX jobs_by_end ON jobs (ended_at) WHERE NOT is_live",
+        "CREATE INDEX jobs_by_user ON jobs (user, ended_at) WHERE NOT is_live",
+        """CREATE TABLE steps (
+            job_id INTEGER NOT NULL, attempt INTEGER NOT NULL, id INTEGER NOT NULL,
+            is_live INTEGER NOT NULL, request_id BLOB, record BLOB NOT NULL,
+            PRIMARY KEY (job_id, attempt, id))""",
+        "CREATE INDEX steps_by_request ON steps (job_id, request_id) WHERE request_id IS NOT NULL",
+        "CREATE TABLE events (job_id INTEGER NOT NULL, record BLOB NOT NULL)",
+        "CREATE INDEX events_by_job ON events (job_id)",
+        "CREATE TABLE blobs (digest BLOB PRIMARY KEY, content BLOB NOT NULL)",
+        "CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL)",
+        "CREATE TABLE reservations (name TEXT PRIMARY KEY, record BLOB NOT NULL)",
+        "CREATE TABLE used_invitations (nonce BLOB PRIMARY KEY, public_key BLOB NOT NULL)",
+        "CREATE TABLE epochs (epoch INTEGER PRIMARY KEY)",
+    ):
+        db.execute(statement)
+    db.execute("PRAGMA user_version = 1")
+
+
+# What the last migration sets `user_version` to.
+VERSION = 1
+
+
+def refuse_newer(db: Database, path: Path) -> None:
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    if version > VERSION:
+        raise StokerError(
+            f"{path} has schema version {version}, and this Stoker knows only up to {VERSION}: upgrade Stoker"
+        )

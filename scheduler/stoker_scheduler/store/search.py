@@ -1,0 +1,56 @@
+"""Reading history on a connection of its own, so that a long search can run off the event loop."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from stoker_protos.job_pb2 import Job, Step
+from stoker_scheduler.core.listing import JobFilter
+
+_IS_LATEST = "NOT EXISTS (SELECT 1 FROM jobs AS later WHERE later.id = jobs.id AND later.attempt > jobs.attempt)"
+
+
+class Search:
+    """The store as it is when this is made. Use it from one thread at a time."""
+
+    def __init__(self, path: Path) -> None:
+        self._sql = sqlite3.connect(path, check_same_thread=False, isolation_level=None)
+        self._sql.execute("BEGIN")
+        # A transaction's snapshot is taken by its first read.
+        self._sql.execute("PRAGMA user_version")
+
+    def close(self) -> None:
+        self._sql.close()
+
+    def jobs_that_are_over(self, job_filter: JobFilter) -> Iterator[Job]:
+        """The indexes narrow the search; the filter has the last word."""
+        query = job_filter.query
+        conditions = ["NOT is_live"]
+        if job_filter.job_ids:
+            ids = "(SELECT value FROM json_each(:ids))"
+            conditions = ["+is_live = 0", f"(id IN {ids} OR array_id IN {ids})"]
+        elif query.users:
+            conditions.append("user IN (SELECT value FROM json_each(:users))")
+        if query.since:
+            conditions.append("ended_at >= :since")
+        if query.until:
+            conditions.append("submitted_at <= :until")
+        if query.only_retained:
+            conditions.append("is_retained")
+        if not query.include_earlier_attempts:
+            conditions.append(_IS_LATEST)
+        order = "ORDER BY id DESC" if query.latest else ""
+        values = {
+            "ids": json.dumps(list(job_filter.job_ids)),
+            "users": json.dumps(list(query.users)),
+            "since": query.since,
+            "until": query.until,
+        }
+        rows = self._sql.execute(f"SELECT record FROM jobs WHERE {' AND '.join(conditions)} {order}", values)
+        return job_filter.apply(Job.FromString(record) for (record,) in rows)
+
+    def steps_of(self, jobs: Iterable[Job]) -> list[Step]:
+        query = "SELECT record FROM steps WHERE job_id = ? AND attempt = ?"
+        started = (job for job in jobs if job.started_at)
+        return [Step.FromString(row[0]) for job in started for row in self._sql.execute(query, (job.id, job.attempt))]
