@@ -19,7 +19,7 @@ class Link(asyncio.Protocol):
 
     _transport: asyncio.Transport
 
-    def __init__(self, start: Callable[["Link", Message], asyncio.Task[None]]) -> None:
+    def __init__(self, start: Callable[["Link", Message], asyncio.Task[None] | None]) -> None:
         self._start = start
         self._loop = asyncio.get_running_loop()
         self._command: asyncio.Task[None] | None = None
@@ -51,6 +51,10 @@ class Link(asyncio.Protocol):
 
     def fail(self, message: str) -> None:
         self.tell(Kind.EXIT, 1, payload=[legible(message).encode()])
+        self._transport.close()
+
+    def hang_up(self) -> None:
+        """The launcher then goes to another server."""
         self._transport.close()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:

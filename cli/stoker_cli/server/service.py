@@ -5,6 +5,7 @@ import logging
 import os
 import socket
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from stoker.client import Cluster
@@ -27,19 +28,23 @@ async def serve(
     """Run `command` for each launcher. A launcher that connects just as this ends finds its way to the next server."""
     async with Cluster.at(layout) as cluster:
         calls = _Calls(cluster, command)
+        bound = path.stat()
         server = await asyncio.get_running_loop().create_unix_server(
             lambda: Link(calls.start), sock=listener, backlog=socket.SOMAXCONN
         )
-        while calls.running or (calls.idle_seconds() < idle_seconds and _is_current(layout, path)):
+        while calls.running or (calls.idle_seconds() < idle_seconds and _is_current(layout, bound)):
             await asyncio.sleep(min(_CHECK_SECONDS, idle_seconds))
+        calls.are_welcome = False
+        with suppress(OSError):
+            if os.path.samestat(path.stat(), bound):
+                path.unlink()
         server.close()
-        path.unlink(missing_ok=True)
 
 
-def _is_current(layout: Layout, path: Path) -> bool:
+def _is_current(layout: Layout, bound: os.stat_result) -> bool:
     """Whether new launchers would come here. They do not after an upgrade, or once the cluster has been removed."""
     try:
-        return layout.command_socket(os.geteuid()) == path and path.exists()
+        return os.path.samestat(layout.command_socket(os.geteuid()).stat(), bound)
     except OSError:
         return False
 
@@ -50,11 +55,15 @@ class _Calls:
         self._command = command
         self._last_ended_at = time.monotonic()
         self.running: set[asyncio.Task[None]] = set()
+        self.are_welcome = True
 
     def idle_seconds(self) -> float:
         return time.monotonic() - self._last_ended_at
 
-    def start(self, link: Link, hello: Message) -> asyncio.Task[None]:
+    def start(self, link: Link, hello: Message) -> asyncio.Task[None] | None:
+        if not self.are_welcome:
+            link.hang_up()
+            return None
         task = asyncio.create_task(self._run(LauncherInvocation(read_hello(hello), self._cluster, link), link))
         self.running.add(task)
         task.add_done_callback(self._on_ended)

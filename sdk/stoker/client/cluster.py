@@ -13,7 +13,7 @@ import grpc
 from stoker.channels import error_of
 from stoker.client.connections import Connections, Metadata
 from stoker.client.patience import Outage, patience_of
-from stoker.errors import Unavailable
+from stoker.errors import StokerError, Unavailable
 from stoker.layout import Layout
 from stoker_protos import controller_pb2 as pb
 from stoker_protos.cluster_pb2 import Reservation
@@ -138,14 +138,20 @@ class Cluster:
                     continue
                 if failure.code() not in _AWAY:
                     raise error_of(failure) from None
+                if time.monotonic() - sent_at > _WELL_AFTER_SECONDS:
+                    outage.end()
+                cause = await self._explain(failure, repeatable)
                 if not repeatable:
-                    raise Unavailable(
-                        "the controller went away before it answered: see whether the change was made, "
-                        "and ask again if not"
-                    ) from None
-            if time.monotonic() - sent_at > _WELL_AFTER_SECONDS:
-                outage.end()
-            await outage.endure(self._connections.controller_away())
+                    raise cause from None
+                await outage.endure(cause)
+
+    async def _explain(self, failure: grpc.aio.AioRpcError, repeatable: bool) -> StokerError:
+        if not await self._connections.controller_has_gone():
+            # Its own words, as when its disk is full.
+            return error_of(failure)
+        if repeatable:
+            return self._connections.controller_away()
+        return Unavailable("the controller went away before it answered: see whether the change was made")
 
     async def _reach(self, outage: Outage) -> tuple[ControllerStub, Metadata]:
         while True:

@@ -18,6 +18,7 @@ from stoker_protos.trust_pb2 import Admission
 Metadata = tuple[tuple[str, bytes], ...]
 
 _CONNECT_SECONDS = 3
+_NOTICE_SECONDS = 0.5
 _RENEWAL_RETRY_SECONDS = 15
 # Longer than keep-alive needs to find a peer dead, so that calls on a replaced channel fail and are not cancelled.
 _RETIREMENT_SECONDS = 60
@@ -75,6 +76,16 @@ class Connections:
                 self.doubt_admission()
                 raise self.controller_away()
         return self._controller.stub, self._metadata
+
+    async def controller_has_gone(self) -> bool:
+        """After a failed call. The channel may learn of a lost connection a moment later than the call did."""
+        assert self._controller
+        try:
+            async with asyncio.timeout(_NOTICE_SECONDS):
+                await self._controller.channel.wait_for_state_change(grpc.ChannelConnectivity.READY)
+        except TimeoutError:
+            return False
+        return True
 
     def controller_away(self) -> Unavailable:
         address = self._admission.controller_address

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Mapping
 
-from stoker.errors import Unavailable
+from stoker.errors import StokerError
 
 # The launcher knows these two as well.
 PATIENCE_VARIABLE = "STOKER_PATIENCE"
@@ -35,7 +35,7 @@ class Outage:
         self._deadline = math.inf
         self._pause = _FIRST_PAUSE_SECONDS
 
-    async def endure(self, cause: Unavailable) -> None:
+    async def endure(self, cause: StokerError) -> None:
         """Pause before the next try, or raise `cause` if patience has run out."""
         now = time.monotonic()
         self._deadline = min(self._deadline, now + self._patience)
