@@ -6,7 +6,7 @@ quotes and spaces is taken for what was typed.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from datetime import tzinfo
 
 from stoker.errors import StokerError
@@ -23,6 +23,21 @@ from stoker_protos.job_pb2 import JobRequest
 MAX_DIRECTIVE_BYTES = 256 << 10
 # Slurm passes over these in a directive.
 COMMAND_LINE_ONLY = frozenset({"--wrap", "--help", "--usage", "--version"})
+# Slurm checks only the value of these that wins, so a header may hold a placeholder such as --array=1-$N
+# for the command line to override. Each is under the field of the request that it fills.
+_CHECKED_LATE = {
+    "array": "--array",
+    "dependency": "--dependency",
+    "constraint": "--constraint",
+    "licenses": "--licenses",
+    "nodelist": "--nodelist",
+    "exclude": "--exclude",
+    "gres_gpus": "--gres",
+    "other_gres": "--gres",
+    "gpus": "--gpus",
+    "gpus_per_node": "--gpus-per-node",
+    "gpus_per_task": "--gpus-per-task",
+}
 
 _COMMAND = re.compile(rb"^[ \t\r\f\v\xc2\xa0]*+[^#\n]", re.MULTILINE)
 _DIRECTIVE = re.compile(rb"^#(?:SBATCH|STOKER\b)([^\n]*)", re.MULTILINE)
@@ -49,14 +64,16 @@ _FREE_TEXT = frozenset({"--job-name", "--comment", "--output", "--error", "--inp
 
 def with_directives(script: bytes, given: JobOptions) -> JobOptions:
     """All that sbatch is asked for: a clean script's directives, beneath the variables and the command line."""
-    options = JobOptions(given.now, given.zone, uses=[*_in_force(script), *given.uses])
+    overridden = {use.option.name for use in given.uses}
+    options = JobOptions(given.now, given.zone, uses=[*_in_force(script, overridden), *given.uses])
     _apply(options)
     return options
 
 
 def job_request(script: bytes, overrides: JobRequest, now: float, zone: tzinfo) -> JobRequest:
     """What a clean script asks for, once `overrides` have beaten its directives."""
-    options = JobOptions(now, zone, uses=_in_force(script))
+    overridden = {_CHECKED_LATE.get(field.name) for field, _ in overrides.ListFields()}
+    options = JobOptions(now, zone, uses=_in_force(script, overridden))
     _apply(options)
     if (options.node_file and not overrides.nodelist) or (options.exclude_file and not overrides.exclude):
         raise StokerError("only sbatch can read a file of nodes that a directive names; list the nodes instead")
@@ -94,8 +111,10 @@ def lines(script: bytes) -> Iterator[tuple[int, str]]:
         yield number, decode(match[1])
 
 
-def _in_force(script: bytes) -> list[Use]:
-    return [use for use in read(script) if use.option.name not in COMMAND_LINE_ONLY]
+def _in_force(script: bytes, overridden: Container[str | None]) -> list[Use]:
+    uses = [use for use in read(script) if use.option.name not in COMMAND_LINE_ONLY]
+    last = {use.option: use for use in uses if use.option.name not in overridden}
+    return [use for use in uses if last.get(use.option) is use or use.option.name not in _CHECKED_LATE.values()]
 
 
 def _apply(options: JobOptions) -> None:

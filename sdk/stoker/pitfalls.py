@@ -16,7 +16,7 @@ from stoker.text import decode
 _FEW_MEGABYTES = 256
 _MOST_LINES = 10_000
 
-_LOOKS_LIKE_DIRECTIVE = re.compile(r"(\s*)(#?[ \t!]*[A-Za-z_]{3,8}):?\s+[-\u2010-\u2015]")
+_LOOKS_LIKE_DIRECTIVE = re.compile(r"(\s*+)(#?[ \t!]*+[A-Za-z_]{3,8}):?\s+[-\u2010-\u2015]")
 _CUT_BY_COMMENT = re.compile(r"""[^#"'\\]*[^#"'\\\s]#\S""")
 _EXPANSION = re.compile(r"\$[\w{(]|`")
 _UNIQUE_IN_ARRAY = re.compile(r"%[0-9]*[ajJ]")

@@ -13,7 +13,7 @@ PRESS_TAB = {
     "bash": """sinfo() { echo main; echo debug; }; source /dev/stdin
         COMP_LINE=$1 COMP_POINT=${#1}; _stoker; printf '%s\\n' "${COMPREPLY[@]}" """,
     "fish": """function sinfo; echo main; echo debug; end; source
-        complete -C $argv[2] | string replace -r '\\t.*' '' | string replace -r '^--.*=(.)' '$1'""",
+        complete -C $argv[2] | string replace -r '\\t.*' '' | string replace -r '^--.*=(.)' '$1'; true""",
 }
 
 

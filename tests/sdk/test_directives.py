@@ -135,6 +135,13 @@ def test_the_client_and_the_controller_agree_on_precedence():
     assert options.request == expected == directives.job_request(script_of(header), given.request, 0, UTC)
 
 
+def test_a_placeholder_may_be_overridden():
+    script = script_of("#SBATCH --array=1-$N --gres=gpu:$G -d afterok:$JOB\n#SBATCH -d singleton")
+    request = directives.with_directives(script, parse_sbatch(["-a1-3", "--gres=gpu"], {}, 0)[0]).request
+    assert request == JobRequest(array="1-3", gres_gpus={"count": 1}, dependency="singleton")
+    assert directives.job_request(script, request, 0, UTC) == request
+
+
 def test_memory_in_a_directive_and_on_the_command_line_clash():
     with pytest.raises(StokerError, match="mutually exclusive"):
         directives.with_directives(script_of("#SBATCH --mem=1"), parse_sbatch(["--mem-per-cpu=1"], {}, 0)[0])

@@ -46,7 +46,8 @@ def check(
     if as_json:
         print(json.dumps([_as_object(report) for report in reports], indent=2))
     else:
-        print("\n\n".join("\n".join(map(legible, _as_lines(report))) for report in reports))
+        # As bytes, since a script's text need not fit the locale.
+        typer.echo("\n\n".join("\n".join(map(legible, _as_lines(report))) for report in reports).encode())
     raise typer.Exit(1 if any(report.error for report in reports) else 0)
 
 
