@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from stoker.errors import StokerError
-from stoker.options.command import Command, Use
+from stoker.options.command import Command
 from stoker.options.job import table, unsupported
 from stoker.options.job.rules import settle, settle_step
 from stoker.options.job.settings import JobOptions
@@ -20,7 +20,7 @@ def _command(
 ) -> Command[JobOptions]:
     def with_own_variables(option: Option) -> Option:
         variables = option.variables.replace("*", prefixes[0]).split()
-        return replace(option, variables=" ".join(filter(lambda name: name.startswith(prefixes), variables)))
+        return replace(option, variables=" ".join(name for name in variables if name.startswith(prefixes)))
 
     options = [
         with_own_variables(option) for group in (table.FOR_ALL, unsupported.FOR_ALL, *groups) for option in group
@@ -90,12 +90,8 @@ def _parse(
     # After sbatch's script, a colon is an argument like any other.
     if ":" in (operands[:1] if command is SBATCH else operands):
         raise StokerError(NO_HETEROGENEOUS_JOBS)
-    options.uses = [*_still_in_force(command.from_variables(environ), typed), *typed]
+    # A variable whose option is typed is not even read, so a bad one can be overridden.
+    overridden = {use.option for use in typed}
+    options.uses = [use for use in command.from_variables(environ) if use.option not in overridden] + typed
     command.apply(options, options.uses)
     return options, operands
-
-
-def _still_in_force(inherited: list[Use], typed: list[Use]) -> list[Use]:
-    """A variable whose option is typed is not even read, so a bad one can be overridden."""
-    overridden = {use.option for use in typed}
-    return [use for use in inherited if use.option not in overridden]

@@ -5,9 +5,10 @@ One is accepted if the job does the same work without it, and refused if the job
 
 from dataclasses import replace
 
+from stoker.options.job.actions import positive
 from stoker.options.job.table import NUMBER_COMPLAINT
 from stoker.options.option import Option, no_effect, one_of, refused
-from stoker.units import parse_count, parse_memory_mb
+from stoker.units import parse_memory_mb
 
 _FLAT_CPUS = "Every hardware thread counts as one CPU, whatever its core and socket"
 _NO_TOPOLOGY = "Placement does not consider the network"
@@ -26,7 +27,7 @@ def _check_hints(text: str) -> None:
 
 
 def _processor_count(spelling: str) -> Option:
-    return replace(no_effect(spelling, _FLAT_CPUS, parse_count), complaint=NUMBER_COMPLAINT, exit_status=1)
+    return replace(no_effect(spelling, _FLAT_CPUS, positive), complaint=NUMBER_COMPLAINT, exit_status=1)
 
 
 FOR_ALL = [
