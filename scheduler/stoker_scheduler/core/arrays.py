@@ -8,6 +8,11 @@ from stoker_protos.job_pb2 import Job
 from stoker_scheduler.core.cluster import Cluster
 
 
+def submission_id(job: Job) -> int:
+    """The id that sbatch printed."""
+    return job.array.job_id or job.id
+
+
 def tasks_of(job: Job) -> IndexSet:
     return IndexSet.of([job.array.task_id]) if job.array.HasField("task_id") else IndexSet.parse(job.array.tasks)
 

@@ -20,13 +20,18 @@ class _Verdict(Enum):
 def assign(cluster: Cluster, job: Job, text: str) -> None:
     """Give `job`, which may be a draft, the conditions of `text`."""
     conditions, job.any_dependency = syntax.parse(text)
+    known = []
     for condition in conditions:
         if target := cluster.find(condition.job_id):
             condition.whole_array = target.array.job_id == target.id and not condition.HasField("task_id")
         elif condition.kind in ("afterok", "afternotok", "aftercorr"):
             raise StokerError(f"Job dependency problem: there is no job {condition.job_id}")
+        if target or condition.kind == "singleton":
+            known.append(condition)
+    # A job that does not exist has nothing left to do, so a condition on its start or end is met.
     del job.dependencies[:]
-    job.dependencies.extend(conditions)
+    if len(known) == len(conditions) or not job.any_dependency:
+        job.dependencies.extend(known)
     if job.id in cluster.jobs and _waits_for_itself(cluster, job):
         raise StokerError(f"Circular job dependency: job {job.id} would wait for itself")
 
@@ -89,8 +94,9 @@ def _split_pair(cluster: Cluster, job: Job, counterpart: Job) -> None:
 
 def _judge(cluster: Cluster, job: Job, condition: Dependency) -> tuple[_Verdict, float | None]:
     if condition.kind == "singleton":
-        rivals = (cluster.jobs[other] for other in cluster.namesakes[namesakes_of(job)] if other != job.id)
-        blocked = any(rival.state != PENDING or _turn(rival) < _turn(job) for rival in rivals)
+        own = arrays.submission_id(job)
+        rivals = (cluster.jobs[other] for other in cluster.namesakes[namesakes_of(job)])
+        blocked = any((turn := arrays.submission_id(r)) < own or (turn > own and r.state != PENDING) for r in rivals)
         return _Verdict.WAITING if blocked else _Verdict.MET, None
     targets = _targets(cluster, job, condition)
     if condition.kind == "after":
@@ -104,10 +110,6 @@ def _judge(cluster: Cluster, job: Job, condition: Dependency) -> tuple[_Verdict,
     succeeded = all(target.state == COMPLETED for target in targets)
     met = condition.kind == "afterany" or succeeded != (condition.kind == "afternotok")
     return _Verdict.MET if met else _Verdict.FAILED, None
-
-
-def _turn(job: Job) -> tuple[int, int]:
-    return (job.array.job_id, arrays.tasks_of(job).min) if job.HasField("array") else (job.id, 0)
 
 
 def _targets(cluster: Cluster, job: Job, condition: Dependency) -> list[Job]:

@@ -130,7 +130,9 @@ class Forecast:
 
     def _expected_end(self, job: Job) -> float:
         soon = self._cluster.now + 1
-        return soon if has_ended(job) else max(soon, time_limit_at(job) or job.started_at + expected_seconds(0))
+        # Sooner than any job without a limit that starts later, or one could slip in ahead of a claim.
+        unlimited = job.started_at + expected_seconds(YEAR_MINUTES - 1)
+        return soon if has_ended(job) else max(soon, time_limit_at(job) or unlimited)
 
 
 def expected_seconds(limit_minutes: int) -> int:

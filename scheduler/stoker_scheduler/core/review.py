@@ -90,7 +90,7 @@ def _enqueue(cluster: Cluster, job: Job) -> None:
     partitions = (cluster.partitions.get(name) for name in job.request.partitions)
     tier = max((partition.priority_tier for partition in partitions if partition), default=0)
     first_task = arrays.tasks_of(job).min if job.HasField("array") else 0
-    cluster.queue.add(shape_of(job), Rank(-tier, -job.priority, job.array.job_id or job.id, first_task, job.id))
+    cluster.queue.add(shape_of(job), Rank(-tier, -job.priority, arrays.submission_id(job), first_task, job.id))
     cluster.pass_due = True
 
 

@@ -30,7 +30,9 @@ class StepPlanner:
         demand, self._choice = demand_and_choice(request)
         exact = step.spec.exact or request.exclusive or request.HasField("cpus_per_gpu")
         exact = exact or step.request.HasField("cpus_per_task")
-        self._demand = replace(demand, even=True, exclusive=not exact, min_cpus=0)
+        self._demand = replace(
+            demand, even=True, wide=demand.wide and not request.nodelist, exclusive=not exact, min_cpus=0
+        )
         if not _reserves_memory(step):
             self._demand = replace(self._demand, memory_per=Per.NODE, memory_mb=0)
         self._shares = self._eligible(self._choice)
