@@ -78,7 +78,7 @@ class _Salloc:
 
     async def _run_command(self, job: Job) -> Exit:
         call = self._call
-        cluster_name = (await call.cluster.describe_cluster()).name
+        cluster_name = (await call.cluster.describe_cluster(brief=True)).name
         environ = without_scheduler_variables(call.caller.environ) | job_variables(job, cluster_name)
         try:
             await call.spawn(self._command, environ | self._options.step_variables, decode(job.request.directory))

@@ -12,7 +12,7 @@ MAX_TASKS = 100_000
 
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 _PART = r"""'[^']*'|\\.|[^\s'\\]"""
-_WORD = re.compile(rf"(?:{_PART})++")
+_WORD = re.compile(rf"(?:{_PART})+")
 _SPECIAL = re.compile(r"""'(?P<quoted>[^']*)'|\\(?P<escaped>.)|%(?P<field>[to])""")
 
 

@@ -21,7 +21,7 @@ async def start_step(call: Invocation, progress: Progress, options: JobOptions, 
     try:
         with refused_as(f"Unable to create step for job {job}"):
             started = await unless_signalled(call, call.cluster.start_step(step))
-            if started.busy:
+            if not started.HasField("step"):
                 started = await _await_turn(call, progress, options, step, started.busy)
     except NotFound:
         if call.caller.environ.get("SLURM_JOB_ID") == job:
