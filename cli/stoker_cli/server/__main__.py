@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from stoker.layout import Layout
+from stoker.memory import reuse_large_buffers
 from stoker.sockets import is_listening, listen_at
 
 _MAX_LOG_BYTES = 1 << 20
@@ -32,6 +33,7 @@ def main(directory: str) -> None:
         listener = listen_at(path, 0o600)
     _log_to(path.with_name("commands.log"))
     _raise_descriptor_limit()
+    reuse_large_buffers()
     # What has been imported stays, so the collector need never walk it.
     gc.freeze()
     os.write(ready, b"+")

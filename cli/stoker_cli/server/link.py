@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import os
+import socket
 from collections.abc import Callable, Sequence
 from typing import cast
 
@@ -12,6 +13,8 @@ from stoker_cli.server.protocol import HEADER, Kind, Message, take_message
 from stoker_protos.job_pb2 import Exit
 
 _MAX_ID = 0xFFFFFFFF
+# A batch of output that the kernel takes whole is not copied into asyncio's buffer first.
+_SEND_BUFFER_BYTES = 4 << 20
 
 
 class Link(asyncio.Protocol):
@@ -59,6 +62,7 @@ class Link(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
 
     def data_received(self, data: bytes) -> None:
         self._received += data
