@@ -24,8 +24,8 @@ def take_stock(cluster: Cluster, node: NodeState) -> str:
     """Work out the node's offer. Returns what it lacks of what is declared, if that matters."""
     record, found = node.record, node.record.inventory
     declared = cluster.declared.get(node.name) or NodeConfig(node.name)
-    record.cpus = declared.cpus or found.cpus
-    record.memory_mb = declared.memory_mb or found.memory_mb
+    record.cpus = found.cpus if declared.cpus is None else declared.cpus
+    record.memory_mb = found.memory_mb if declared.memory_mb is None else declared.memory_mb
     gpus = _unclaimed_gpus(cluster, node)
     lacks = ""
     if node.has_reported and not cluster.config.placeholders:

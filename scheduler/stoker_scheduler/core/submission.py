@@ -93,7 +93,7 @@ def _draft(cluster: Cluster, event: JobSubmitted, request: JobRequest) -> Job:
     job.request.directory = posixpath.normpath(posixpath.join(submission.submit_directory, request.directory))
     if not job.request.directory.startswith(b"/"):
         raise StokerError("the working directory no longer exists: change to another, or give an absolute --chdir")
-    if request.HasField("array"):
+    if request.array:
         if job.kind != Job.BATCH:
             raise StokerError("Invalid job array specification: only sbatch makes arrays")
         array = job.array

@@ -108,7 +108,8 @@ class UserService:
         return self._access(listing.explained(self._engine.cluster, job), attempt_of(job), node_names(job))
 
     async def DescribeCluster(self, request: api.ClusterQuery, caller: Caller) -> api.ClusterView:
-        view = overview.describe(self._engine.cluster)
+        cluster = self._engine.cluster
+        view = api.ClusterView(name=cluster.config.name) if request.brief else overview.describe(cluster)
         view.version, view.controller_host, view.started_at = stoker.__version__, socket.gethostname(), self._started_at
         view.caller.CopyFrom(caller.user)
         view.caller_is_admin = caller.is_admin

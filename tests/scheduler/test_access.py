@@ -1,0 +1,149 @@
+"""The controller's guards, over real TLS, with keys that the test holds."""
+
+import asyncio
+import sqlite3
+import time
+
+import grpc
+import pytest
+from cryptography import x509
+
+from stoker import channels
+from stoker.config.ports import load_config
+from stoker.errors import Untrusted
+from stoker.trust import signing
+from stoker.trust.authority import Authority
+from stoker.trust.node import NodeIdentity
+from stoker.trust.scope import Scope
+from stoker_protos import controller_pb2 as api
+from stoker_protos.controller_pb2_grpc import ControllerStub
+from stoker_protos.job_pb2 import Attempt, User
+from stoker_protos.node_pb2 import Hello, Reports
+from stoker_protos.node_pb2_grpc import NodesStub
+from stoker_protos.trust_pb2 import Credential
+from stoker_scheduler.rpc.access import ROLES
+
+Code = grpc.StatusCode
+
+
+def invite(cluster, scope):
+    return Authority.open(cluster.layout.controller).invite(load_config(cluster.layout).controller.address, scope)
+
+
+def join(cluster, folder, scope):
+    return asyncio.run(NodeIdentity.join(folder, invite(cluster, scope)))
+
+
+def call(identity, credential, method, request):
+    """The reply, the first if there are several, or the status of the refusal."""
+
+    async def ask():
+        address = identity.controller_address
+        async with channels.open_channel(address, channels.CONTROLLER_TLS_NAME, identity.authority) as channel:
+            metadata = [(channels.CREDENTIAL_KEY, credential)] if credential else []
+            pending = getattr(ControllerStub(channel), method)(request, metadata=metadata)
+            try:
+                return await (pending.read() if hasattr(pending, "read") else pending)
+            except grpc.aio.AioRpcError as failure:
+                return failure.code()
+
+    return asyncio.run(ask())
+
+
+@pytest.fixture
+def node(cluster, tmp_path):
+    """An ordinary node of the cluster, which never connects."""
+    return join(cluster, tmp_path / "node", Scope("guest"))
+
+
+def test_every_call_has_a_role():
+    assert set(ROLES) == set(api.DESCRIPTOR.services_by_name["Controller"].methods_by_name)
+
+
+def test_no_call_is_answered_without_a_credential(node):
+    for method in api.DESCRIPTOR.services_by_name["Controller"].methods:
+        request = getattr(api, method.input_type.name)()
+        assert call(node, b"", method.name, request) == Code.UNAUTHENTICATED, method.name
+
+
+def test_a_credential_must_be_whole_fresh_and_from_this_cluster(node, tmp_path):
+    ada = User(name="ada")
+    certificate = x509.load_pem_x509_certificate(node.certificate)
+    expired = signing.sign(Credential(user=ada, expires_at=time.time() - 1), signing.load_key(node.key), certificate)
+    key = signing.new_key()
+    elsewhere = Authority.open(tmp_path / "other").certify_node(signing.public_pem(key), Scope("guest"))
+    foreign = NodeIdentity(signing.key_pem(key), elsewhere, b"", "", "").vouch(ada)
+    for credential in (expired, foreign, node.vouch(ada).replace(b"ada", b"bob"), b"noise"):
+        assert call(node, credential, "DescribeCluster", api.ClusterQuery()) == Code.UNAUTHENTICATED
+    assert call(node, node.vouch(ada), "DescribeCluster", api.ClusterQuery()).caller.name == "ada"
+
+
+def test_a_node_vouches_only_within_its_scope(cluster, node, tmp_path):
+    desk = join(cluster, tmp_path / "desk", Scope("desk", owner="ada"))
+    for identity, name in ((node, "root"), (desk, "bob")):
+        assert (
+            call(node, identity.vouch(User(name=name)), "DescribeCluster", api.ClusterQuery()) == Code.UNAUTHENTICATED
+        )
+    drain = api.NodeUpdate(nodes=["node1"], state=api.NodeUpdate.DRAIN, reason="test")
+    assert call(desk, desk.vouch(User(name="ada")), "UpdateNodes", drain) == Code.PERMISSION_DENIED
+
+
+def test_another_user_sees_a_job_but_not_what_it_runs(cluster, node):
+    job = api.JobSelector(job_id=int(cluster.submit("--hold", "--wrap", "echo secret")))
+    stranger = node.vouch(User(name="stranger"))
+    page = call(node, stranger, "ListJobs", api.JobQuery(jobs=[job]))
+    assert page.jobs[0].request.name == b"wrap" and b"secret" not in page.SerializeToString()
+    for method, request in (
+        ("GetScript", job),
+        ("GetEvents", job),
+        ("AccessJob", api.AccessRequest(job=job)),
+        ("AwaitJob", api.JobWait(job_id=job.job_id)),
+        ("StartStep", api.StepSubmission(job=job)),
+    ):
+        assert call(node, stranger, method, request) == Code.PERMISSION_DENIED, method
+
+
+def test_an_invitation_admits_one_key(cluster, tmp_path):
+    token = invite(cluster, Scope("guest"))
+    assert asyncio.run(NodeIdentity.join(tmp_path / "first", token)).scope == Scope("guest")
+    with pytest.raises(Untrusted, match="has been used"):
+        asyncio.run(NodeIdentity.join(tmp_path / "second", token))
+    with pytest.raises(Untrusted, match="not a whole token"):
+        asyncio.run(NodeIdentity.join(tmp_path / "third", token[:-40]))
+
+
+def test_a_permit_opens_one_node_and_passes_for_nothing_else(cluster, node):
+    authority = Authority.open(cluster.layout.controller)
+    permit = authority.permit(Attempt(job_id=7), "guest", "ada")
+    assert node.check_permit(permit).attempt.job_id == 7
+    for other in (authority.permit(Attempt(job_id=7), "node1", "ada"), node.vouch(User(name="ada"))):
+        with pytest.raises(Untrusted):
+            node.check_permit(other)
+    with pytest.raises(Untrusted):
+        authority.check_invitation(permit)
+
+
+def test_the_nodes_port_needs_a_certificate(node):
+    async def connect():
+        async with channels.open_channel(node.nodes_address, channels.CONTROLLER_TLS_NAME, node.authority) as channel:
+            await NodesStub(channel).Connect(iter([Reports(hello=Hello())])).read()
+
+    with pytest.raises(grpc.aio.AioRpcError) as refusal:
+        asyncio.run(connect())
+    assert refusal.value.code() == Code.UNAVAILABLE
+
+
+def test_a_submission_that_cannot_be_stored_is_not_acknowledged_and_harms_no_job(private_cluster):
+    cluster = private_cluster
+    running = cluster.submit("--wrap", "until [ -e stop ]; do sleep 0.05; done")
+    cluster.await_state(running, "RUNNING")
+    store = sqlite3.connect(cluster.layout.controller / "store.db", isolation_level=None)
+    store.execute("CREATE TRIGGER broken BEFORE INSERT ON blobs BEGIN SELECT * FROM missing_table; END")
+    refused = cluster.run("sbatch", "--wrap", "true", check=False, env={"STOKER_PATIENCE": "0"})
+    store.execute("DROP TRIGGER broken")
+    store.close()
+    assert (refused.returncode, refused.stdout, refused.stderr.count("\n")) == (1, "", 1)
+    assert "cannot write to its store" in refused.stderr
+    assert cluster.out("squeue", "-h", "-o", "%i") == running
+    (cluster.work / "stop").touch()
+    assert cluster.finish(running) == "COMPLETED"
