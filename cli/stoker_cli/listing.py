@@ -8,6 +8,7 @@ from stoker.errors import StokerError
 from stoker.spelling import quoted
 from stoker.text import decode
 from stoker_cli import reading
+from stoker_cli.format.display import Display
 from stoker_cli.format.specs import Catalogue
 from stoker_cli.format.table import Row, Table
 from stoker_cli.invocation import STDIN, Invocation
@@ -36,6 +37,12 @@ async def choose_table(call: Invocation, catalogue: Catalogue[Row], letters: str
     for complaint in complaints:
         await call.error(complaint)
     return table
+
+
+async def print_banner(call: Invocation, display: Display, *, dated: bool, named: bool) -> None:
+    """What squeue and sinfo put above the header."""
+    if dated or named:
+        await call.out((display.date_line() if dated else "") + (f"CLUSTER: {display.cluster}\n" if named else ""))
 
 
 async def print_pages(call: Invocation, pages: Iterable[str]) -> None:

@@ -1,18 +1,20 @@
 """Choosing jobs by what the controller's query has no filter for, and reading the filters that need a look-up."""
 
 import pwd
+import socket
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from stoker import licenses
-from stoker.errors import StokerError
+from stoker.errors import NotFound, StokerError
 from stoker.indices import IndexSet
 from stoker.jobs import node_names, state_name
 from stoker.spelling import quoted
 from stoker.text import encode, legible
-from stoker_cli.format.jobs import DEFAULT_QOS
+from stoker_cli.format.jobs import DEFAULT_QOS, JobView, StepView, steps_of
+from stoker_protos.cluster_pb2 import Node
 from stoker_protos.controller_pb2 import JobQuery, JobSelector
-from stoker_protos.job_pb2 import Job
+from stoker_protos.job_pb2 import Job, Step
 
 # Slurm's MinJobAge, for how long it lists a job that has ended. Here they are kept for ever.
 RECENT_SECONDS = 300
@@ -83,16 +85,34 @@ class Selectors:
         )
 
 
-def selector_of(job: Job) -> JobSelector:
+def running_steps(views: Iterable[JobView], steps: Iterable[Step], selectors: Iterable[JobSelector]) -> list[StepView]:
+    admit = Selectors(selectors).admit
+    return [step for _, own in steps_of(views, steps) for step in own if step.is_live and admit(step.job, step.step.id)]
+
+
+def selector_of(job: Job, step_id: int | None = None) -> JobSelector:
     """Names this record alone. Its id would not do, since one record of an array has the id of the whole."""
     if not job.HasField("array"):
-        return JobSelector(job_id=job.id)
-    return JobSelector(job_id=job.array.job_id, tasks=job.array.tasks or str(job.array.task_id))
+        return JobSelector(job_id=job.id, step_id=step_id)
+    return JobSelector(job_id=job.array.job_id, tasks=job.array.tasks or str(job.array.task_id), step_id=step_id)
 
 
 def user_names(words: Sequence[str]) -> list[str]:
     """From names or numbers, as this machine knows them."""
-    return [_user_name(word) for word in words]
+    return [word and _user_name(word) for word in words]
+
+
+def known_nodes(words: Sequence[str], nodes: Sequence[Node]) -> list[str]:
+    """Nodes' names, from those or from the names of their machines."""
+    meanings: dict[str, list[str]] = {}
+    for node in nodes:
+        meanings.setdefault(node.inventory.hostname, []).append(node.name)
+    meanings["localhost"] = meanings.get(socket.gethostname(), [])
+    meanings |= {node.name: [node.name] for node in nodes}
+    for word in words:
+        if not meanings.get(word):
+            raise NotFound(f"Invalid node name {quoted(word)}; sinfo lists the nodes")
+    return [name for word in words for name in meanings[word]]
 
 
 def _user_name(word: str) -> str:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
 
 from stoker import constraints
 from stoker.errors import StokerError
@@ -93,29 +92,28 @@ async def _fetch(
 
 
 def _window(settings: Settings, display: Display) -> _Window:
-    """Slurm's defaults, which depend on whether jobs and states are named."""
-    if settings.since:
-        since = parse_moment(settings.since, display.now, display.zone, past=True)
-    elif settings.jobs:
-        since = 0
-    elif settings.states:
-        since = display.now
-    else:
-        since = datetime.fromtimestamp(int(display.now), display.zone).replace(hour=0, minute=0, second=0).timestamp()
-    if settings.until:
-        until = parse_moment(settings.until, display.now, display.zone, past=True)
-    elif settings.states and settings.since:
-        until = since
-    else:
-        # Not our own clock's "now", which may be behind the controller's.
-        return _Window(since, math.inf)
+    since = _typed_moment(settings.since, display) if settings.since else _usual_start(settings, display)
+    # A state and a start ask about that one moment.
+    end = settings.until or (settings.since if settings.states else "")
+    until = _typed_moment(end or "now", display)
     if until < int(since):
         raise StokerError(
             f"Start time ({display.moment(since)}) requested is after end time ({display.moment(until)}); "
             "give an earlier --starttime"
         )
-    # Times are typed and shown in whole seconds, so the window takes in all of its last one.
-    return _Window(int(since), int(until) + 0.999)
+    # Times are typed and shown in whole seconds, so the window takes in all of its last one. Where no end
+    # was given there is none, since our own "now" may be behind the controller's.
+    return _Window(since, until + 0.999 if end else math.inf)
+
+
+def _typed_moment(text: str, display: Display) -> int:
+    return int(parse_moment(text, display.now, display.zone, past=True))
+
+
+def _usual_start(settings: Settings, display: Display) -> float:
+    if settings.jobs:
+        return 0
+    return display.now if settings.states else _typed_moment("today", display)
 
 
 def _query(settings: Settings, cluster: ClusterView, window: _Window) -> JobQuery:

@@ -26,12 +26,13 @@ async def run(call: Invocation) -> int:
     # An operand that is empty, as from an unset variable, must not leave a filter to match every job.
     if not targets and (operands or not filtered):
         raise StokerError("No job identification provided; give job ids, or a filter such as --me or --name")
-    failures: list[Failure] = []
+    status = 0
     if filtered or settings.interactive:
-        targets, failures = await _search(call, settings, targets)
+        if targets:
+            status = await _report(call, settings, await _unknown(call, targets), tolerated=False)
+        targets = [target async for target in _search(call, settings, targets)]
     elif settings.clusters:
         await listing.describe_cluster(call, settings.clusters, brief=True)
-    status = await _report(call, settings, failures, tolerated=False)
     if targets:
         if settings.verbose:
             await _announce(call, settings, targets)
@@ -59,25 +60,26 @@ def _control(settings: Settings, targets: list[JobSelector]) -> JobControl:
     )
 
 
-async def _search(
-    call: Invocation, settings: Settings, named: list[JobSelector]
-) -> tuple[list[JobSelector], list[Failure]]:
-    """What the filters leave of the named jobs, or of all; and a failure for each name that they leave nothing of."""
-    jobs = await _matching_jobs(call, settings, named)
+async def _unknown(call: Invocation, named: list[JobSelector]) -> list[Failure]:
+    """A failure for each id that is not in the queue, whatever the filters."""
+    index, jobs = Selectors(named), (await call.cluster.list_jobs(job_query(named))).jobs
+    found = {selectors.describe(selector) for job in jobs for selector in index.naming(job)}
+    return [
+        Failure(job=selector, cause=Failure.UNKNOWN_JOB, message="Invalid job id specified: it is not in the queue")
+        for selector in named
+        if selectors.describe(selector) not in found
+    ]
+
+
+async def _search(call: Invocation, settings: Settings, named: list[JobSelector]) -> AsyncIterator[JobSelector]:
+    """What the filters, and the user's answers, leave of the named jobs or of all."""
     index, lines = Selectors(named), listing.input_lines(call)
-    targets: list[JobSelector] = []
-    found: set[str] = set()
-    for job in jobs:
-        own = index.naming(job)
-        found.update(map(selectors.describe, own))
-        for step_id in dict.fromkeys(each.step_id if each.HasField("step_id") else None for each in own) or [None]:
-            target = selector_of(job)
-            target.MergeFrom(JobSelector(step_id=step_id))
+    for job in await _matching_jobs(call, settings, named):
+        step_ids = [selector.step_id if selector.HasField("step_id") else None for selector in index.naming(job)]
+        for step_id in dict.fromkeys(step_ids or [None]):
+            target = selector_of(job, step_id)
             if not settings.interactive or await _confirmed(call, lines, job, target, settings):
-                targets.append(target)
-    message = "Invalid job id specified: no job in the queue has that id and matches the filters"
-    missing = [selector for selector in named if selectors.describe(selector) not in found]
-    return targets, [Failure(job=selector, cause=Failure.UNKNOWN_JOB, message=message) for selector in missing]
+                yield target
 
 
 async def _matching_jobs(call: Invocation, settings: Settings, named: list[JobSelector]) -> list[Job]:

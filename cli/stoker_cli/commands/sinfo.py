@@ -72,18 +72,22 @@ async def _report(call: Invocation, settings: Settings, table: Table[NodeGroup],
     cluster = await listing.describe_cluster(call, settings.clusters, brief=False)
     display = Display.of(call.caller.environ, cluster.name)
     if settings.reservations:
-        return await _report_reservations(call, settings, cluster, display)
+        await _report_reservations(call, settings, cluster, display)
+        return
     nodes = sorted(filter(admit, cluster.nodes), key=lambda node: hostlist.sort_key(node.name))
     shown = DIVIDING if settings.json else [column.field for column in table.columns]
     groups = _groups(_partitions(cluster, nodes, settings, display), shown, settings)
     NODE_FIELDS.sort(groups, settings.sort or ("N" if settings.each_node else "#P,-t"))
     if settings.json:
-        return await call.out(await documents.render(display, "sinfo", map(documents.node_group, groups)))
+        await call.out(await documents.render(display, "sinfo", map(documents.node_group, groups)))
+        return
     if not (settings.letters or settings.fields):
         table = Table([_fitted(column, groups) for column in table.columns])
-    if settings.header and (settings.long or settings.interval):
-        await call.out(display.date_line())
-    return await listing.print_pages(call, table.pages(groups, header=settings.header))
+    if settings.header:
+        await listing.print_banner(
+            call, display, dated=bool(settings.long or settings.interval), named=bool(settings.clusters)
+        )
+    await listing.print_pages(call, table.pages(groups, header=settings.header))
 
 
 async def _report_reservations(call: Invocation, settings: Settings, cluster: ClusterView, display: Display) -> None:

@@ -1,8 +1,8 @@
 """squeue: the jobs and steps that wait or run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from itertools import repeat
 
 from stoker import selectors
 from stoker.errors import NotFound
@@ -11,13 +11,14 @@ from stoker.options.squeue import SQUEUE, Settings
 from stoker_cli import listing
 from stoker_cli.format import documents
 from stoker_cli.format.display import Display
-from stoker_cli.format.jobs import JobView, steps_of
+from stoker_cli.format.documents.values import Document
+from stoker_cli.format.jobs import JobView
 from stoker_cli.format.queue_fields import JOB_FIELDS, STEP_FIELDS
 from stoker_cli.format.specs import Catalogue
 from stoker_cli.format.table import Row
 from stoker_cli.invocation import Invocation
-from stoker_cli.selection import RECENT_SECONDS, JobFilter, Selectors, job_query, user_names
-from stoker_protos.controller_pb2 import JobPage, JobSelector
+from stoker_cli.selection import RECENT_SECONDS, JobFilter, job_query, known_nodes, running_steps, user_names
+from stoker_protos.controller_pb2 import ClusterView, JobPage, JobSelector
 from stoker_protos.job_pb2 import PENDING, Job, State
 
 _QUEUED_STATES = frozenset({"COMPLETING", *map(State.Name, LIVE_STATES)})
@@ -35,64 +36,64 @@ async def run(call: Invocation) -> int:
         return 0
     if settings.jobs is None and settings.steps is None:
         listing.refuse_operands(operands, "job ids go after -j")
+    ids = [*(settings.jobs or ()), *(settings.steps or ()), *selectors.parse(",".join(operands))]
+    cluster = await listing.describe_cluster(call, settings.clusters, brief=not settings.nodes)
+    settings.users = [cluster.caller.name] if settings.mine else user_names(settings.users)
+    settings.nodes = known_nodes(settings.nodes, cluster.nodes)
     if settings.start and not settings.states:
         settings.states = frozenset({"PENDING"})
-    _choose_format(settings, call)
-    cluster = await listing.describe_cluster(call, settings.clusters, brief=True)
-    ids = [*(settings.jobs or ()), *(settings.steps or ()), *selectors.parse(",".join(operands))]
-    users = [cluster.caller.name] if settings.mine else user_names(settings.users)
-    queue = _Queue(call, settings, ids, users, cluster.name, cluster.caller.name if settings.mine is False else "")
+    if not (settings.letters or settings.fields):
+        settings.letters, settings.fields = _implied_format(settings, call.caller.environ)
+    queue = _Queue(call, settings, cluster, ids, names_none=bool(operands) and not ids)
     await listing.repeat(call, settings.interval, queue.report)
     return 0
 
 
-def _choose_format(settings: Settings, call: Invocation) -> None:
-    """An option beats the variables, even one that only implies a format."""
-    if settings.letters or settings.fields:
-        return
+def _implied_format(settings: Settings, environ: Mapping[str, str]) -> tuple[str, str]:
+    """As letters or as fields. An option that implies a format beats the variables."""
     if settings.steps is not None:
-        settings.letters = _STEPS
-    elif settings.only_state or settings.start or settings.long:
-        settings.letters = _ONLY_STATE if settings.only_state else _START if settings.start else _LONG
-    elif not (letters := call.caller.environ.get("SQUEUE_FORMAT", "")):
-        settings.letters, settings.fields = _DEFAULT, call.caller.environ.get("SQUEUE_FORMAT2", "")
-    else:
-        settings.letters = letters
+        return _STEPS, ""
+    if settings.only_state:
+        return _ONLY_STATE, ""
+    if settings.start or settings.long:
+        return _START if settings.start else _LONG, ""
+    if letters := environ.get("SQUEUE_FORMAT"):
+        return letters, ""
+    return _DEFAULT, environ.get("SQUEUE_FORMAT2", "")
 
 
 @dataclass(frozen=True)
 class _Queue:
     call: Invocation
     settings: Settings
+    cluster: ClusterView
     ids: list[JobSelector]
-    users: list[str]
-    cluster_name: str
-    excluded_user: str
+    # After `-j ""`. A loop that waits for a list of jobs ends when that list is empty.
+    names_none: bool
 
     async def report(self) -> None:
         settings = self.settings
         display = Display.of(
-            self.call.caller.environ, self.cluster_name, unit=settings.unit, expand_patterns=settings.expand_patterns
+            self.call.caller.environ, self.cluster.name, unit=settings.unit, expand_patterns=settings.expand_patterns
         )
-        page = await self._fetch(display.now)
+        page = JobPage() if self.names_none else await self._fetch(display.now)
         views = list(self._views(self._filtered(page), display))
         if settings.steps is None:
             JOB_FIELDS.sort(views, f"{settings.sort or ('S' if settings.start else 'P,t,-p')},i")
-            if settings.json:
-                return await self.call.out(await documents.render(display, "jobs", map(documents.queued_job, views)))
-            return await self._print(JOB_FIELDS, views, display)
-        admit = Selectors(self.ids).admit
-        steps = [step for _, own in steps_of(views, page.steps) for step in own]
-        steps = [step for step in steps if step.is_live and admit(step.job, step.step.id)]
-        STEP_FIELDS.sort(steps, f"{settings.sort or 'P'},i")
-        if settings.json:
-            return await self.call.out(await documents.render(display, "steps", map(documents.running_step, steps)))
-        return await self._print(STEP_FIELDS, steps, display)
+            await self._print(views, JOB_FIELDS, "jobs", documents.queued_job, display)
+        else:
+            steps = running_steps(views, page.steps, self.ids)
+            STEP_FIELDS.sort(steps, f"{settings.sort or 'P'},i")
+            await self._print(steps, STEP_FIELDS, "steps", documents.running_step, display)
 
     async def _fetch(self, now: float) -> JobPage:
         settings, list_jobs = self.settings, self.call.cluster.list_jobs
         query = job_query(
-            self.ids, users=self.users, names=settings.names, partitions=settings.partitions, accounts=settings.accounts
+            self.ids,
+            users=settings.users,
+            names=settings.names,
+            partitions=settings.partitions,
+            accounts=settings.accounts,
         )
         query.include_steps = settings.steps is not None
         query.include_ended = not settings.states <= _QUEUED_STATES
@@ -116,10 +117,10 @@ class _Queue:
             reservations=settings.reservations,
             licenses=settings.licenses,
         ).apply(page.jobs)
-        return [job for job in jobs if job.user.name != self.excluded_user] if self.excluded_user else jobs
+        return [job for job in jobs if job.user.name != self.cluster.caller.name] if settings.mine is False else jobs
 
     def _views(self, jobs: list[Job], display: Display) -> Iterator[JobView]:
-        views: Iterator[JobView] = map(partial(JobView, display=display), jobs)
+        views: Iterator[JobView] = map(JobView, jobs, repeat(display))
         if self.settings.each_partition:
             views = (narrowed for view in views for narrowed in self._each_partition(view))
         if self.settings.each_task:
@@ -136,9 +137,21 @@ class _Queue:
         names = [name for name in view.job.request.partitions if name in wanted or not wanted]
         return [JobView(view.job, view.display, only_partition=name) for name in names]
 
-    async def _print(self, catalogue: Catalogue[Row], rows: list[Row], display: Display) -> None:
-        settings = self.settings
-        table = await listing.choose_table(self.call, catalogue, settings.letters, settings.fields)
-        if settings.header and (settings.long or settings.interval):
-            await self.call.out(display.date_line())
-        await listing.print_pages(self.call, table.pages(rows, header=settings.header))
+    async def _print(
+        self,
+        rows: list[Row],
+        catalogue: Catalogue[Row],
+        plural: str,
+        document: Callable[[Row], Document],
+        display: Display,
+    ) -> None:
+        call, settings = self.call, self.settings
+        if settings.json:
+            await call.out(await documents.render(display, plural, map(document, rows)))
+            return
+        table = await listing.choose_table(call, catalogue, settings.letters, settings.fields)
+        if settings.header:
+            await listing.print_banner(
+                call, display, dated=bool(settings.long or settings.interval), named=bool(settings.clusters)
+            )
+        await listing.print_pages(call, table.pages(rows, header=settings.header))

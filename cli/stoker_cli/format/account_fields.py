@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from stoker.jobs import BATCH_STEP, has_ended, node_names
+from stoker.jobs import has_ended, node_names
 from stoker.text import decode
 from stoker.times import format_clock
 from stoker_cli.format.jobs import JobView, StepView
@@ -119,7 +119,6 @@ def _tres(counts: dict[str, int], row: Entry) -> str:
 
 _USAGE_COLUMNS = [
     _of_step("NTasks", 8, lambda row: row.totals.tasks),
-    _split("NodeList", 15, lambda row: node_list(node_names(row.job)) or "None assigned", lambda row: row.nodes),
     _measured("MaxRSS", 10, _peak_memory),
     _measured("MaxRSSNode", 10, lambda row: row.nodes if len(row.shares) == 1 else ""),
     _of_lone_task("MaxRSSTask", 10, lambda row: 0),
@@ -179,7 +178,7 @@ _RECORD_COLUMNS = [
     _of_job("DerivedExitCode", 15, lambda row: exit_code(row.job.derived_exit)),
     # Times.
     _split("Submit", 19, lambda row: row.display.moment(row.job.submitted_at), _start),
-    _split("Eligible", 19, lambda row: row.display.moment(row.job.eligible_at), _start),
+    _split("Eligible", 19, lambda row: row.display.moment(row.eligible), _start),
     _column("Start", 19, _start),
     _column("End", 19, lambda row: row.display.moment(_record(row).ended_at)),
     _column("Elapsed", 10, lambda row: format_clock(row.seconds)),
@@ -196,6 +195,7 @@ _RECORD_COLUMNS = [
     _column("SystemCPU", 10, lambda row: _precise_clock(_record(row).usage.system_seconds)),
     _column("TotalCPU", 10, lambda row: _precise_clock(_cpu_seconds(row))),
     # Resources.
+    _split("NodeList", 15, lambda row: node_list(node_names(row.job)) or "None assigned", lambda row: row.nodes),
     _column("AllocCPUS", 10, _cpus),
     _column("NCPUS", 10, _cpus),
     _column("AllocNodes", 10, lambda row: len(row.shares)),
@@ -205,10 +205,16 @@ _RECORD_COLUMNS = [
     _split("ReqNodes", 8, lambda row: row.job.wanted.nodes, lambda row: len(row.shares)),
     _of_job("ReqMem", 10, lambda row: row.display.memory(row.job.wanted.memory_mb or row.totals.memory_mb)),
     _of_job("ReqTRES", 10, lambda row: _tres(row.wanted_tres, row)),
-    _of_step("Layout", 9, lambda row: "Unknown" if row.step.id == BATCH_STEP else row.distribution),
+    _of_step("Layout", 9, lambda row: row.distribution),
     *_blanks({"AdminComment": 15, "AssocID": 7, "BlockID": 16, "Container": 19, "DBIndex": -10, "Extra": 14}),
     *_blanks({"FailedNode": 15, "Flags": 19, "McsLabel": 12, "QOSRAW": 6, "ReservationId": 8, "WCKeyID": 10}),
 ]
 
 ACCOUNT_FIELDS = Ledger([*_RECORD_COLUMNS, *_USAGE_COLUMNS])
-USAGE_FIELDS = Ledger([_of_step("JobID", -12, lambda row: row.raw_label), *_USAGE_COLUMNS])
+USAGE_FIELDS = Ledger(
+    [
+        _of_step("JobID", -12, lambda row: row.raw_label),
+        _of_step("Nodelist", 20, lambda row: row.nodes),
+        *_USAGE_COLUMNS,
+    ]
+)

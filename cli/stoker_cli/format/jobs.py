@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from stoker import dependencies, patterns
 from stoker.indices import IndexSet
-from stoker.jobs import LIVE_STATES, node_names, state_name, step_name, time_limit_at
+from stoker.jobs import BATCH_STEP, LIVE_STATES, node_names, state_name, step_name, time_limit_at
 from stoker.text import decode
 from stoker_cli.format.display import Display
 from stoker_cli.format.resources import node_list, totals_of, tres_counts
@@ -190,6 +190,11 @@ class JobView:
         return max(0, elapsed - int(job.suspended_seconds))
 
     @property
+    def eligible(self) -> float:
+        """When nothing but resources kept it waiting any longer, or will."""
+        return self.job.eligible_at or (0 if self.job.hold else self.job.request.begin_at)
+
+    @property
     def start(self) -> float:
         """When it started, or is expected to; 0 if nobody knows."""
         job = self.job
@@ -244,8 +249,8 @@ class StepView:
         return f"{self.job.id}.{step_name(self.step.id)}"
 
     @property
-    def order(self) -> tuple[int, int, int]:
-        return *self.owner.order, self.step.id
+    def order(self) -> tuple[int, int, bool, int]:
+        return *self.owner.order, self.step.id == BATCH_STEP, self.step.id
 
     @property
     def name(self) -> str:
@@ -277,6 +282,10 @@ class StepView:
 
     @property
     def distribution(self) -> str:
+        if self.step.id == BATCH_STEP:
+            return "Unknown"
+        if not self.step.request.HasField("distribution") and self.totals.tasks == len(self.shares):
+            return "Cyclic"
         return Distribution.Kind.Name(self.step.request.distribution.kind).capitalize()
 
     @property

@@ -1,6 +1,7 @@
 """The fields of sinfo, in three kinds that differ in how they join nodes into a line."""
 
 import math
+import pwd
 from collections.abc import Callable
 
 from stoker import hostlist
@@ -58,6 +59,13 @@ def _reading(names: str, letter: str, header: str, figure: Callable[[Node], floa
     return Field(names, letter, header, text, lambda row: row.extremes(figure))
 
 
+def _with_uid(user: str) -> str:
+    try:
+        return f"{user}({pwd.getpwnam(user).pw_uid})"
+    except KeyError:
+        return user
+
+
 def _slashed(counts: tuple[int, ...]) -> str:
     return "/".join(map(str, counts))
 
@@ -74,6 +82,7 @@ NODE_LIST = Field[NodeGroup](
     "NODELIST",
     lambda row: node_list([node.name for node in row.nodes]),
     lambda row: hostlist.sort_key(row.first.name),
+    long_header=True,
 )
 
 # Nodes share a line only if they agree in those of these that are shown.
@@ -96,7 +105,7 @@ DIVIDING: list[Field[NodeGroup]] = [
     _state("StateComplete", "", "STATECOMPLETE", lambda node: "+".join(state_flags(node)).lower()),
     Field("Reason", "E", "REASON", lambda row: row.first.reason or "none"),
     Field("User", "u", "USER", lambda row: reason_user(row.first) or "Unknown"),
-    Field("UserLong", "U", "USER", lambda row: reason_user(row.first) or "Unknown"),
+    Field("UserLong", "U", "USER", lambda row: _with_uid(reason_user(row.first) or "Unknown")),
     Field(
         "TimeStamp",
         "H",
@@ -112,8 +121,9 @@ DIVIDING: list[Field[NodeGroup]] = [
         "HOSTNAMES",
         lambda row: hostname(row.first),
         lambda row: hostlist.sort_key(hostname(row.first)),
+        long_header=True,
     ),
-    Field("NodeAddr", "o", "NODE_ADDR", lambda row: host_and_port(row.first)[0]),
+    Field("NodeAddr", "o", "NODE_ADDR", lambda row: host_and_port(row.first)[0], long_header=True),
     Field("Port", "", "PORT", lambda row: host_and_port(row.first)[1]),
     Field("Version", "v", "VERSION", lambda row: row.first.version or "N/A"),
     Field("Features", "f", "AVAIL_FEATURES", lambda row: ",".join(row.first.features) or NULL),

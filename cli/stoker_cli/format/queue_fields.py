@@ -11,7 +11,7 @@ from stoker_cli.format.display import NULL
 from stoker_cli.format.jobs import JobView, StepView
 from stoker_cli.format.resources import exit_code, node_list, tres_requests, tres_text
 from stoker_cli.format.specs import Catalogue
-from stoker_cli.format.table import Field, constant
+from stoker_cli.format.table import Field, Row, constant
 
 _HIGHEST_PRIORITY = 2**32 - 1
 
@@ -22,11 +22,18 @@ def _moment(names: str, letter: str, header: str, at: Callable[[JobView], float]
 
 
 def _duration(names: str, letter: str, header: str, seconds: Callable[[JobView], float]) -> Field[JobView]:
-    return Field(names, letter, header, lambda row: _duration_text(seconds(row)), seconds)
+    return Field(names, letter, header, lambda row: _duration_text(seconds(row)), seconds, long_values=True)
 
 
 def _text(names: str, letter: str, header: str, text: Callable[[JobView], str]) -> Field[JobView]:
     return Field(names, letter, header, lambda row: text(row) or NULL)
+
+
+def _uncut(names: str, letter: str, header: str, hosts: Callable[[Row], str]) -> Field[Row]:
+    def order(row: Row) -> object:
+        return hostlist.sort_key(hosts(row).replace("[", ""))
+
+    return Field(names, letter, header, hosts, order, long_values=True, long_header=True)
 
 
 def _tres(names: str, letter: str, header: str, key: str) -> Field[JobView]:
@@ -57,10 +64,6 @@ def _pending_seconds(row: JobView) -> int:
     return int((row.job.started_at or row.job.ended_at or row.display.now) - row.job.submitted_at)
 
 
-def _by_nodes(row: JobView) -> object:
-    return hostlist.sort_key(row.batch_host)
-
-
 _JOB_FIELDS: list[Field[JobView]] = [
     Field("JobArrayID", "i", "JOBID", lambda row: row.label, lambda row: row.order),
     Field("JobID", "A", "JOBID", lambda row: row.job.id),
@@ -89,9 +92,15 @@ _JOB_FIELDS: list[Field[JobView]] = [
     Field("State", "T", "STATE", lambda row: row.state),
     Field("StateCompact", "t", "ST", lambda row: STATE_CODES[row.state]),
     Field("Reason", "r", "REASON", lambda row: row.reason),
-    Field("ReasonList", "R", "NODELIST(REASON)", lambda row: row.nodes_or_reason),
-    Field("NodeList", "N", "NODELIST", lambda row: node_list(row.present_nodes), _by_nodes),
-    Field("BatchHost", "B", "EXEC_HOST", lambda row: row.batch_host or "n/a", _by_nodes),
+    _uncut("ReasonList", "R", "NODELIST(REASON)", lambda row: row.nodes_or_reason),
+    _uncut("NodeList", "N", "NODELIST", lambda row: node_list(row.present_nodes)),
+    Field(
+        "BatchHost",
+        "B",
+        "EXEC_HOST",
+        lambda row: row.batch_host or "n/a",
+        lambda row: hostlist.sort_key(row.batch_host),
+    ),
     Field(
         "Priority",
         "p",
@@ -108,13 +117,13 @@ _JOB_FIELDS: list[Field[JobView]] = [
     Field("DerivedEC", "", "DERIVED_EC", lambda row: exit_code(row.job.derived_exit)),
     # Times.
     _moment("SubmitTime", "V", "SUBMIT_TIME", lambda row: row.job.submitted_at),
-    _moment("EligibleTime", "", "ELIGIBLE_TIME", lambda row: row.job.eligible_at),
-    _moment("AccrueTime", "", "ACCRUE_TIME", lambda row: row.job.eligible_at),
+    _moment("EligibleTime", "", "ELIGIBLE_TIME", lambda row: row.eligible),
+    _moment("AccrueTime", "", "ACCRUE_TIME", lambda row: row.eligible),
     _moment("StartTime", "S", "START_TIME", lambda row: row.start),
     _moment("Deadline", "", "DEADLINE", lambda row: row.job.request.deadline),
     Field("EndTime", "e", "END_TIME", _end_time, lambda row: row.end or math.inf),
     Field("PendingTime", "", "PENDING_TIME", _pending_seconds),
-    Field("TimeUsed", "M", "TIME", lambda row: format_duration(row.seconds), lambda row: row.seconds),
+    Field("TimeUsed", "M", "TIME", lambda row: format_duration(row.seconds), lambda row: row.seconds, long_values=True),
     _duration("TimeLimit", "l", "TIME_LIMIT", lambda row: _limit(row.job.time_limit_minutes)),
     _duration("TimeLeft", "L", "TIME_LEFT", lambda row: max(0, _limit(row.job.time_limit_minutes) - row.seconds)),
     _duration("MinTime", "", "TIME_MIN", lambda row: 60 * row.job.request.min_time_minutes),
@@ -179,7 +188,7 @@ _JOB_FIELDS: list[Field[JobView]] = [
     constant("Reboot", "", "REBOOT", 0),
     constant("ReqSwitch", "", "REQ_SWITCH", 0),
     constant("ResizeTime", "", "RESIZE_TIME", "N/A"),
-    constant("SchedNodes", "Y", "SCHEDNODES", NULL),
+    _uncut("SchedNodes", "Y", "SCHEDNODES", lambda _: NULL),
     constant("SCT", "z", "S:C:T", "*:*:*"),
     constant("SelectJobInfo", "s", "", ""),
     constant("SiblingsActive", "", "ACTIVE_SIBLINGS", "NA"),
@@ -206,7 +215,7 @@ _STEP_FIELDS: list[Field[StepView]] = [
     Field("UserID", "U", "UID", lambda row: row.job.user.uid),
     Field("Cluster", "", "CLUSTER", lambda row: row.display.cluster),
     Field("Partition", "P", "PARTITION", lambda row: row.job.partition),
-    Field("Nodes", "N", "NODELIST", lambda row: row.nodes, lambda row: hostlist.sort_key(row.nodes)),
+    _uncut("Nodes", "N", "NODELIST", lambda row: row.nodes),
     Field("NumTasks", "A", "TASKS", lambda row: row.totals.tasks),
     Field("NumCPUs", "", "NUM_CPUS", lambda row: row.totals.cpus),
     Field(
@@ -216,7 +225,7 @@ _STEP_FIELDS: list[Field[StepView]] = [
         lambda row: row.display.moment(row.step.started_at, "N/A"),
         lambda row: row.step.started_at,
     ),
-    Field("TimeUsed", "M", "TIME", lambda row: format_duration(row.seconds), lambda row: row.seconds),
+    Field("TimeUsed", "M", "TIME", lambda row: format_duration(row.seconds), lambda row: row.seconds, long_values=True),
     Field(
         "TimeLimit",
         "l",

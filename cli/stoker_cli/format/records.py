@@ -57,8 +57,8 @@ def _job_times(view: JobView) -> Iterator[str]:
         f"RunTime={format_clock(view.seconds)} TimeLimit={_minutes(record.time_limit_minutes, 'UNLIMITED')} "
         f"TimeMin={_minutes(request.min_time_minutes, 'N/A')}"
     )
-    yield f"SubmitTime={moment(record.submitted_at)} EligibleTime={moment(record.eligible_at or request.begin_at)}"
-    yield f"AccrueTime={moment(record.eligible_at)}"
+    yield f"SubmitTime={moment(record.submitted_at)} EligibleTime={moment(view.eligible)}"
+    yield f"AccrueTime={moment(view.eligible)}"
     yield f"StartTime={moment(view.start)} EndTime={moment(view.end)} Deadline={moment(request.deadline, 'N/A')}"
     before_suspension = view.seconds if record.suspended_at else 0
     yield f"SuspendTime={moment(record.suspended_at, 'None')} SecsPreSuspend={before_suspension}"

@@ -23,6 +23,9 @@ class Field(Generic[Row]):
     value: Callable[[Row], str | int]
     # What to sort by, where the value itself would give the wrong order.
     order: Callable[[Row], Any] | None = None
+    # In a right-justified column, Slurm lets some values and headers run over where it cuts all others.
+    long_values: bool = False
+    long_header: bool = False
 
 
 def constant(names: str, letter: str, header: str, value: str | int) -> Field[Any]:
@@ -38,9 +41,9 @@ class Column(Generic[Row]):
     right: bool = False
     suffix: str = ""
 
-    @property
-    def template(self) -> str:
-        size = f"{'' if self.right else '-'}{self.width}.{self.width}" if self.width else ""
+    def template(self, *, header: bool) -> str:
+        runs_over = self.right and (self.field.long_header if header else self.field.long_values)
+        size = f"{'' if self.right else '-'}{self.width}{'' if runs_over else f'.{self.width}'}" if self.width else ""
         return f"%{size}s{self.suffix.replace('%', '%%')}"
 
 
@@ -54,17 +57,21 @@ class Table(Generic[Row]):
 
     def pages(self, rows: Sequence[Row], *, header: bool) -> Iterator[str]:
         """The text in pieces of bounded size, since an array may have a million lines."""
-        template = f"{self.prefix.replace('%', '%%')}{''.join(column.template for column in self.columns)}\n"
+        template = self._template(header=False)
         line_width = len(template) + sum(column.width or _TYPICAL_WIDTH for column in self.columns)
         page_rows = 1 + _PAGE_CHARACTERS // line_width
-        top = self._header(template) if header else ""
+        top = self._header() if header else ""
         for start in range(0, len(rows), page_rows):
             yield top + self._lines(template, rows[start : start + page_rows])
             top = ""
         if top:
             yield top
 
-    def _header(self, template: str) -> str:
+    def _template(self, *, header: bool) -> str:
+        return f"{self.prefix.replace('%', '%%')}{''.join(column.template(header=header) for column in self.columns)}\n"
+
+    def _header(self) -> str:
+        template = self._template(header=True)
         names = template % tuple(column.field.header for column in self.columns)
         return names + template % tuple("-" * column.width for column in self.columns) if self.ruled else names
 

@@ -21,3 +21,8 @@ ITERATE = Option(
     "-i --iterate=SECONDS", "Print again at this interval", store("interval", lambda text: parse_count(text, 1))
 )
 VERBOSE = no_effect("-v --verbose", "There is no debugging output")
+
+
+def filter_values(text: str) -> list[str]:
+    """An empty value is kept, so that `-p "$UNSET"` matches no job in place of every job."""
+    return comma_list(text) or [""]

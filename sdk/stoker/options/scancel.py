@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from stoker.options import Command, Option, comma_list, no_effect, refused, store, switch
-from stoker.options.queries import CLUSTERS, NO_FEDERATION
+from stoker.options import Command, Option, no_effect, refused, store, switch
+from stoker.options.queries import CLUSTERS, NO_FEDERATION, filter_values
 from stoker.states import parse_states
 from stoker.units import parse_signal
 
@@ -31,29 +31,27 @@ class Settings:
     verbose: bool = False
 
 
-def _alone(text: str) -> list[str]:
-    """An empty value is kept, so that `-n "$UNSET"` matches no job in place of every job."""
-    return [text]
-
-
-def _listed(text: str) -> list[str]:
-    return comma_list(text) or _alone(text)
-
-
 SCANCEL = Command(
     "scancel",
     "Cancel or signal jobs, array tasks and steps. A job must match every filter given.",
     "[JOB[_TASKS][.STEP]...]",
     Settings,
     [
-        Option("-u --user=NAME", "Only this user's jobs", store("users", _listed), "SCANCEL_USER"),
+        Option("-u --user=NAME", "Only this user's jobs", store("users", filter_values), "SCANCEL_USER"),
         Option("--me", "Only your own jobs", switch("mine")),
-        Option("-n --name --jobname=NAME", "Only jobs with this name", store("names", _alone), "SCANCEL_NAME"),
-        Option("-p --partition=NAME", "Only jobs in this partition", store("partitions", _listed), "SCANCEL_PARTITION"),
-        Option("-A --account=NAME", "Only jobs of this account", store("accounts", _listed), "SCANCEL_ACCOUNT"),
-        Option("-q --qos=NAME", "Only jobs with this QOS", store("qos", _listed), "SCANCEL_QOS"),
-        Option("-R --reservation=NAME", "Only jobs in this reservation", store("reservations", _listed)),
-        Option("--wckey=KEY", "Only jobs with this key", store("wckeys", _listed), "SCANCEL_WCKEY"),
+        Option(
+            "-n --name --jobname=NAME", "Only jobs with this name", store("names", lambda name: [name]), "SCANCEL_NAME"
+        ),
+        Option(
+            "-p --partition=NAME",
+            "Only jobs in this partition",
+            store("partitions", filter_values),
+            "SCANCEL_PARTITION",
+        ),
+        Option("-A --account=NAME", "Only jobs of this account", store("accounts", filter_values), "SCANCEL_ACCOUNT"),
+        Option("-q --qos=NAME", "Only jobs with this QOS", store("qos", filter_values), "SCANCEL_QOS"),
+        Option("-R --reservation=NAME", "Only jobs in this reservation", store("reservations", filter_values)),
+        Option("--wckey=KEY", "Only jobs with this key", store("wckeys", filter_values), "SCANCEL_WCKEY"),
         Option("-w --nodelist=HOSTS", "Only jobs on these nodes, or those in this file (with a /)", store("nodes")),
         Option(
             "-t --state=STATE",

@@ -3,8 +3,16 @@
 from dataclasses import dataclass, field
 
 from stoker import hostlist, selectors
-from stoker.options import Command, Option, comma_list, no_effect, store, switch
-from stoker.options.queries import ITERATE, JSON, NO_FEDERATION, NO_HIDDEN_PARTITIONS, ONE_CLUSTER, VERBOSE
+from stoker.options import Command, Option, no_effect, store, switch
+from stoker.options.queries import (
+    ITERATE,
+    JSON,
+    NO_FEDERATION,
+    NO_HIDDEN_PARTITIONS,
+    ONE_CLUSTER,
+    VERBOSE,
+    filter_values,
+)
 from stoker.states import STATE_CODES, parse_states
 from stoker_protos.controller_pb2 import JobSelector
 
@@ -52,26 +60,29 @@ SQUEUE = Command(
     [
         Option("-j --jobs[=IDS]", "Only these jobs or array tasks", store("jobs", selectors.parse), complaint=""),
         Option("-s --steps[=IDS]", "Show running steps: all, or these", store("steps", selectors.parse), complaint=""),
-        Option("-u --user --users=LIST", "Only these users' jobs", store("users", comma_list), "SQUEUE_USERS"),
+        Option("-u --user --users=LIST", "Only these users' jobs", store("users", filter_values), "SQUEUE_USERS"),
         Option("--me", "Only your own jobs", switch("mine")),
         Option("--notme", "Only other users' jobs", switch("mine", False)),
-        Option("-n --name=LIST", "Only jobs with these names", store("names", comma_list), "SQUEUE_NAMES"),
+        Option("-n --name=LIST", "Only jobs with these names", store("names", filter_values), "SQUEUE_NAMES"),
         Option(
             "-p --partition --partitions=LIST",
             "Only jobs in these partitions",
-            store("partitions", comma_list),
+            store("partitions", filter_values),
             "SQUEUE_PARTITION",
         ),
         Option(
             "-A --account --accounts=LIST",
             "Only jobs of these accounts",
-            store("accounts", comma_list),
+            store("accounts", filter_values),
             "SQUEUE_ACCOUNT",
         ),
-        Option("-q --qos=LIST", "Only jobs with these QOS names", store("qos", comma_list), "SQUEUE_QOS"),
-        Option("-R --reservation=LIST", "Only jobs in these reservations", store("reservations", comma_list)),
+        Option("-q --qos=LIST", "Only jobs with these QOS names", store("qos", filter_values), "SQUEUE_QOS"),
+        Option("-R --reservation=LIST", "Only jobs in these reservations", store("reservations", filter_values)),
         Option(
-            "-L --licenses=LIST", "Only jobs that use these licenses", store("licenses", comma_list), "SQUEUE_LICENSES"
+            "-L --licenses=LIST",
+            "Only jobs that use these licenses",
+            store("licenses", filter_values),
+            "SQUEUE_LICENSES",
         ),
         Option("-w --nodelist --nodes=HOSTS", "Only jobs on these nodes", store("nodes", hostlist.expand)),
         Option(

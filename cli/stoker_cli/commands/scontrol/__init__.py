@@ -92,6 +92,7 @@ _COMMANDS: dict[str, Handler] = {
     "delete": changes.delete,
     "hold": jobs.hold,
     "uhold": jobs.hold_as_user,
+    "holdu": jobs.hold_as_user,
     "release": jobs.release,
     "requeue": jobs.requeue,
     "requeuehold": jobs.requeue_and_hold,

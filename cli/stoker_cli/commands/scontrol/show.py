@@ -15,10 +15,10 @@ from stoker_cli.commands.scontrol.session import Handler, Session, expect, look_
 from stoker_cli.format import documents, records
 from stoker_cli.format.display import Display
 from stoker_cli.format.documents.values import Document
-from stoker_cli.format.jobs import JobView, steps_of
+from stoker_cli.format.jobs import JobView
 from stoker_cli.format.nodes import hostname, members
 from stoker_cli.format.resources import node_list
-from stoker_cli.selection import RECENT_SECONDS, Selectors, job_query
+from stoker_cli.selection import RECENT_SECONDS, job_query, running_steps
 from stoker_protos.cluster_pb2 import License, Node, Partition, Reservation
 
 Item = TypeVar("Item")
@@ -38,14 +38,14 @@ async def ping(session: Session, words: list[str]) -> int:
     try:
         cluster = await session.call.cluster.patient(0).describe_cluster(brief=True)
     except Unavailable as error:
-        await session.call.out("Slurmctld(primary) at (unknown) is DOWN\n")
+        await session.call.out(_liveness("(unknown)", "DOWN"))
         await session.call.error(str(error))
         return 1
     if session.settings.json:
         reply: Document = {"hostname": cluster.controller_host, "pinged": "UP", "responding": True, "primary": True}
         await session.call.out(await documents.render(Display.of({}, cluster.name), "pings", [reply]))
     else:
-        await session.call.out(f"Slurmctld(primary) at {cluster.controller_host} is UP\n")
+        await session.call.out(_liveness(cluster.controller_host, "UP"))
     return 0
 
 
@@ -80,9 +80,9 @@ async def _steps(session: Session, words: list[str]) -> int:
     _, display = await session.survey(brief=True)
     query = job_query(ids)
     query.include_steps = True
-    page, admit = await session.call.cluster.list_jobs(query), Selectors(ids).admit
-    steps = [step for _, own in steps_of((JobView(job, display) for job in page.jobs), page.steps) for step in own]
-    steps = sorted((step for step in steps if step.is_live and admit(step.job, step.step.id)), key=lambda s: s.order)
+    page = await session.call.cluster.list_jobs(query)
+    views = sorted((JobView(job, display) for job in page.jobs), key=lambda view: view.order)
+    steps = running_steps(views, page.steps, ids)
     if ids and not steps:
         return await _not_found(session, "Job step", selectors.describe(ids[0]))
     return await _print(session, display, "steps", steps, records.step, documents.running_step)
@@ -135,11 +135,13 @@ async def _licenses(session: Session, words: list[str]) -> int:
 async def _config(session: Session, words: list[str]) -> int:
     _refuse_json(session, "config")
     cluster, display = await session.survey()
-    lines = [f"{setting.name:<23} = {defused(setting.value)}\n" for setting in cluster.settings]
-    await session.call.out(
-        f"Configuration data as of {display.moment(display.now)}\n{''.join(sorted(lines, key=str.lower))}\n"
-        f"Slurmctld(primary) at {cluster.controller_host} is UP\n"
-    )
+    values = {setting.name: defused(setting.value) for setting in cluster.settings}
+    lines = {name: f"{name:<23} = {values[name]}\n" for name in sorted(values, key=str.lower)}
+    if words:
+        await session.call.out(look_up(words[0], lines, "No such setting"))
+    else:
+        heading = f"Configuration data as of {display.moment(display.now)}\n"
+        await session.call.out(f"{heading}{''.join(lines.values())}\n{_liveness(cluster.controller_host, 'UP')}")
     return 0
 
 
@@ -175,6 +177,10 @@ async def _nothing(session: Session, words: list[str]) -> int:
     return 0
 
 
+def _liveness(host: str, state: str) -> str:
+    return f"Slurmctld(primary) at {host} is {state}\n"
+
+
 def _choose(items: Sequence[Named], names: list[str]) -> tuple[list[Named], list[str]]:
     """Those named, or all; and the names that none has."""
     by_name = {item.name: item for item in items}
@@ -205,7 +211,9 @@ async def _print(
     if session.settings.json:
         await session.call.out(await documents.render(display, plural, map(document, items)))
     elif not items:
-        await session.notice(f"No {plural} in the system")
+        await session.notice(
+            "No licenses configured in Slurm." if plural == "licenses" else f"No {plural} in the system"
+        )
     else:
         texts = (records.render(record(item), one_line=session.settings.one_line) for item in items)
         await listing.print_pages(session.call, iter(lambda: "".join(islice(texts, _RECORDS_AT_A_TIME)), ""))

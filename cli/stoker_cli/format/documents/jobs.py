@@ -63,8 +63,8 @@ def _standing(view: JobView) -> Document:
         "exit_code": exit_code(job.exit),
         "derived_exit_code": exit_code(job.derived_exit),
         "submit_time": number(job.submitted_at),
-        "eligible_time": number(job.eligible_at),
-        "accrue_time": number(job.eligible_at),
+        "eligible_time": number(view.eligible),
+        "accrue_time": number(view.eligible),
         "start_time": number(view.start),
         "end_time": number(view.end),
         "suspend_time": number(job.suspended_at),
@@ -174,7 +174,7 @@ def _job_times(view: JobView) -> Document:
     job = view.job
     return {
         "submission": int(job.submitted_at),
-        "eligible": int(job.eligible_at),
+        "eligible": int(view.eligible),
         "planned": number(view.waited_seconds),
         "start": int(job.started_at),
         "end": int(job.ended_at),
