@@ -74,7 +74,7 @@ async def await_start(call: Invocation, progress: Progress, options: JobOptions,
         await give_hints(call, options, submitted)
 
     async def announce_queued() -> None:
-        if job.state != PENDING or options.quiet:
+        if job.state != PENDING or options.quiet or immediate in (0, 1):
             return
         lines = [f"Pending job allocation {job.id}"] if job.kind == Job.ALLOCATION else []
         await progress.reach("queued", map(progress.note, [*lines, f"job {job.id} queued and waiting for resources"]))
@@ -87,16 +87,15 @@ async def await_start(call: Invocation, progress: Progress, options: JobOptions,
         async with asyncio.timeout(patience):
             started = await unless_signalled(call, waiting)
     except TimeoutError:
-        cause = job.explanation or job.reason or "None"
-        raise NotImmediate(f"Unable to allocate resources: Requested nodes are busy ({cause})") from None
+        raise NotImmediate(_unable("Requested nodes are busy", job.explanation or job.reason)) from None
     # A resumed srun may find that its job has ended, and still has that step's output to fetch.
     if has_ended(started) and not started.next_step_id and not progress.has_reached(GRANTED):
-        raise _never_ran(started)
+        how = "Job has been cancelled" if started.state == CANCELLED else f"job {job.id} is {state_name(started)}"
+        raise StokerError(_unable(how, started.explanation))
     if progress.has_reached("queued"):
         await progress.announce("allocated", f"job {job.id} has been allocated resources")
     return started
 
 
-def _never_ran(job: Job) -> StokerError:
-    how = "Job has been cancelled" if job.state == CANCELLED else f"job {job.id} is {state_name(job)}"
-    return StokerError(": ".join(filter(None, ("Unable to allocate resources", how, job.explanation))))
+def _unable(phrase: str, explanation: str) -> str:
+    return f"Unable to allocate resources: {phrase}{f'. {explanation}' if explanation else ''}"

@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from stoker.text import encode
@@ -17,6 +18,8 @@ class NodeProgress:
     # How much of the node's spool has reached the caller.
     offset: int = 0
     ended_ranks: list[int] = field(default_factory=list)
+    # The ranks whose failure has yet to be reported, by how they ended.
+    failures: dict[str, list[int]] = field(default_factory=dict)
     finished: bool = False
 
 
@@ -69,7 +72,27 @@ class Progress:
         """Write the pieces and save the progress. What gathers during one write goes out together in the next."""
         self._unwritten += pieces
         self._unsaved = True
+        await self.flush()
+
+    async def flush(self) -> None:
+        """Return once all that anyone has asked to be written is."""
         async with self._writing:
             if self._unsaved:
                 batch, self._unwritten, self._unsaved = self._unwritten, [], False
-                await self._call.write(batch, json.dumps([self._milestones, self.step], default=vars).encode())
+                await self._write_or_drop(batch, self._token())
+
+    async def _write_or_drop(self, batch: list[Piece], token: bytes) -> None:
+        """A full disk must not end a week of training, just as it would not if the tasks wrote for themselves."""
+        try:
+            await self._call.write(batch, token)
+        except BrokenPipeError:
+            raise
+        except OSError as failure:
+            await self._call.write([], token)
+            if not self.has_reached("dropping"):
+                self._milestones.append("dropping")
+                with suppress(OSError):
+                    await self._call.error(f"output is being dropped, since it cannot be written: {failure.strerror}")
+
+    def _token(self) -> bytes:
+        return json.dumps([self._milestones, self.step], default=vars).encode()

@@ -1,4 +1,4 @@
-from stoker_cli.steps.output import Display, Outlet, failure_reports, label_width
+from stoker_cli.steps.output import Display, Outlet, describe_exit, label_width, name_tasks
 from stoker_protos.job_pb2 import Exit
 from stoker_protos.tasks_pb2 import TaskEvent
 
@@ -16,10 +16,10 @@ def test_an_outlet_may_take_one_task_or_none():
     assert list(Display(stdout=Outlet(7, rank=1), stderr=Outlet(None)).pieces(events)) == [(7, b"1")]
 
 
-def test_tasks_that_failed_alike_share_a_line():
-    exits = [Exit(code=3), Exit(code=3), Exit(), Exit(signal=9), Exit(code=3), Exit(signal=99)]
-    assert failure_reports("n1", [TaskEvent(rank=rank, exit=exit) for rank, exit in enumerate(exits)]) == [
-        "n1: tasks 0-1,4: Exited with exit code 3",
-        "n1: task 3: Killed",
-        "n1: task 5: Signal 99",
+def test_endings_have_slurms_words():
+    assert [describe_exit(exit) for exit in (Exit(code=3), Exit(signal=9), Exit(signal=99))] == [
+        "Exited with exit code 3",
+        "Killed",
+        "Signal 99",
     ]
+    assert (name_tasks([3]), name_tasks([4, 0, 1])) == ("task 3", "tasks 0-1,4")

@@ -30,6 +30,13 @@ def test_the_job_has_ended_when_srun_returns(cluster):
     assert cluster.out("sacct", "-nPX", "-j", result.stdout.strip(), "-o", "State,ExitCode") == "FAILED|7:0"
 
 
+def test_a_failure_is_reported_while_other_tasks_run_on(cluster):
+    srun = cluster.start("srun", "-n2", "sh", "-c", f"[ $SLURM_PROCID = 0 ] && exit 3; {HOLD}")
+    assert srun.stderr.readline() == "srun: error: node1: task 0: Exited with exit code 3\n"
+    (cluster.work / "stop").touch()
+    assert (srun.communicate(), srun.returncode) == (("", ""), 3)
+
+
 def test_bytes_that_are_not_utf8_survive(cluster):
     script = 'printf "%s %s" "$1" "$ODD"'
     result = cluster.run("srun", "sh", "-c", script, "-", b"\xff\xfe", env={"ODD": "\udce9"}, text=False)
@@ -84,10 +91,12 @@ def test_a_closed_pipe_ends_the_step(cluster):
 
 
 def test_killing_srun_kills_its_tasks_and_frees_the_job(cluster):
-    srun = cluster.start("srun", "-N2", "sh", "-c", HOLD)
+    srun = cluster.start("srun", "-J", "doomed", "-N2", "sh", "-c", HOLD)
     pids = [pid_of_task(cluster, rank) for rank in (0, 1)]
+    job = job_named(cluster, "doomed")
     srun.kill()
-    wait_until(lambda: not any(map(is_running, pids)) and not cluster.out("squeue", "-h"), "the job to go")
+    assert cluster.finish(job) == "CANCELLED"
+    assert not any(map(is_running, pids))
 
 
 def test_killing_a_queued_srun_cancels_its_job(cluster):
@@ -107,7 +116,7 @@ def test_a_queued_srun_says_so_and_runs_later(cluster):
 
 
 def test_immediate_gives_up_with_the_chosen_status(cluster):
-    result = cluster.run("srun", "-I", "--begin=now+1hour", "true", env={"SLURM_EXIT_IMMEDIATE": "75"}, check=False)
+    result = cluster.run("srun", "-I0", "--begin=now+1hour", "true", env={"SLURM_EXIT_IMMEDIATE": "75"}, check=False)
     assert result.returncode == 75
     assert cluster.out("squeue", "-h") == ""
 
@@ -133,7 +142,7 @@ def test_one_interrupt_reports_and_more_abort(cluster):
         if "one more" not in line:
             srun.send_signal(signal.SIGINT)
         line = srun.stderr.readline()
-    assert srun.wait() in (128 + signal.SIGINT, 128 + signal.SIGTERM)
+    assert srun.wait() in (128 + signal.SIGINT, 128 + signal.SIGKILL)
 
 
 def test_disable_status_hands_an_interrupt_to_the_tasks(cluster):
@@ -156,7 +165,7 @@ def test_a_step_that_waits_says_which_step_holds_its_resources(cluster):
     line = second.stderr.readline()
     assert "step creation temporarily disabled" in line
     assert f"{job}.0" in line
-    assert cluster.run("srun", "--jobid", job, "--immediate", "true", check=False).returncode == 1
+    assert cluster.run("srun", "--jobid", job, "--immediate=0", "true", check=False).returncode == 1
 
 
 def test_steps_in_a_row_leave_no_line_of_their_own(cluster):

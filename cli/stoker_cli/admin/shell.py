@@ -70,7 +70,7 @@ async def _enter(named: str | None, node: str | None, command: Sequence[str], ca
     except grpc.aio.AioRpcError as failure:
         raise StokerError(f"cannot enter job {access.job.id} on {route.node}: {error_of(failure)}") from None
     target = Target(attempt_of(access.job), opened.step_id, {route.node: [0]}, [route])
-    manner = Manner(stdin_nodes=[route.node], raw_terminal=on_terminal, report_failures=False)
+    manner = Manner(stdin_nodes=[route.node], raw_terminal=on_terminal)
     attachment = Attachment(call, Progress(call), target, manner)
     async with in_background(signals.relay_plainly(call, attachment)):
         return await attachment.run()

@@ -114,9 +114,7 @@ class _Salloc:
             await self._call.signal_child(self._options.kill_signal)
 
     async def _relinquish(self, job: Job, exit: Exit) -> None:
-        # A terminal that has hung up takes no more.
-        is_silent = self._options.quiet or exit.signal == SIGHUP
-        notes = [] if is_silent else [self._progress.note(f"Relinquishing job allocation {job.id}")]
+        notes = [] if self._options.quiet else [self._progress.note(f"Relinquishing job allocation {job.id}")]
         await self._progress.reach("over", notes)
         control = JobControl(jobs=[JobSelector(job_id=job.id)], finish=JobControl.Finish(exit=exit))
         await allocation.unless_signalled(self._call, self._call.cluster.patient().control_jobs(control))

@@ -35,7 +35,7 @@ async def _submit(call: Invocation) -> bytes:
     if options.test_only:
         notes.append(submission.forecast(job, options))
     pieces = [(STDERR, encode(f"sbatch: {note}\n")) for note in notes]
-    if not options.test_only and (options.parsable or not options.quiet):
+    if not options.test_only and not options.quiet:
         pieces.append((STDOUT, (b"%d\n" if options.parsable else b"Submitted batch job %d\n") % job.id))
     left_to_do = b"%d" % job.id if options.wait and not options.test_only else _NOTHING_LEFT
     await call.write(pieces, left_to_do)

@@ -122,9 +122,6 @@ async def _run_step(
 
 
 async def _manner(options: JobOptions, streams: Streams, job: Job, target: Target) -> Manner:
-    chosen = options.output_rank or 0, options.error_rank or 0, options.step.stdin_rank
-    if max(chosen) >= target.tasks:
-        raise StokerError(f"there is no task {max(chosen)} to redirect; the step's last is {target.tasks - 1}")
     stdin, stdin_nodes = await streams.stdin(job, target)
     return Manner(
         display=await streams.display(job, target),

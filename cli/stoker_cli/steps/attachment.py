@@ -2,28 +2,32 @@
 
 import asyncio
 import signal
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Self
 
 from stoker.errors import StokerError
 from stoker.exits import shell_status
+from stoker.jobs import BATCH_STEP
 from stoker_cli.background import all_of, in_background
 from stoker_cli.invocation import STDIN, Invocation
 from stoker_cli.progress import Piece, Progress
 from stoker_cli.steps.fences import Fences
 from stoker_cli.steps.link import Link, Session
-from stoker_cli.steps.output import Display, failure_reports, name_tasks
+from stoker_cli.steps.output import Display, describe_exit, name_tasks
 from stoker_cli.steps.stdin import StdinFeed
-from stoker_protos.controller_pb2 import Route
+from stoker_protos.controller_pb2 import JobControl, JobSelector, Route
 from stoker_protos.job_pb2 import Attempt, Step, StepSpec
-from stoker_protos.tasks_pb2 import StepOutput
+from stoker_protos.tasks_pb2 import StepOutput, TaskEvent
 
 TASK_FAILURE = "DUE TO TASK FAILURE"
 NODE_FAILURE = "DUE TO NODE FAILURE"
 # How long a command that is leaving spends on killing its step. A node ends a forsaken one by itself, but later.
-PARTING_SECONDS = 3.0
+PARTING_SECONDS = 2.5
+CONTROLLER_SECONDS = 1.5
+# Tasks that fail alike within this time share one line, so that a thousand of them do not bury the cause.
+GATHERING_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,11 @@ class Target:
     @property
     def name(self) -> str:
         return f"StepId={self.attempt.job_id}.{self.step_id}"
+
+    @property
+    def is_shell(self) -> bool:
+        """Only its node knows of a shell."""
+        return self.step_id < BATCH_STEP
 
     @property
     def tasks(self) -> int:
@@ -62,7 +71,6 @@ class Manner:
     raw_terminal: bool = False
     # Watch a step that is another command's: neither hold its output back nor ever stop it.
     observe: bool = False
-    report_failures: bool = True
     kill_on_bad_exit: bool = False
     # Kill the other tasks this long after the first has ended; 0 for never.
     straggler_seconds: int = 0
@@ -87,16 +95,20 @@ class Attachment:
         )
         self._links = [Link(self._session, route) for route in target.routes if route.node in target.ranks]
         self._first_exit = asyncio.Event()
+        self._failed = asyncio.Event()
         self._leaving = False
 
     async def run(self) -> int:
         """Returns the highest shell status among the tasks. If the caller goes first, its step goes with it."""
-        chores = [self._stdin.pump(self._wake)] if self._manner.stdin_nodes else []
+        chores = [self._report_failures()]
+        if self._manner.stdin_nodes:
+            chores.append(self._stdin.pump(self._wake))
         if self._manner.straggler_seconds:
             chores.append(self._kill_stragglers())
         try:
             async with self._terminal(), in_background(*chores):
                 await all_of(*map(self._follow, self._links))
+                await self._progress.flush()
         except BrokenPipeError:
             await self.leave()
             return 128 + signal.SIGPIPE
@@ -116,6 +128,21 @@ class Attachment:
         self._step.killing |= at_once
         self._wake()
 
+    async def cancel(self) -> bool:
+        """Kill the step as scancel would, so that it is recorded as cancelled. Returns whether that was news.
+
+        A job that is being cancelled sends TERM to its sruns too, and to what they write to. The
+        controller then refuses, and the tasks keep the grace period in which to save their work.
+        """
+        step = JobSelector(job_id=self.target.attempt.job_id, step_id=self.target.step_id)
+        try:
+            async with asyncio.timeout(CONTROLLER_SECONDS):
+                outcome = await self._call.cluster.control_jobs(JobControl(jobs=[step], cancel=JobControl.Cancel()))
+        except (TimeoutError, StokerError):
+            self.stop()
+            return True
+        return not outcome.failures
+
     async def resize(self) -> None:
         if self._manner.raw_terminal:
             self._session.terminal = await terminal_of(self._call)
@@ -128,16 +155,21 @@ class Attachment:
         return [f"{self.target.name} {name_tasks(ranks)}: {state}" for state, ranks in states.items() if ranks]
 
     async def say(self, *messages: str) -> None:
-        await self._write([self._note(message) for message in messages])
+        """Whatever failures there have been are told first."""
+        if notes := [*self._failure_reports(self._links), *messages]:
+            await self._write(map(self._note, notes))
 
     async def leave(self) -> None:
         """Kill the step and discard what it has left to say, which frees its spools."""
         if self._manner.observe:
             return
         self._leaving = True
-        self.stop(at_once=True)
         with suppress(TimeoutError):
             async with asyncio.timeout(PARTING_SECONDS):
+                if self.target.is_shell:
+                    self.stop(at_once=True)
+                else:
+                    await self.cancel()
                 await all_of(*map(self._follow, self._links))
 
     @asynccontextmanager
@@ -153,6 +185,7 @@ class Attachment:
     async def _follow(self, link: Link) -> None:
         if link.progress.ended_ranks:
             self._first_exit.set()
+            self._failed.set()
         try:
             await link.follow(self._deliver)
         except StokerError as loss:
@@ -170,26 +203,46 @@ class Attachment:
                 self._wake()
         if output.offset > link.progress.offset or output.events or output.finished:
             link.progress.offset, link.progress.finished = output.offset, output.finished
-            reports = self._take_endings(link, output)
-            await self._write([*self._manner.display.pieces(output.events), *map(self._note, reports)])
+            notes = self._take_endings(link, output)
+            if notes or output.finished:
+                notes[:0] = self._failure_reports([link])
+            await self._write([*self._manner.display.pieces(output.events), *map(self._note, notes)])
 
     def _take_endings(self, link: Link, output: StepOutput) -> list[str]:
-        """Record the exits and aborts, act on them, and return what there is to say."""
-        exits = [event for event in output.events if event.HasField("exit")]
-        aborts = [event for event in output.events if event.HasField("abort")]
-        for event in exits:
-            link.progress.ended_ranks.append(event.rank)
-            self._step.status = max(self._step.status, shell_status(event.exit))
-            self._first_exit.set()
-        reports = [f"error: {link.node}: task {event.rank}: MPI_Abort with code {event.abort}" for event in aborts]
-        if self._manner.report_failures:
-            reports += [f"error: {report}" for report in failure_reports(link.node, exits)]
-        if aborts and not self._manner.observe:
-            self.stop(at_once=True, notice=TASK_FAILURE)
-        elif self._manner.kill_on_bad_exit and self._step.status and not self._step.stopping:
+        """Record the exits and aborts, act on them, and return what must be said at once."""
+        notes = []
+        for event in output.events:
+            if event.HasField("exit"):
+                self._record_exit(link, event)
+            elif event.HasField("abort") and not self._manner.observe:
+                self.stop(at_once=True, notice=TASK_FAILURE)
+                notes.append(f"error: {link.node}: task {event.rank}: MPI_Abort with code {event.abort}")
+        if self._manner.kill_on_bad_exit and self._step.status and not self._step.stopping:
             self.stop(notice=TASK_FAILURE)
-            reports.append(f"Terminating {self.target.name}")
-        return reports
+            notes.append(f"Terminating {self.target.name}")
+        return notes
+
+    def _record_exit(self, link: Link, event: TaskEvent) -> None:
+        status = shell_status(event.exit)
+        link.progress.ended_ranks.append(event.rank)
+        self._step.status = max(self._step.status, status)
+        self._first_exit.set()
+        if status and not self.target.is_shell:
+            link.progress.failures.setdefault(describe_exit(event.exit), []).append(event.rank)
+            self._failed.set()
+
+    def _failure_reports(self, links: Iterable[Link]) -> Iterator[str]:
+        for link in links:
+            failures, link.progress.failures = link.progress.failures, {}
+            for how, ranks in failures.items():
+                yield f"error: {link.node}: {name_tasks(ranks)}: {how}"
+
+    async def _report_failures(self) -> None:
+        while True:
+            await self._failed.wait()
+            await asyncio.sleep(GATHERING_SECONDS)
+            self._failed.clear()
+            await self.say()
 
     async def _kill_stragglers(self) -> None:
         await self._first_exit.wait()
@@ -198,18 +251,9 @@ class Attachment:
         waited = f"First task exited {self._manner.straggler_seconds}s ago"
         await self.say(waited, *self.task_states(), f"Terminating {self.target.name}")
 
-    async def _write(self, pieces: Sequence[Piece]) -> None:
-        if self._leaving:
-            return
-        try:
+    async def _write(self, pieces: Iterable[Piece]) -> None:
+        if not self._leaving:
             await self._progress.write(pieces)
-        except BrokenPipeError:
-            raise
-        except OSError as failure:
-            # A full disk must not end a week of training, just as it would not without srun.
-            with suppress(OSError):
-                message = f"error: cannot write the tasks' output, and drop it while that lasts: {failure.strerror}"
-                await self._progress.reach("write failed", [self._note(message)])
 
     def _note(self, message: str) -> Piece:
         return self._progress.note(message, "\r\n" if self._manner.raw_terminal else "\n")

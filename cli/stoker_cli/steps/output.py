@@ -1,7 +1,6 @@
 """What the caller sees of a step's events."""
 
 import signal
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -56,12 +55,3 @@ def describe_exit(exit: Exit) -> str:
         return f"Exited with exit code {exit.code}"
     known = exit.signal < signal.NSIG and signal.strsignal(exit.signal)
     return known or f"Signal {exit.signal}"
-
-
-def failure_reports(node: str, exits: Iterable[TaskEvent]) -> list[str]:
-    """One message for each way in which tasks failed, as in "node1: tasks 0-2: Killed"."""
-    ranks = defaultdict(list)
-    for event in exits:
-        if event.exit.code or event.exit.signal:
-            ranks[describe_exit(event.exit)].append(event.rank)
-    return [f"{node}: {name_tasks(failed)}: {how}" for how, failed in ranks.items()]

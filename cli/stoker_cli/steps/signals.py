@@ -8,7 +8,6 @@ from typing import NoReturn
 from stoker.errors import StokerError
 from stoker_cli.invocation import Invocation
 from stoker_cli.steps.attachment import Attachment
-from stoker_protos.controller_pb2 import JobControl, JobSelector
 
 TERMINATING = (SIGHUP, SIGQUIT, SIGTERM)
 FORWARDED = (SIGUSR1, SIGUSR2, SIGALRM)
@@ -16,11 +15,10 @@ FORWARDED = (SIGUSR1, SIGUSR2, SIGALRM)
 CAUGHT = (*TERMINATING, *FORWARDED, SIGINT, SIGPIPE, SIGWINCH)
 
 SECOND_INTERRUPT_SECONDS = 1.0
-CONTROLLER_SECONDS = 2.0
 
 
 class SrunSignals:
-    """One Ctrl-C reports on the tasks, a second within a second stops them, and a third gives up waiting."""
+    """One Ctrl-C reports on the tasks, a second within a second kills them, and a third gives up waiting."""
 
     def __init__(
         self, call: Invocation, attachment: Attachment, *, forward_interrupt: bool, quit_on_interrupt: bool
@@ -38,7 +36,7 @@ class SrunSignals:
             if number == SIGINT:
                 await self._interrupt()
             elif number in TERMINATING:
-                await self._terminate(number)
+                await self._abort(number)
             elif number == SIGWINCH:
                 await self._attachment.resize()
             elif number in FORWARDED:
@@ -47,39 +45,23 @@ class SrunSignals:
     async def _interrupt(self) -> None:
         attachment, now = self._attachment, asyncio.get_running_loop().time()
         is_repeat, self._interrupted_at = now - self._interrupted_at < SECOND_INTERRUPT_SECONDS, now
-        if self._aborted:
-            raise self._abandonment(SIGINT)
-        if not (is_repeat or self._quit_on_interrupt or self._forward_interrupt):
+        sending = f"sending Ctrl-C to {attachment.target.name}"
+        if is_repeat or self._quit_on_interrupt or self._aborted:
+            attachment.send_signal(SIGINT)
+            await self._abort(SIGINT, sending)
+        elif self._forward_interrupt:
+            attachment.send_signal(SIGINT)
+            await attachment.say(sending)
+        else:
             await attachment.say("interrupt (one more within 1 sec to abort)", *attachment.task_states())
-            return
-        attachment.send_signal(SIGINT)
-        if is_repeat or self._quit_on_interrupt:
-            self._aborted = True
-            attachment.stop()
-        await attachment.say(f"sending Ctrl-C to {attachment.target.name}")
 
-    async def _terminate(self, number: int) -> None:
-        """Kill the step as scancel would, so that the controller records it as cancelled.
-
-        A job that is being cancelled sends TERM to its sruns too. The controller then refuses, and
-        the tasks keep the grace period in which to save their work.
-        """
+    async def _abort(self, number: int, *notes: str) -> None:
         if self._aborted:
-            raise self._abandonment(number)
+            name = self._attachment.target.name
+            raise StokerError(f"not waiting any longer for {name} to end", exit_status=128 + number)
         self._aborted = True
-        target = self._attachment.target
-        step = JobSelector(job_id=target.attempt.job_id, step_id=target.step_id)
-        try:
-            async with asyncio.timeout(CONTROLLER_SECONDS):
-                outcome = await self._call.cluster.control_jobs(JobControl(jobs=[step], cancel=JobControl.Cancel()))
-        except (TimeoutError, StokerError):
-            self._attachment.stop()
-            return
-        if not outcome.failures:
-            await self._attachment.say("forcing job termination")
-
-    def _abandonment(self, number: int) -> StokerError:
-        return StokerError(f"killing {self._attachment.target.name}, and not waiting for it", exit_status=128 + number)
+        if await self._attachment.cancel():
+            await self._attachment.say(*notes, "forcing job termination")
 
 
 async def relay_plainly(call: Invocation, attachment: Attachment) -> NoReturn:

@@ -3,12 +3,12 @@
 import asyncio
 
 from stoker import selectors
-from stoker.errors import NotFound
+from stoker.errors import NotFound, StokerError
 from stoker.options.job import JobOptions
 from stoker_cli.allocation import remarking, unless_signalled
 from stoker_cli.invocation import Invocation
 from stoker_cli.progress import Progress
-from stoker_cli.submission import NotImmediate, refused_as
+from stoker_cli.submission import NotImmediate
 from stoker_protos.controller_pb2 import StepStarted, StepSubmission
 
 # The step before may have ended a moment ago without the controller knowing yet, most of all just after a
@@ -19,14 +19,15 @@ SILENT_WAIT_SECONDS = 2.0
 async def start_step(call: Invocation, progress: Progress, options: JobOptions, step: StepSubmission) -> StepStarted:
     job = selectors.describe(step.job)
     try:
-        with refused_as(f"Unable to create step for job {job}"):
-            started = await unless_signalled(call, call.cluster.start_step(step))
-            if not started.HasField("step"):
-                started = await _await_turn(call, progress, options, step, started.busy)
-    except NotFound:
-        if call.caller.environ.get("SLURM_JOB_ID") == job:
-            await call.hint("SLURM_JOB_ID names that job; unset it to run as a job of its own")
-        raise
+        started = await unless_signalled(call, call.cluster.start_step(step))
+        if not started.HasField("step"):
+            started = await _await_turn(call, progress, options, step, started.busy)
+    except NotFound as error:
+        is_inherited = call.caller.environ.get("SLURM_JOB_ID") == job
+        advice = "; unset SLURM_JOB_ID to run as a job of its own" if is_inherited else ""
+        raise NotFound(f"Unable to confirm allocation for job {job}: {error}{advice}") from None
+    except StokerError as error:
+        raise type(error)(f"Unable to create step for job {job}: {error}") from None
     if progress.has_reached("busy"):
         await progress.announce("step created", f"Step created for StepId={job}.{started.step.id}")
     return started

@@ -1,5 +1,6 @@
 """srun's --input, --output and --error. Tasks open the names that differ between them; srun opens the rest."""
 
+from stoker.errors import StokerError
 from stoker.options.job import JobOptions
 from stoker.patterns import expand, is_per_task
 from stoker.text import decode
@@ -47,6 +48,8 @@ class Streams:
         spec, pattern = self._options.step, self._options.request.input
         if spec.stdin == StepSpec.TO_NONE:
             return STDIN, []
+        if spec.stdin_rank >= target.tasks:
+            raise StokerError(f"--input names task {spec.stdin_rank}, but the step's last is {target.tasks - 1}")
         descriptor = await self._open(pattern, OpenMode.READ, job, target) if pattern else STDIN
         return descriptor, target.nodes_with(spec.stdin_rank if spec.stdin == StepSpec.TO_ONE else None)
 
@@ -54,6 +57,8 @@ class Streams:
         options = self._options
 
         async def outlet(pattern: bytes, own: int, rank: int | None) -> Outlet:
+            if rank is not None and rank >= target.tasks:  # A number that is no task's is a file's name.
+                pattern = b"%d" % rank
             # What the tasks cannot put in their own files, such as why they could not open them, still comes here.
             if not pattern or is_per_task(pattern):
                 return Outlet(own, 0 if options.pty and own == STDOUT else rank)
