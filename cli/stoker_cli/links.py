@@ -21,7 +21,9 @@ _MAX_SHEBANG_BYTES = 127
 
 _FALLBACK = """\
 {header}
-import sys
+import signal, sys
+if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 sys.path[:] = {path!a}
 from stoker_cli.process import main
 main(__file__)

@@ -9,7 +9,7 @@ import logging
 import os
 import pwd
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 
@@ -48,7 +48,7 @@ class _Door:
         self._layout = layout
         self._identity = identity
         self._visits: Counter[int] = Counter()
-        self._starting: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._starting: dict[int, asyncio.Task[bytes]] = {}
 
     async def receive(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         peer = peer_of(writer.get_extra_info("socket"))
@@ -66,7 +66,10 @@ class _Door:
             writer.write(admission.SerializeToString())
         elif request == ASK_SERVER:
             writer.write(SERVER_SOUGHT)
-            writer.write(await self._start_server(peer))
+            # Launchers that knock together share one start.
+            if peer.uid not in self._starting:
+                self._starting[peer.uid] = asyncio.create_task(self._start_server(peer))
+            writer.write(await self._starting[peer.uid])
 
     def _admit(self, peer: Peer) -> Admission:
         try:
@@ -83,12 +86,13 @@ class _Door:
 
     async def _start_server(self, peer: Peer) -> bytes:
         try:
-            async with self._starting[peer.uid]:
-                await asyncio.to_thread(lambda: ensure_server(self._layout, self._account(peer)))
+            await ensure_server(self._layout, await asyncio.to_thread(self._account, peer))
         except StokerError as refusal:
             line = legible(str(refusal))
             log.warning("no command server for uid %d: %s", peer.uid, line)
             return SERVER_REFUSED + line.encode()
+        finally:
+            del self._starting[peer.uid]
         return SERVER_READY
 
     def _account(self, peer: Peer) -> pwd.struct_passwd:

@@ -1,17 +1,20 @@
-"""Starting a user's command server. Everything here blocks."""
+"""Starting a user's command server."""
 
+import asyncio
 import os
 import pwd
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from stoker.errors import StokerError
 from stoker.layout import Layout
-from stoker.sockets import is_listening
 from stoker.text import decode
 
 _START_SECONDS = 60
+_COMPLAINT_BYTES = 4096
 
 
 def make_folders(layout: Layout) -> None:
@@ -20,39 +23,57 @@ def make_folders(layout: Layout) -> None:
         folder.chmod(0o755)
 
 
-def ensure_server(layout: Layout, account: pwd.struct_passwd) -> None:
-    """Return once the user has a server that listens. It detaches itself, and so outlives the agent."""
+async def ensure_server(layout: Layout, account: pwd.struct_passwd) -> None:
+    """Return once the user has a server that listens. It detaches itself, and so outlives the agent.
+
+    Whether one is running already is for the new process to find out: root looks at nothing in a user's folder.
+    """
     try:
-        path = layout.command_socket(account.pw_uid)
-        # The folder is the user's, so root must not follow a link that it finds there.
-        if path.is_symlink() or not is_listening(path):
-            _start(layout, account)
-    except (OSError, subprocess.TimeoutExpired) as error:
+        folder = layout.user_run(account.pw_uid)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if os.geteuid() == 0:
+            os.chown(folder, account.pw_uid, account.pw_gid)
+        status, complaint = await _run(_command(layout, account), _environment(account))
+    except TimeoutError:
+        raise StokerError(f"your command server did not start within {_START_SECONDS} seconds") from None
+    except OSError as error:
         raise StokerError(f"cannot start your command server: {error}") from None
+    # One that a signal ended may do better next time, and the launcher knocks until it has a server.
+    if status > 0:
+        cause = complaint.strip().rpartition("\n")[2]
+        raise StokerError(f"cannot start your command server (can you read {sys.prefix} and {layout.root}?): {cause}")
 
 
-def _start(layout: Layout, account: pwd.struct_passwd) -> None:
-    folder = layout.user_run(account.pw_uid)
-    folder.mkdir(mode=0o700, exist_ok=True)
-    command = [sys.executable, "-s", "-P", "-m", "stoker_cli.server", str(layout.root.absolute())]
-    if account.pw_uid != os.geteuid():
-        os.chown(folder, account.pw_uid, account.pw_gid)
-        become = Path(__file__).with_name("become.py")
-        command = [sys.executable, "-I", "-S", str(become), account.pw_name, *command]
-    started = subprocess.run(
-        command,
+async def _run(command: list[str], environ: dict[str, str]) -> tuple[int, str]:
+    """Its status, and the end of its stderr."""
+    starter = await asyncio.create_subprocess_exec(
+        *command,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
-        env=_environment(account),
+        env=environ,
         cwd="/",
         start_new_session=True,
-        timeout=_START_SECONDS,
     )
-    # One that a signal ended may do better next time, and the launcher knocks until it has a server.
-    if started.returncode > 0:
-        cause = decode(started.stderr).strip().rpartition("\n")[2]
-        raise StokerError(f"cannot start your command server (can you read {sys.prefix} and {layout.root}?): {cause}")
+    assert starter.stderr
+    complaint = b""
+    try:
+        async with asyncio.timeout(_START_SECONDS):
+            while more := await starter.stderr.read(_COMPLAINT_BYTES):
+                complaint = (complaint + more)[-_COMPLAINT_BYTES:]
+            return await starter.wait(), decode(complaint)
+    finally:
+        # One that is not yet listening would be missed by `stoker down`.
+        if starter.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(starter.pid, signal.SIGKILL)
+
+
+def _command(layout: Layout, account: pwd.struct_passwd) -> list[str]:
+    command = [sys.executable, "-s", "-P", "-m", "stoker_cli.server", str(layout.root.absolute())]
+    if account.pw_uid == os.geteuid():
+        return command
+    return [sys.executable, "-I", "-S", str(Path(__file__).with_name("become.py")), account.pw_name, *command]
 
 
 def _environment(account: pwd.struct_passwd) -> dict[str, str]:
