@@ -32,6 +32,8 @@ class Agent:
         self.node = node
         self.accounts = accounts
         self.outbox = Outbox()
+        # When the stream to the controller began, by the monotonic clock; None without one.
+        self.connected_at: float | None = None
         self._tasks = tasks
         self._hooks = Hooks(site)
         self._sampler = Sampler(site)

@@ -113,6 +113,6 @@ def _parse(content: bytes) -> JobRecord:
             record.account = progress["account"] and Account(**progress["account"])
             record.gpus_confined, record.gone = progress["gpus_confined"], progress["gone"]
             record.usage = Usage.FromString(b64decode(progress["usage"]))
-            record.end = Order.EndJob.FromString(b64decode(progress["end"])) if progress["end"] else None
+            record.end = None if progress["end"] is None else Order.EndJob.FromString(b64decode(progress["end"]))
             break
     return record

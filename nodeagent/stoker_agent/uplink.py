@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from contextlib import suppress
 
 import grpc
@@ -30,7 +31,6 @@ class Uplink:
         self._address = address
         self._incarnation = agent.site.records.incarnation()
         self._epoch = 0
-        self._connected = False
 
     async def stay_connected(self) -> None:
         identity, last_trouble = self._identity, ""
@@ -39,12 +39,12 @@ class Uplink:
         ) as channel:
             while True:
                 await channel.channel_ready()
-                self._connected = False
                 trouble = await self._converse(NodesStub(channel).Connect())
-                if self._connected or trouble != last_trouble:
+                was_connected, self._agent.connected_at = self._agent.connected_at is not None, None
+                if was_connected or trouble != last_trouble:
                     log.warning("no connection to the controller at %s: %s", identity.nodes_address, trouble)
                 last_trouble = trouble
-                await asyncio.sleep(_REDIAL_SECONDS if self._connected else _RETRY_SECONDS)
+                await asyncio.sleep(_REDIAL_SECONDS if was_connected else _RETRY_SECONDS)
 
     async def keep_inventory_fresh(self) -> None:
         site = self._agent.site
@@ -96,7 +96,7 @@ class Uplink:
         self._epoch = orders.epoch
         if orders.HasField("settings"):
             agent.node.settings = orders.settings
-            self._connected = True
+            agent.connected_at = time.monotonic()
             log.info("connected to the controller at %s", self._identity.nodes_address)
             if orders.settings.enforce and (lax := {"cpus", "memory", "gpus"} - agent.site.cgroups.enforces()):
                 log.warning("this node's cgroups cannot hold jobs to their %s", ", ".join(sorted(lax)))

@@ -10,7 +10,8 @@ from stoker_agent.site import Site
 class Hook(ABC):
     """Any method may run again after the agent was killed in it, and the last two also where `prepare` never ran.
 
-    A `StokerError` or an `OSError` from the first two is the node's fault, and drains it.
+    A `StokerError` or an `OSError` from the first two is the node's fault, and drains it;
+    but `NotPermitted` from `prepare` fails the job alone.
     """
 
     def __init__(self, site: Site) -> None:

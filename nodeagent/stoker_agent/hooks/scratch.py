@@ -6,7 +6,7 @@ import stat
 import tempfile
 from contextlib import suppress
 
-from stoker.errors import StokerError, Unavailable
+from stoker.errors import NotPermitted, Unavailable
 from stoker_agent.core.jobs import LONGEST_SCRATCH_NAME, MAX_SCRATCH_BYTES
 from stoker_agent.core.state import JobRecord
 from stoker_agent.hooks.hook import Hook
@@ -30,14 +30,12 @@ class Scratch(Hook):
     async def prepare(self, record: JobRecord, account: Account) -> None:
         with suppress(FileExistsError):
             os.mkdir(record.scratch, 0o700)
-        # Anyone can make names here, so what is handed over is the folder that was checked, not a path.
-        folder = os.open(record.scratch, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        try:
-            if os.fstat(folder).st_uid not in (os.geteuid(), account.uid):
-                raise StokerError(f"the scratch folder {record.scratch} belongs to another user")
-            os.fchown(folder, account.uid, account.gid if os.geteuid() == 0 else -1)
-        finally:
-            os.close(folder)
+        # The parent is sticky, so a folder of ours stays ours between the check and the change.
+        found = os.lstat(record.scratch)
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid not in (os.geteuid(), account.uid):
+            raise NotPermitted(f"someone else has taken the name of its scratch folder, {record.scratch}")
+        if found.st_uid != account.uid:
+            os.lchown(record.scratch, account.uid, account.gid)
 
     async def release(self, record: JobRecord) -> None:
         if not record.retain_until:

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import socket
 import stat
 from contextlib import suppress
@@ -75,14 +74,35 @@ def _write(errand: WriteFile, agent: socket.socket) -> None:
 
 
 def _remove(path: str) -> None:
-    if os.path.islink(path) or not os.path.isdir(path):
-        os.unlink(path)
-        return
-    # Some tools leave folders that not even their owner may change.
-    os.chmod(path, 0o700)
-    for parent, folders, _ in os.walk(path):
-        for name in folders:
+    """Remove all that can be, at any depth, and raise if the top is left."""
+    parent, name = os.path.split(path)
+    # Each open folder on the way down, with the names in it that are still to go.
+    trail = [(os.open(parent, os.O_PATH), [name])]
+    while len(trail) > 1 or trail[0][1]:
+        folder, names = trail[-1]
+        if not names:
+            os.close(trail.pop()[0])
             with suppress(OSError):
-                if not os.path.islink(folder := os.path.join(parent, name)):
-                    os.chmod(folder, 0o700)
-    shutil.rmtree(path)
+                os.rmdir(trail[-1][1].pop(), dir_fd=trail[-1][0])
+        elif inner := _remove_or_open(folder, names[-1]):
+            trail.append(inner)
+        else:
+            names.pop()
+    with suppress(FileNotFoundError):
+        os.rmdir(path)
+
+
+def _remove_or_open(parent: int, name: str) -> tuple[int, list[str]] | None:
+    """Open only a folder that is in the way for being full. A mount point is busy instead, and is never entered."""
+    with suppress(OSError):
+        try:
+            os.rmdir(name, dir_fd=parent)
+        except NotADirectoryError:
+            os.unlink(name, dir_fd=parent)
+        except OSError as error:
+            if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+                # Some tools leave folders that not even their owner may change.
+                os.chmod(name, 0o700, dir_fd=parent)
+                folder = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+                return folder, os.listdir(folder)
+    return None

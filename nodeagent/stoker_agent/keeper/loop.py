@@ -2,6 +2,7 @@
 
 import select
 import socket
+import traceback
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,6 +10,7 @@ from contextlib import suppress
 from stoker_agent.keeper.protocol import Decoder, Message, frame
 
 Callback = Callable[[], object]
+# More than a socket holds, so that one read takes all that a dead peer has left.
 _RECEIVE_BYTES = 1 << 18
 
 
@@ -38,12 +40,20 @@ class Loop:
             # A hang-up or an error concerns both sides. One callback may unset another.
             for side, other_event in enumerate((select.EPOLLOUT, select.EPOLLIN)):
                 if events & ~other_event and (callback := self._watchers.get(descriptor, (None, None))[side]):
-                    callback()
+                    _call(callback)
         while self._deferred:
             deferred, self._deferred = self._deferred, {}
             for callback in deferred:
-                callback()
+                _call(callback)
         return bool(ready)
+
+
+def _call(callback: Callback) -> None:
+    try:
+        callback()
+    except Exception:
+        # A fault in handling one step must not take every job on the node with it.
+        traceback.print_exc()
 
 
 class Channel:
@@ -68,20 +78,18 @@ class Channel:
         raise NotImplementedError
 
     def receive(self) -> None:
-        """Handle what has arrived."""
-        while not self.closed:
-            try:
-                data = self.link.recv(_RECEIVE_BYTES)
-            except BlockingIOError:
-                return
-            except OSError:
-                data = b""
-            if not data:
-                self.close()
-                return
+        if self.closed:
+            return
+        try:
+            data = self.link.recv(_RECEIVE_BYTES)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if data:
             self.handle(data)
-            if len(data) < _RECEIVE_BYTES:
-                return
+        else:
+            self.close()
 
     def write(self, data: bytes) -> None:
         if self.closed:

@@ -134,6 +134,7 @@ class _Client(Channel):
         self._rank = rank
         self._version = 1
         self._buffer = bytearray()
+        self._aborted = False
 
     def handle(self, data: bytes) -> None:
         self._buffer += data
@@ -149,6 +150,11 @@ class _Client(Channel):
     def _reply(self, command: str, ok: bool = True, **fields: object) -> None:
         reply = {"cmd": command, "rc": 0 if ok else -1, **fields}
         self.write(encode_message({name: str(value) for name, value in reply.items()}, self._version))
+
+    def _abort(self, code: int) -> None:
+        if not self._aborted:
+            self._aborted = True
+            self._server.on_abort(self._rank, code)
 
     def _serve_pmi1(self, request: Fields) -> None:
         server, key = self._server, request.get("key", "")
@@ -178,7 +184,7 @@ class _Client(Channel):
                 self._reply("finalize_ack")
             case "abort":
                 code = request.get("exitcode", "")
-                server.on_abort(self._rank, int(code) % 256 if re.fullmatch(r"-?[0-9]{1,10}", code) else 1)
+                self._abort(int(code) % 256 if re.fullmatch(r"-?[0-9]{1,10}", code) else 1)
             case "publish_name" | "unpublish_name" | "lookup_name" as command:
                 self._reply(command.replace("_name", "_result"), False, msg="not_supported")
             case _:
@@ -216,6 +222,6 @@ class _Client(Channel):
             case "finalize":
                 reply()
             case "abort":
-                server.on_abort(self._rank, 1)
+                self._abort(1)
             case _:
                 reply(False, errmsg="not supported")

@@ -1,8 +1,8 @@
 """Relaying between srun and a step in the keeper. Nothing is remembered here, so nothing dies with the agent."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
 
 from stoker.errors import NotFound, Unavailable
 from stoker.jobs import step_name
@@ -18,7 +18,7 @@ from stoker_protos.job_pb2 import Exit
 from stoker_protos.tasks_pb2 import Fence, KeyValue, StepInput, StepOutput
 
 # How long the order for a step may trail the srun that was told of it.
-_ARRIVAL_SECONDS = 60
+_ARRIVAL_SECONDS = 20
 _MAX_NOTICE_CHARACTERS = 200
 
 
@@ -47,14 +47,27 @@ async def relay(
 async def _find(agent: Agent, key: StepKey, may_be_on_its_way: bool) -> LocalStep:
     node = agent.node
     if may_be_on_its_way:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_ARRIVAL_SECONDS):
-                await agent.until(lambda: node.step(key))
+        await _await_order(agent, key)
     # It may wait for a prolog, however long that takes.
     await agent.until(lambda: not (step := node.step(key)) or step.kept or step.ended)
     if not (step := node.step(key)) or not step.kept:
         raise NotFound(f"step {key.job.job_id}.{step_name(key.step_id)} is not on {node.name}")
     return step
+
+
+async def _await_order(agent: Agent, key: StepKey) -> None:
+    node, began = agent.node, time.monotonic()
+
+    def is_settled() -> bool:
+        job = node.jobs.get(key.job)
+        return bool(node.step(key) or (job and job.record.end))
+
+    try:
+        async with asyncio.timeout(_ARRIVAL_SECONDS):
+            await agent.until(is_settled)
+    except TimeoutError:
+        if agent.connected_at is None or agent.connected_at > began:
+            raise Unavailable(f"node {node.name} is waiting for the controller") from None
 
 
 async def _pass_inputs(key: StepKey, inputs: AsyncIterator[StepInput], link: Link) -> None:

@@ -1,7 +1,6 @@
 """Listening for the Tasks service."""
 
 import ipaddress
-import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -17,7 +16,7 @@ from stoker_protos.tasks_pb2_grpc import add_TasksServicer_to_server
 
 @asynccontextmanager
 async def serve_tasks(agent: Agent, identity: NodeIdentity, host: str) -> AsyncIterator[str]:
-    """Yields the address at which others reach it."""
+    """Yields its address. The controller fills in a host that stands for every address."""
     server = channels.new_server()
     add_TasksServicer_to_server(Servicer(agent, identity), server)
     # With the port that it had before, an srun finds a restarted agent even while the controller is away.
@@ -28,7 +27,7 @@ async def serve_tasks(agent: Agent, identity: NodeIdentity, host: str) -> AsyncI
     port_file.write_text(f"{port}\n")
     await server.start()
     try:
-        yield _address(_reachable_host(host, identity.nodes_address), port)
+        yield _address(host, port)
     finally:
         await server.stop(None)
 
@@ -45,18 +44,3 @@ def _listen(server: grpc.aio.Server, identity: NodeIdentity, host: str, port: in
 
 def _address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-def _reachable_host(host: str, controller_address: str) -> str:
-    """An agent that listens everywhere is known by the address from which it would reach the controller."""
-    if host not in ("0.0.0.0", "::"):
-        return host
-    controller, _, port = controller_address.rpartition(":")
-    try:
-        family, _, _, _, target = socket.getaddrinfo(controller.strip("[]"), port, type=socket.SOCK_DGRAM)[0]
-        with socket.socket(family, socket.SOCK_DGRAM) as probe:
-            # This only chooses a route; nothing is sent.
-            probe.connect(target)
-            return str(probe.getsockname()[0])
-    except OSError:
-        return socket.gethostname()
