@@ -60,7 +60,7 @@ def doctor(as_json: AsJson = False) -> None:
     if as_json:
         print_json([asdict(finding) for finding in findings])
     else:
-        rows = [[each.subject, Text(each.verdict, _COLOURS[each.verdict]), each.detail] for each in findings]
+        rows = [(each.subject, Text(each.verdict, _COLOURS[each.verdict]), each.detail) for each in findings]
         print_table(("CHECK", "VERDICT", "DETAIL"), rows)
     raise typer.Exit(1 if any(finding.verdict is Verdict.FAULT for finding in findings) else 0)
 

@@ -53,9 +53,11 @@ def _cancel_jobs(layout: Layout) -> int:
         if has_dead_daemon and nodes and has_chosen_ports(layout):
             # Only running daemons can warn the jobs and put their end on record.
             start_missing(layout, nodes)
+        if not running_pid(layout.controller_pid) or not processes.running_agents(layout):
+            raise StokerError("that takes the controller, and an agent on its machine")
         return asyncio.run(_empty_queue(layout))
     except StokerError as error:
-        note(f"killing the jobs here without cancelling them: {error}")
+        note(f"any job here is killed without being cancelled: {error}")
         return 0
 
 
