@@ -151,13 +151,18 @@ def identity_variables(job: Job, cluster_name: str) -> dict[str, str]:
 def allocation_variables(job: Job) -> dict[str, str]:
     """What the job asked for, which is also what an srun inside it starts from."""
     request = job.request
-    counts_tasks = request.tasks or request.tasks_per_node or request.tasks_per_gpu
-    tasks = sum(share.tasks for share in job.allocation) if counts_tasks else 0
+    if request.tasks or request.tasks_per_node or request.tasks_per_gpu:
+        layout = [share.tasks for share in job.allocation]
+        tasks = sum(layout)
+    else:
+        # Without a count it is how many would fit, which mpirun takes for the node's slots.
+        layout = [max(share.tasks, len(share.cpus) // (request.cpus_per_task or 1)) for share in job.allocation]
+        tasks = 0
     variables = _present(
         SLURM_NNODES=len(job.allocation),
         SLURM_NTASKS=tasks,
         SLURM_NPROCS=tasks,
-        SLURM_TASKS_PER_NODE=per_node(share.tasks for share in job.allocation),
+        SLURM_TASKS_PER_NODE=per_node(layout),
         SLURM_MEM_PER_CPU=0 if request.WhichOneof("memory") else job.default_memory_per_cpu_mb,
     )
     return variables | option_variables(request)
@@ -170,6 +175,9 @@ def option_variables(request: JobRequest) -> dict[str, str]:
         SLURM_NTASKS_PER_GPU=request.tasks_per_gpu,
         SLURM_CPUS_PER_TASK=request.cpus_per_task,
         SLURM_CPUS_PER_GPU=request.cpus_per_gpu,
+        SLURM_MEM_PER_NODE=request.memory_per_node_mb,
+        SLURM_MEM_PER_CPU=request.memory_per_cpu_mb,
+        SLURM_MEM_PER_GPU=request.memory_per_gpu_mb,
         SLURM_GPUS=_gpu_count(request.gpus),
         SLURM_GPUS_PER_NODE=_gpu_count(request.gpus_per_node),
         SLURM_GPUS_PER_TASK=_gpu_count(request.gpus_per_task),
@@ -177,9 +185,6 @@ def option_variables(request: JobRequest) -> dict[str, str]:
         SLURM_OVERCOMMIT=int(request.overcommit),
         SLURM_DIST_PLANESIZE=request.distribution.plane_size,
     )
-    if memory := request.WhichOneof("memory"):
-        unit = memory.removeprefix("memory_per_").removesuffix("_mb")
-        variables[f"SLURM_MEM_PER_{unit.upper()}"] = str(getattr(request, memory))
     if request.HasField("distribution"):
         variables["SLURM_DISTRIBUTION"] = Distribution.Kind.Name(request.distribution.kind).lower()
     if request.HasField("append"):

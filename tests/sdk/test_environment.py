@@ -78,15 +78,20 @@ def test_a_task_count_is_set_only_if_one_was_asked_for():
     assert job_variables(job(tasks_per_node=2), "c")["SLURM_NTASKS"] == "5"
 
 
+def test_without_a_task_count_each_node_offers_as_many_as_fit():
+    whole_node = Job(request=JobRequest(cpus_per_task=2), allocation=[Share(node="n", cpus=range(9), tasks=1)])
+    assert job_variables(whole_node, "c")["SLURM_TASKS_PER_NODE"] == "4"
+
+
 def test_options_are_repeated_as_they_were_given():
     variables = job_variables(
-        job(memory_per_node_mb=0, cpus_per_task=2, gpus_per_task=GpuCount(type="a100", count=1)), "c"
+        job(memory_per_node_mb=500, tasks=5, cpus_per_task=2, gpus_per_task=GpuCount(type="a100", count=1)), "c"
     )
     assert variables.items() >= {
         ("SLURM_JOB_UID", "0"),
         ("SLURM_JOB_NODELIST", "n[0-2]"),
         ("SLURM_TASKS_PER_NODE", "2(x2),1"),
-        ("SLURM_MEM_PER_NODE", "0"),
+        ("SLURM_MEM_PER_NODE", "500"),
         ("SLURM_GPUS_PER_TASK", "a100:1"),
         ("SLURM_TRES_PER_TASK", "cpu=2,gres/gpu:a100=1"),
     }

@@ -35,6 +35,14 @@ SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # How long a job's commands wait for a daemon that is away, so that a restart does not fail the script's next srun.
 PATIENCE_SECONDS = 600
 
+# These describe the job in a script, and the step in a task.
+_SIZES = {
+    "SLURM_NNODES": "SLURM_STEP_NUM_NODES",
+    "SLURM_NTASKS": "SLURM_STEP_NUM_TASKS",
+    "SLURM_NPROCS": "SLURM_STEP_NUM_TASKS",
+    "SLURM_TASKS_PER_NODE": "SLURM_STEP_TASKS_PER_NODE",
+}
+
 
 @dataclass(frozen=True)
 class NodeFacts:
@@ -140,32 +148,31 @@ def _job_environment(job: Job, inherited: Mapping[str, str], facts: NodeFacts, g
 
 def _step_environment(job: Job, step: Step, inheritance: Inheritance, facts: NodeFacts) -> dict[str, str]:
     share = step.layout[_position(step.layout, facts)]
-    tasks = str(sum(len(other.ranks) for other in step.layout))
-    tasks_per_node = per_node(len(other.ranks) for other in step.layout)
     variables = _carried_into_step(job, _inherited(inheritance, facts), facts)
     if step.request.WhichOneof("memory"):
         # An srun inside the step would refuse two forms at once.
         variables = {name: value for name, value in variables.items() if name not in MEMORY_VARIABLES}
-    variables |= option_variables(step.request)
-    variables |= _node_variables(variables, step.layout, len(share.gpus), facts)
-    variables |= {
-        "SLURM_STEP_ID": str(step.id),
-        "SLURM_STEPID": str(step.id),
-        "SLURM_STEP_NODELIST": hostlist.fold([other.node for other in step.layout]),
-        "SLURM_STEP_NUM_NODES": str(len(step.layout)),
-        "SLURM_STEP_NUM_TASKS": tasks,
-        "SLURM_STEP_TASKS_PER_NODE": tasks_per_node,
-        "SLURM_TASKS_PER_NODE": tasks_per_node,
-        "SLURM_GTIDS": ",".join(map(str, share.ranks)),
-        "SLURM_UMASK": f"{inheritance.umask:04o}",
-    }
-    counts = {"SLURM_NNODES": str(len(step.layout)), "SLURM_NTASKS": tasks, "SLURM_NPROCS": tasks}
-    variables = counts | variables if step.spec.keep_counts else variables | counts
+    own = _layout_variables(step)
+    sizes = {name: own[source] for name, source in _SIZES.items()}
+    variables = sizes | variables if step.spec.keep_counts else variables | sizes
+    variables |= own | option_variables(step.request) | _node_variables(variables, step.layout, len(share.gpus), facts)
+    variables |= {"SLURM_GTIDS": ",".join(map(str, share.ranks)), "SLURM_UMASK": f"{inheritance.umask:04o}"}
     if job.kind == Job.BATCH and (gpus := _job_gpus(job, facts)):
         variables["SLURM_JOB_GPUS"] = ",".join(map(str, gpus))
     if step.spec.pmi:
-        variables |= {"PMI_SIZE": tasks, "PMI_JOBID": f"{job.id}.{step.id}"}
+        variables |= {"PMI_SIZE": own["SLURM_STEP_NUM_TASKS"], "PMI_JOBID": f"{job.id}.{step.id}"}
     return variables
+
+
+def _layout_variables(step: Step) -> dict[str, str]:
+    return {
+        "SLURM_STEP_ID": str(step.id),
+        "SLURM_STEPID": str(step.id),
+        "SLURM_STEP_NODELIST": hostlist.fold([share.node for share in step.layout]),
+        "SLURM_STEP_NUM_NODES": str(len(step.layout)),
+        "SLURM_STEP_NUM_TASKS": str(sum(len(share.ranks) for share in step.layout)),
+        "SLURM_STEP_TASKS_PER_NODE": per_node(len(share.ranks) for share in step.layout),
+    }
 
 
 def _carried_into_step(job: Job, inherited: Mapping[str, str], facts: NodeFacts) -> dict[str, str]:
