@@ -25,7 +25,7 @@ demo: $(VENV)/has-tensorflow
 	$(ON_PATH) python examples/mnist/demo.py $(if $(MNIST),--data "$(MNIST)")
 
 test: $(VENV)/has-test $(VENV)/has-tensorflow
-	$(ON_PATH) pytest --numprocesses=auto --maxprocesses=4 -ra $(TESTS)
+	$(ON_PATH) pytest --numprocesses=auto --maxprocesses=4 --dist=loadgroup -ra $(TESTS)
 
 lint: $(VENV)/has-lint
 	$(ON_PATH) ruff check .
