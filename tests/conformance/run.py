@@ -26,8 +26,8 @@ HERE = Path(__file__).resolve().parent
 CASES = HERE / "cases"
 EMPTYING_SECONDS = 30
 
-# Root's name with the padding of its column, and root's id where it follows that name or "CANCELLED by".
-_ROOT = re.compile(r"( *root *|(?<=root[(|])0(?=[)|])|(?<=CANCELLED by )0)")
+# Root's name with the padding of its column, and the places where a 0 is root's id.
+_ROOT = re.compile(r"( *root *|(?<=root[(|])0(?=[)|])|(?<=CANCELLED by )0|(?<=--user=)0)")
 
 
 class Testbed:
@@ -43,11 +43,10 @@ class Testbed:
             self.cluster = Cluster(slurm_conf=REFERENCE_SLURM_CONF)
             self.environ = self.cluster.environ
             self.cluster.up()
-        script = re.sub(r"\broot\b", pwd.getpwuid(os.getuid()).pw_name, case.read_text())
         with tempfile.TemporaryDirectory(prefix="case-") as home, tempfile.TemporaryFile() as output:
             folder, copy = Path(home, "work"), Path(home, case.name)
             folder.mkdir()
-            copy.write_text(script)
+            copy.write_bytes(for_this_user(case.read_bytes()))
             shell = subprocess.Popen(
                 ["bash", "-c", '. "$1"; . "$2"', "case", HERE / "lib.sh", copy],
                 cwd=folder,
@@ -88,6 +87,11 @@ def _await_end(shell: subprocess.Popen, timeout: float) -> str:
         shell.wait()
         return f"[no end after {timeout:.0f} s]\n"
     return ""
+
+
+def for_this_user(script: bytes) -> bytes:
+    script = re.sub(rb"\broot\b", pwd.getpwuid(os.getuid()).pw_name.encode(), script)
+    return re.sub(rb"--user=0\b", b"--user=%d" % os.getuid(), script)
 
 
 def as_root_would_see(got: str, expected: str) -> str:
