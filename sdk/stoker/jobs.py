@@ -4,6 +4,8 @@ from stoker_protos.job_pb2 import PENDING, RUNNING, SUSPENDED, Attempt, Job, Sta
 
 BATCH_STEP = -1
 LIVE_STATES = frozenset({PENDING, RUNNING, SUSPENDED})
+# State.Name is slow enough to show in an squeue of thousands.
+_STATE_NAMES = {number: name for name, number in State.items()}
 
 
 def has_ended(job: Job) -> bool:
@@ -12,7 +14,7 @@ def has_ended(job: Job) -> bool:
 
 def state_name(job: Job) -> str:
     """The state as squeue has it: an ended job is COMPLETING until it has left its nodes."""
-    return "COMPLETING" if job.completing_nodes else State.Name(job.state)
+    return "COMPLETING" if job.completing_nodes else _STATE_NAMES[job.state]
 
 
 def attempt_of(job: Job) -> Attempt:
