@@ -1,10 +1,13 @@
 """GPUs from the stand-in driver, through the agent and the controller, to a job's environment."""
 
+import os
+import re
+
 import pynvml
 import pytest
 
-from tests.support.cluster import wait_until
-from tests.support.nvml import StandInDriver, StandInGpu
+from tests.support.cluster import need_root, wait_until
+from tests.support.nvml import GIB, StandInDriver, StandInGpu
 
 HOLD_A_GPU = 'echo "$CUDA_VISIBLE_DEVICES $SLURM_JOB_GPUS"; until [ -e "stop-$SLURM_JOB_ID" ]; do sleep 0.05; done'
 
@@ -13,11 +16,9 @@ HOLD_A_GPU = 'echo "$CUDA_VISIBLE_DEVICES $SLURM_JOB_GPUS"; until [ -e "stop-$SL
 def gpu_cluster(make_cluster, tmp_path):
     """Makes one node of 4 CPUs, whose GPUs are whatever the driver says."""
 
-    def make(*gpus, **options):
-        driver = StandInDriver(tmp_path, gpus, **options)
-        return make_cluster(
-            config='placeholders = true\nenforce = false\n[[nodes]]\nname = "n1"\ncpus = 4\n', env=driver.env
-        )
+    def make(*gpus, error=None, enforce=False):
+        config = f'placeholders = true\nenforce = {str(enforce).lower()}\n[[nodes]]\nname = "n1"\ncpus = 4\n'
+        return make_cluster(config=config, env=StandInDriver(tmp_path, gpus, error).env)
 
     return make
 
@@ -40,6 +41,26 @@ def test_gpus_are_asked_for_by_the_type_that_the_driver_reports(gpu_cluster):
     refusal = cluster.run("sbatch", "--gpus=3", "--wrap=true", check=False)
     assert refusal.returncode == 1
     assert "there are 2" in refusal.stderr
+
+
+def test_the_use_of_a_jobs_own_gpu_is_recorded(gpu_cluster):
+    cluster = gpu_cluster(StandInGpu(utilization=100, processes={1: 3 * GIB}), StandInGpu(processes={2: 50 * GIB}))
+    job = cluster.submit("--gres=gpu:1", "--wrap", HOLD_A_GPU)
+    wait_until(lambda: cluster.log(job))
+    usage = ["-nP", "-j", f"{job}.batch", "-o", "TRESUsageInTot"]
+    wait_until(lambda: re.search("gpuutil=[1-9]", cluster.out("sstat", *usage)), "a sample")
+    (cluster.work / f"stop-{job}").touch()
+    cluster.finish(job)
+    assert re.search("gres/gpumem=3G,gres/gpuutil=[1-9]", cluster.out("sacct", *usage))
+
+
+def test_cuda_counts_from_zero_where_other_gpus_are_denied(gpu_cluster):
+    need_root()
+    if not os.access("/sys/fs/cgroup/devices", os.W_OK):
+        pytest.skip("needs the devices controller of cgroup v1")
+    cluster = gpu_cluster(StandInGpu(minor=1), StandInGpu("Tesla T4", minor=0), enforce=True)
+    seen = cluster.out("srun", "--gpus=t4:1", "printenv", "CUDA_VISIBLE_DEVICES", "SLURM_STEP_GPUS")
+    assert seen.split() == ["0", "1"]
 
 
 def test_a_broken_driver_is_reported(gpu_cluster):
