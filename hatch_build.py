@@ -22,9 +22,10 @@ _FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-s"]
 
 def compile_launcher(target: Path) -> str | None:
     """Static if that can be, since it starts faster and runs in any container. Returns what went wrong, if anything."""
+    # One from older sources must not stay in use.
     target.unlink(missing_ok=True)
     compiler = shlex.split(os.environ.get("CC") or "cc")
-    command = [*compiler, *_FLAGS, "-o", str(target), *map(str, sorted(SOURCES.glob("*.c")))]
+    command = [*compiler, *_FLAGS, "-o", str(target), *map(str, sorted(SOURCES.glob("*.c"))), "-lrt"]
     for linking in (["-static"], []):
         try:
             built = subprocess.run([*command, *linking], capture_output=True, text=True, errors="replace")

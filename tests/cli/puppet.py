@@ -69,6 +69,21 @@ async def read_twice(call):
     await call.read(STDIN, 0)
 
 
+async def read_until(call, path):
+    """Takes input until a file appears."""
+
+    async def drain():
+        offset = 0
+        while data := await call.read(STDIN, offset):
+            offset += len(data)
+
+    draining = asyncio.create_task(drain())
+    await call.out("ready\n")
+    while not Path(path).exists():
+        await asyncio.sleep(0.01)
+    draining.cancel()
+
+
 async def status(call, path):
     mode, modified_at = await call.file_status(await call.open(path, OpenMode.READ))
     await call.out(f"{mode:o} {modified_at}")

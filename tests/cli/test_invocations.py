@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import select
 import shlex
 import signal
 
@@ -58,6 +59,19 @@ def test_input_can_be_read_again_until_it_is_forgotten(stage):
     process.stdin.write(b"abc")
     assert process.stdout.readline() == b"abc bc\n"
     assert outcome(process, b"def") == (1, b"def", b"srun: error: Illegal seek\n")
+
+
+def test_losing_a_race_for_shared_input_holds_nothing_up(stage, tmp_path):
+    reading, writing = os.pipe()
+    rivals = [stage.begin("read_until", tmp_path / "end", stdin=reading) for _ in range(3)]
+    assert [rival.stdout.readline() for rival in rivals] == [b"ready\n"] * 3
+    for _ in range(20):
+        os.write(writing, b"x")
+        wait_until(lambda: not select.select([reading], [], [], 0)[0])
+    (tmp_path / "end").touch()
+    assert [rival.wait() for rival in rivals] == [0] * 3
+    os.close(reading)
+    os.close(writing)
 
 
 @pytest.mark.parametrize("size", [0, 256 * 1024, 256 * 1024 + 1])

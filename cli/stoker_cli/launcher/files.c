@@ -179,11 +179,15 @@ void take_input(int descriptor)
     if (is_in_background(descriptor))
         return;
     reserve(&stream->kept, CHUNK_BYTES);
+    /* Another program that shares the stream may have been first to what poll saw. */
+    limit_blocking(true);
     ssize_t count = read(descriptor, stream->kept.bytes + stream->kept.size, CHUNK_BYTES);
-    if (count < 0 && (errno == EINTR || errno == EAGAIN))
+    int error = count < 0 ? errno : 0;
+    limit_blocking(false);
+    if (error == EINTR || error == EAGAIN)
         return;
     stream->ended = count <= 0;
-    stream->error = count < 0 ? errno : 0;
+    stream->error = error;
     stream->kept.size += count > 0 ? count : 0;
     for (struct reader **link = &readers, *reader; (reader = *link);) {
         if (reader->descriptor == descriptor && answer_from(stream, reader->id, reader->offset)) {

@@ -69,6 +69,7 @@ void drop_waiting_reads(void);
 /* signals.c */
 int catch_signals(const char *numbers);
 void wake_on_child_exit(void);
+void limit_blocking(bool on);
 void restore_signals(void);
 bool has_pending_signals(void);
 int pending_fatal_signal(void);

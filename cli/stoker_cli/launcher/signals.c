@@ -1,6 +1,10 @@
 /* Signals that the command has asked for are noted and relayed. All others have their usual effect. */
 #include "launcher.h"
 
+#include <time.h>
+
+#define MAX_BLOCKING_NANOSECONDS 50000000
+
 static volatile sig_atomic_t pending[NSIG];
 static bool is_caught[NSIG], was_ignored[NSIG];
 
@@ -43,6 +47,20 @@ int catch_signals(const char *numbers)
 void wake_on_child_exit(void)
 {
     install(SIGCHLD);
+}
+
+/* While this is on, a system call that blocks is soon interrupted. */
+void limit_blocking(bool on)
+{
+    static timer_t timer;
+    static bool has_timer;
+    if (!has_timer && install(SIGRTMAX) == 0) {
+        struct sigevent tick = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGRTMAX};
+        has_timer = timer_create(CLOCK_MONOTONIC, &tick, &timer) == 0;
+    }
+    struct timespec interval = {.tv_nsec = on ? MAX_BLOCKING_NANOSECONDS : 0};
+    if (has_timer)
+        timer_settime(timer, 0, &(struct itimerspec){interval, interval}, NULL);
 }
 
 /* In a child, before exec, which itself resets only the handlers. */
