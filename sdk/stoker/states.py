@@ -36,7 +36,7 @@ _BY_SPELLING = {spelling: name for name, code in STATE_CODES.items() for spellin
 
 def parse_states(text: str) -> frozenset[str]:
     """Long names, from a list such as "PD,running", or from "all"."""
-    words = [word.upper() for word in text.split(",") if word]
+    words = [word.upper() for word in text.split(",") if word] or [""]
     if "ALL" in words:
         return frozenset(STATE_CODES)
     for word in words:

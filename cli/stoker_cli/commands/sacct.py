@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from stoker import constraints
 from stoker.errors import StokerError
 from stoker.jobs import LIVE_STATES, node_names
+from stoker.options import comma_list
 from stoker.options.sacct import SACCT, Settings
 from stoker.times import parse_moment
 from stoker_cli import listing
@@ -55,7 +56,7 @@ async def run(call: Invocation) -> int:
         return 0
     if settings.scripts and not settings.jobs:
         raise StokerError("--batch-script needs the jobs to be named with -j")
-    fields = settings.fields or (call.caller.environ.get("SACCT_FORMAT", "").strip(",") or _DEFAULT_FIELDS).split(",")
+    fields = settings.fields or comma_list(call.caller.environ.get("SACCT_FORMAT", "")) or comma_list(_DEFAULT_FIELDS)
     table = ACCOUNT_FIELDS.table(fields, settings)
     cluster = await listing.describe_cluster(call, settings.clusters, brief=True)
     display = Display.of(
@@ -69,9 +70,11 @@ async def run(call: Invocation) -> int:
     if settings.scripts:
         await _print_scripts(call, [view for view, _ in families], settings.header)
     elif settings.json:
-        await call.out(await documents.render(display, "jobs", (documents.accounted_job(*each) for each in families)))
+        await listing.print_pages(
+            call, documents.pages(display, "jobs", (documents.accounted_job(*each) for each in families))
+        )
     else:
-        await listing.print_pages(call, table.pages(list(_entries(families, settings)), header=settings.header))
+        await listing.print_pages(call, table.pages(_entries(families, settings), header=settings.header))
     return 0
 
 

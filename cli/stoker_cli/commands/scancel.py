@@ -44,7 +44,7 @@ async def run(call: Invocation) -> int:
 
 def _has_filter(settings: Settings) -> bool:
     lists = settings.users, settings.names, settings.partitions, settings.accounts, settings.qos, settings.wckeys
-    return any([*lists, settings.reservations, settings.nodes, settings.states, settings.mine])
+    return any([*lists, settings.reservations, settings.nodes is not None, settings.states, settings.mine])
 
 
 def _terminates(settings: Settings) -> bool:
@@ -106,9 +106,10 @@ async def _matching_jobs(call: Invocation, settings: Settings, named: list[JobSe
     return sorted(jobs, key=lambda job: (job.state != PENDING, job.id))
 
 
-async def _nodes(call: Invocation, text: str) -> list[str]:
-    nodes = await listing.read_hosts(call, text)
-    if text and not nodes:
+async def _nodes(call: Invocation, text: str | None) -> list[str]:
+    if text is None:
+        return []
+    if not (nodes := await listing.read_hosts(call, text)):
         raise StokerError("--nodelist names no node")
     return nodes
 

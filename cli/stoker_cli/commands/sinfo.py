@@ -79,7 +79,9 @@ async def _report(call: Invocation, settings: Settings, table: Table[NodeGroup],
     groups = _groups(_partitions(cluster, nodes, settings, display), shown, settings)
     NODE_FIELDS.sort(groups, settings.sort or ("N" if settings.each_node else "#P,-t"))
     if settings.json:
-        await call.out(await documents.render(display, "sinfo", map(documents.node_group, groups)))
+        await listing.print_pages(
+            call, documents.pages(display, "sinfo", (documents.node_group(group) for group in groups if group.nodes))
+        )
         return
     if not (settings.letters or settings.fields):
         table = Table([_fitted(column, groups) for column in table.columns])
@@ -93,7 +95,9 @@ async def _report(call: Invocation, settings: Settings, table: Table[NodeGroup],
 async def _report_reservations(call: Invocation, settings: Settings, cluster: ClusterView, display: Display) -> None:
     reservations = list(cluster.reservations)
     if settings.json:
-        await call.out(await documents.render(display, "reservations", map(documents.reservation, reservations)))
+        await listing.print_pages(
+            call, documents.pages(display, "reservations", map(documents.reservation, reservations))
+        )
     elif reservations:
         table = reservation_table(display, max(_NAME_WIDTH, *(len(row.name) for row in reservations)))
         await listing.print_pages(call, table.pages(reservations, header=settings.header))

@@ -1,6 +1,6 @@
 """squeue: the jobs and steps that wait or run."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import repeat
 
@@ -62,6 +62,10 @@ def _implied_format(settings: Settings, environ: Mapping[str, str]) -> tuple[str
     return _DEFAULT, environ.get("SQUEUE_FORMAT2", "")
 
 
+def _each_task(views: Iterable[JobView]) -> Iterator[JobView]:
+    return (task for view in views for task in view.each_task())
+
+
 @dataclass(frozen=True)
 class _Queue:
     call: Invocation
@@ -79,8 +83,7 @@ class _Queue:
         page = JobPage() if self.names_none else await self._fetch(display.now)
         views = list(self._views(self._filtered(page), display))
         if settings.steps is None:
-            JOB_FIELDS.sort(views, f"{settings.sort or ('S' if settings.start else 'P,t,-p')},i")
-            await self._print(views, JOB_FIELDS, "jobs", documents.queued_job, display)
+            await self._print(self._in_order(views), JOB_FIELDS, "jobs", documents.queued_job, display)
         else:
             steps = running_steps(views, page.steps, self.ids)
             STEP_FIELDS.sort(steps, f"{settings.sort or 'P'},i")
@@ -123,12 +126,18 @@ class _Queue:
         views: Iterator[JobView] = map(JobView, jobs, repeat(display))
         if self.settings.each_partition:
             views = (narrowed for view in views for narrowed in self._each_partition(view))
-        if self.settings.each_task:
-            views = (task for view in views for task in view.each_task())
-        elif any(selector.tasks for selector in self.ids):
+        if any(selector.tasks for selector in self.ids):
             # One waiting task that was asked for by its index is shown as a task, not as a list of one.
             views = (next(view.each_task()) if view.job.array.tasks.isdigit() else view for view in views)
         return views
+
+    def _in_order(self, views: list[JobView]) -> Iterable[JobView]:
+        """An array may have a million tasks: they are spelt out before sorting only for the user's own keys."""
+        settings = self.settings
+        if settings.each_task and settings.sort:
+            views = list(_each_task(views))
+        JOB_FIELDS.sort(views, f"{settings.sort or ('S' if settings.start else 'P,t,-p')},i")
+        return _each_task(views) if settings.each_task else views
 
     def _each_partition(self, view: JobView) -> list[JobView]:
         if view.job.state != PENDING:
@@ -139,7 +148,7 @@ class _Queue:
 
     async def _print(
         self,
-        rows: list[Row],
+        rows: Iterable[Row],
         catalogue: Catalogue[Row],
         plural: str,
         document: Callable[[Row], Document],
@@ -147,7 +156,7 @@ class _Queue:
     ) -> None:
         call, settings = self.call, self.settings
         if settings.json:
-            await call.out(await documents.render(display, plural, map(document, rows)))
+            await listing.print_pages(call, documents.pages(display, plural, map(document, rows)))
             return
         table = await listing.choose_table(call, catalogue, settings.letters, settings.fields)
         if settings.header:

@@ -1,7 +1,8 @@
 """The one formatter: fields, the columns made of them, and the lines of a table."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
 from stoker.text import defused
@@ -55,14 +56,13 @@ class Table(Generic[Row]):
     # In the manner of sacct: dashes under the header, and a plus at the end of a value that was cut.
     ruled: bool = False
 
-    def pages(self, rows: Sequence[Row], *, header: bool) -> Iterator[str]:
+    def pages(self, rows: Iterable[Row], *, header: bool) -> Iterator[str]:
         """The text in pieces of bounded size, since an array may have a million lines."""
         template = self._template(header=False)
         line_width = len(template) + sum(column.width or _TYPICAL_WIDTH for column in self.columns)
-        page_rows = 1 + _PAGE_CHARACTERS // line_width
         top = self._header() if header else ""
-        for start in range(0, len(rows), page_rows):
-            yield top + self._lines(template, rows[start : start + page_rows])
+        for batch in batches(rows, 1 + _PAGE_CHARACTERS // line_width):
+            yield top + self._lines(template, batch)
             top = ""
         if top:
             yield top
@@ -89,3 +89,9 @@ class Table(Generic[Row]):
         if self.ruled and (width := column.width):
             cells = [cell if len(cell) <= width else f"{cell[: width - 1]}+" for cell in cells]
         return cells
+
+
+def batches(rows: Iterable[Row], size: int) -> Iterator[list[Row]]:
+    remaining = iter(rows)
+    while batch := list(islice(remaining, size)):
+        yield batch

@@ -19,7 +19,7 @@ class Settings:
     reservations: list[str] = field(default_factory=list)
     wckeys: list[str] = field(default_factory=list)
     # A host list, or the path of a file that holds one.
-    nodes: str = ""
+    nodes: str | None = None
     states: frozenset[str] = frozenset()
     clusters: list[str] = field(default_factory=list)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import islice
 from typing import TypeVar
 
 from stoker import hostlist, selectors
@@ -18,6 +17,7 @@ from stoker_cli.format.documents.values import Document
 from stoker_cli.format.jobs import JobView
 from stoker_cli.format.nodes import hostname, members
 from stoker_cli.format.resources import node_list
+from stoker_cli.format.table import batches
 from stoker_cli.selection import RECENT_SECONDS, job_query, running_steps
 from stoker_protos.cluster_pb2 import License, Node, Partition, Reservation
 
@@ -43,7 +43,7 @@ async def ping(session: Session, words: list[str]) -> int:
         return 1
     if session.settings.json:
         reply: Document = {"hostname": cluster.controller_host, "pinged": "UP", "responding": True, "primary": True}
-        await session.call.out(await documents.render(Display.of({}, cluster.name), "pings", [reply]))
+        await listing.print_pages(session.call, documents.pages(Display.of({}, cluster.name), "pings", [reply]))
     else:
         await session.call.out(_liveness(cluster.controller_host, "UP"))
     return 0
@@ -209,14 +209,14 @@ async def _print(
     document: Callable[[Item], Document],
 ) -> int:
     if session.settings.json:
-        await session.call.out(await documents.render(display, plural, map(document, items)))
+        await listing.print_pages(session.call, documents.pages(display, plural, map(document, items)))
     elif not items:
         await session.notice(
             "No licenses configured in Slurm." if plural == "licenses" else f"No {plural} in the system"
         )
     else:
         texts = (records.render(record(item), one_line=session.settings.one_line) for item in items)
-        await listing.print_pages(session.call, iter(lambda: "".join(islice(texts, _RECORDS_AT_A_TIME)), ""))
+        await listing.print_pages(session.call, map("".join, batches(texts, _RECORDS_AT_A_TIME)))
     return 0
 
 

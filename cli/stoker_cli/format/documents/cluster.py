@@ -57,7 +57,7 @@ def node_group(group: NodeGroup) -> Document:
     least_free, most_free = group.extremes(lambda each: each.inventory.free_memory_mb)
     return {
         "partition": _partition_settings(group.partition),
-        "node": {"state": nodes.state_flags(first) if group.nodes else []},
+        "node": {"state": nodes.state_flags(first)},
         "nodes": {
             **group.node_tally._asdict(),
             "nodes": [each.name for each in group.nodes],
