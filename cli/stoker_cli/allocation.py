@@ -2,9 +2,9 @@
 
 import asyncio
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 from stoker.errors import StokerError
 from stoker.jobs import has_ended, state_name
@@ -12,8 +12,8 @@ from stoker.options.job import JobOptions
 from stoker_cli.background import in_background
 from stoker_cli.invocation import Invocation
 from stoker_cli.progress import Progress
-from stoker_cli.submission import NotImmediate, give_hints
-from stoker_protos.controller_pb2 import JobControl, JobSelector, JobWait, Submitted
+from stoker_cli.submission import NotImmediate, give_hints, refused_as
+from stoker_protos.controller_pb2 import JobControl, JobSelector, JobWait, Submission, Submitted
 from stoker_protos.job_pb2 import CANCELLED, PENDING, Job
 
 Result = TypeVar("Result")
@@ -26,7 +26,7 @@ PARTING_SECONDS = 3.0
 GRANTED = "granted"
 
 
-async def unless_signalled(call: Invocation, work: Coroutine[Any, Any, Result]) -> Result:
+async def unless_signalled(call: Invocation, work: Awaitable[Result]) -> Result:
     """Do the work, but give it up at a signal.
 
     Signals are left waiting for a moment first. A request that is answered at once is thus never cut
@@ -55,15 +55,34 @@ async def remarking(work: Awaitable[Result], after_seconds: float, remark: Calla
 
 
 @asynccontextmanager
-async def cancelled_on_failure(call: Invocation, job_id: int) -> AsyncIterator[None]:
+async def cancelled_on_failure(
+    call: Invocation, request: Awaitable[Result], made: Callable[[Result], JobSelector | None]
+) -> AsyncIterator[Awaitable[Result]]:
+    """Send the request and give its reply to await. If the block fails, the job or step that it `made` is cancelled.
+
+    That holds even if the block was cut off before the reply came.
+    """
+    reply = asyncio.ensure_future(request)
     try:
-        yield
+        yield asyncio.shield(reply)
     except BaseException:
         with suppress(TimeoutError, StokerError):
             async with asyncio.timeout(PARTING_SECONDS):
-                control = JobControl(jobs=[JobSelector(job_id=job_id)], cancel=JobControl.Cancel())
-                await call.cluster.control_jobs(control)
+                if selector := made(await reply):
+                    await call.cluster.control_jobs(JobControl(jobs=[selector], cancel=JobControl.Cancel()))
         raise
+
+
+@asynccontextmanager
+async def own_job(call: Invocation, message: Submission, refusal: str) -> AsyncIterator[Submitted]:
+    """A job that is cancelled if the block fails. `refusal` is Slurm's phrase for one that is not accepted."""
+    request = call.cluster.submit(message)
+    async with cancelled_on_failure(call, request, lambda reply: JobSelector(job_id=reply.job.id)) as reply:
+        with refused_as(refusal):
+            submitted = await unless_signalled(call, reply)
+        # From here on, giving up on the controller would leave the job behind.
+        call.cluster = call.cluster.patient()
+        yield submitted
 
 
 async def await_start(call: Invocation, progress: Progress, options: JobOptions, submitted: Submitted) -> Job:

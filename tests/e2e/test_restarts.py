@@ -4,9 +4,9 @@ import os
 import signal
 import threading
 
-import psutil
+import pytest
 
-from tests.support.cluster import kill, wait_until
+from tests.support.cluster import REFERENCE_SLURM_CONF, Cluster, wait_until
 
 COUNT_UNTIL_STOPPED = """
 n=0
@@ -34,14 +34,31 @@ ask finalize
 """
 
 
+@pytest.fixture(scope="module")
+def own_cluster():
+    cluster = Cluster(slurm_conf=REFERENCE_SLURM_CONF)
+    try:
+        cluster.up()
+        yield cluster
+    finally:
+        cluster.destroy()
+
+
+@pytest.fixture
+def cluster(own_cluster):
+    """These tests share a cluster that no others use, and each starts again what it has killed."""
+    own_cluster.new_work_folder()
+    yield own_cluster
+    own_cluster.empty()
+
+
 def kill_everything(cluster):
     cluster.kill_controller()
     cluster.kill_agent()
     cluster.kill_command_server()
 
 
-def test_a_step_loses_and_repeats_nothing(private_cluster):
-    cluster = private_cluster
+def test_a_step_loses_and_repeats_nothing(cluster):
     cluster.script(COUNT_UNTIL_STOPPED, "task.sh")
     job = cluster.submit("-N2", cluster.script("srun -l -o counted ./task.sh; echo status $?; srun -N1 echo next"))
 
@@ -50,10 +67,13 @@ def test_a_step_loses_and_repeats_nothing(private_cluster):
         wait_until(lambda: all(f"\n{rank}: " in cluster.read("counted")[seen:] for rank in (0, 1)), "more output")
 
     await_more_output()
-    for damage in (cluster.kill_command_server, cluster.kill_agent, lambda: kill_everything(cluster)):
-        damage()
-        cluster.up()
-        await_more_output()
+    cluster.kill_command_server()
+    await_more_output()
+    cluster.kill_controller()
+    await_more_output()
+    cluster.kill_agent()
+    cluster.up()
+    await_more_output()
     # The step ends while nobody is there to see it.
     kill_everything(cluster)
     (cluster.work / "stop").touch()
@@ -67,8 +87,7 @@ def test_a_step_loses_and_repeats_nothing(private_cluster):
         assert [line for line in lines if line[0] == str(rank)] == [f"{rank}: {n + 1}" for n in range(count)]
 
 
-def test_input_arrives_whole(private_cluster):
-    cluster = private_cluster
+def test_input_arrives_whole(cluster):
     data = os.urandom(12 << 20)
     task = "head -c 5000000 >copy; touch half; until [ -e go ]; do sleep 0.05; done; cat >>copy"
     srun = cluster.start("srun", "sh", "-c", task, text=False)
@@ -83,8 +102,7 @@ def test_input_arrives_whole(private_cluster):
     assert (cluster.work / "copy").read_bytes() == data
 
 
-def test_commands_that_wait_neither_submit_nor_speak_twice(private_cluster):
-    cluster = private_cluster
+def test_commands_that_wait_neither_submit_nor_speak_twice(cluster):
     sbatch = cluster.start("sbatch", "--wait", "--hold", "--parsable", "--wrap", "exit 3")
     batch_job = sbatch.stdout.readline().strip()
     srun = cluster.start("srun", "--hold", "echo", "ran")
@@ -99,29 +117,30 @@ def test_commands_that_wait_neither_submit_nor_speak_twice(private_cluster):
     assert (sbatch.communicate(), sbatch.returncode) == (("", ""), 3)
     assert srun.communicate() == ("ran\n", f"srun: job {queued_job} has been allocated resources\n")
     assert (salloc.communicate("\n"), salloc.returncode) == (("", ""), 4)
-    assert len(cluster.out("sacct", "-nPX", "-o", "JobID").split()) == 3
+    jobs = cluster.out("sacct", "-nPX", "-o", "JobID").split()
+    assert len([job for job in jobs if int(job) >= int(batch_job)]) == 3
 
 
-def test_srun_reports_a_node_that_is_given_up(private_cluster):
-    cluster = private_cluster
-    srun = cluster.start("srun", "-N2", "sh", "-c", "echo $$; exec sleep 600")
-    pids = [int(srun.stdout.readline()) for _ in range(2)]
+def test_srun_reports_a_node_that_is_given_up(cluster):
+    srun = cluster.start("srun", "-N2", "sh", "-c", "echo up; exec sleep 600")
+    assert [srun.stdout.readline() for _ in range(2)] == ["up\n", "up\n"]
     cluster.kill_agent("node2")
     cluster.run("scontrol", "update", "NodeName=node2", "State=DOWN", "Reason=test")
     assert "node2: task 1: Node failure" in srun.communicate()[1]
     assert srun.returncode in (1, 128 + signal.SIGTERM)
-    for pid in filter(psutil.pid_exists, pids):
-        kill(pid)
+    cluster.up()
+    cluster.run("scontrol", "update", "NodeName=node2", "State=RESUME")
 
 
-def test_a_pmi_exchange_goes_on_where_it_was(private_cluster):
-    cluster = private_cluster
+def test_a_pmi_exchange_goes_on_where_it_was(cluster):
     cluster.script(EXCHANGE_UNTIL_STOPPED, "task.sh")
     srun = cluster.start("srun", "-N2", "--mpi=pmi2", "./task.sh")
-    for damage in (cluster.kill_command_server, cluster.kill_agent, cluster.kill_command_server):
-        (cluster.work / "round").unlink(missing_ok=True)
-        wait_until((cluster.work / "round").exists, "another round")
+    for damage in (cluster.kill_command_server, cluster.kill_command_server, cluster.kill_agent):
+        # Several, for each task may still finish the round that it was in when the last blow fell.
+        for _ in range(3):
+            (cluster.work / "round").unlink(missing_ok=True)
+            wait_until((cluster.work / "round").exists, "another round")
         damage()
-        cluster.up()
+    cluster.up()
     (cluster.work / "stop").touch()
     assert (srun.communicate(), srun.returncode) == (("", ""), 0)

@@ -83,8 +83,9 @@ def test_another_user_can_neither_enter_read_nor_release(cluster, other_user):
     cluster.run(STOKER, "release", job)
 
 
-def test_logs_shows_both_streams_of_the_latest_job(cluster):
+def test_logs_shows_both_streams_of_the_latest_batch_job(cluster):
     cluster.finish(cluster.submit("-e", "errors", "--wrap", "echo out; echo err >&2"))
+    cluster.run("srun", "true")
     result = cluster.run(STOKER, "logs")
     assert (result.stdout, result.stderr) == ("out\n", "err\n")
 

@@ -194,3 +194,19 @@ def test_multi_prog_takes_its_task_count_from_the_file(cluster):
     (cluster.work / "tasks.conf").write_text("0 echo first\n1-2 echo %o\n")
     lines = cluster.out("srun", "-l", "--multi-prog", "tasks.conf", "end").splitlines()
     assert sorted(lines) == ["0: first end", "1: 0 end", "2: 1 end"]
+
+
+def test_an_srun_of_an_earlier_attempt_cannot_cancel_a_step_of_the_next(cluster):
+    job = cluster.submit(cluster.script(f"[[ $SLURM_RESTART_COUNT ]] && srun sh -c '{HOLD}' || sleep 600"))
+    cluster.await_state(job, "RUNNING")
+    # While it is stopped, it hears nothing of the end of its step.
+    stale = cluster.start("srun", "--jobid", job, "sh", "-c", "trap 'echo bye; exit' TERM; echo up; sleep 600 & wait")
+    assert stale.stdout.readline() == "up\n"
+    stale.send_signal(signal.SIGSTOP)
+    cluster.run("scontrol", "requeue", job)
+    pid_of_task(cluster)
+    stale.send_signal(signal.SIGTERM)
+    stale.send_signal(signal.SIGCONT)
+    assert stale.communicate()[0] == "bye\n"
+    (cluster.work / "stop").touch()
+    assert cluster.finish(job) == "COMPLETED"

@@ -7,10 +7,16 @@ from stoker.client import Cluster
 from stoker.errors import NotFound, StokerError
 from stoker_cli.steps.lookup import one_selector
 from stoker_protos.controller_pb2 import JobQuery, JobSelector
+from stoker_protos.job_pb2 import Job
+
+# How many of the caller's jobs are looked through for one that srun or salloc did not make.
+_BATCH_SEARCH_DEPTH = 200
 
 
-async def chosen_job(cluster: Cluster, named: str | None, kind: str, *suitable: JobQuery) -> JobSelector:
-    """Without a name, the latest job that any of the queries finds. `kind` says what they look for."""
+async def chosen_job(
+    cluster: Cluster, named: str | None, what: str, *suitable: JobQuery, batch: bool = False
+) -> JobSelector:
+    """Without a name, the latest job that any of the queries finds. `what` describes those, for a refusal."""
     if named is not None:
         selector = one_selector(named)
         if selector.HasField("step_id"):
@@ -18,9 +24,9 @@ async def chosen_job(cluster: Cluster, named: str | None, kind: str, *suitable: 
         return selector
     ids = []
     for query in suitable:
-        own = JobQuery(users=[pwd.getpwuid(os.getuid()).pw_name], latest=1)
+        own = JobQuery(users=[pwd.getpwuid(os.getuid()).pw_name], latest=_BATCH_SEARCH_DEPTH if batch else 1)
         own.MergeFrom(query)
-        ids += [job.id for job in (await cluster.list_jobs(own)).jobs]
+        ids += [job.id for job in (await cluster.list_jobs(own)).jobs if not batch or job.kind == Job.BATCH]
     if not ids:
-        raise NotFound(f"you have no {kind}")
+        raise NotFound(f"you have no {what}")
     return JobSelector(job_id=max(ids))

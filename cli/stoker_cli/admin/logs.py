@@ -57,11 +57,13 @@ class _Log:
 
 
 async def _show(named: str | None, follow: bool, call: Invocation) -> int:
-    selector = await chosen_job(call.cluster, named, "job yet; submit one with sbatch", JobQuery(include_ended=True))
+    selector = await chosen_job(call.cluster, named, "recent batch job", JobQuery(include_ended=True), batch=True)
     access = await call.cluster.access_job(AccessRequest(job=selector))
     job = access.job
     if job.kind != Job.BATCH:
         raise StokerError(f"job {job.id} is not a batch job: its output went to the srun or salloc that made it")
+    if job.array.HasField("task_id") and not selector.tasks:
+        await call.hint(f"this is task {job.array.job_id}_{job.array.task_id} of an array; name another in that form")
     if job.state == PENDING and follow:
         await call.hint(f"job {job.id} is waiting to start ({job.reason or 'None'})")
 

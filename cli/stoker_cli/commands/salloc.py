@@ -56,9 +56,7 @@ class _Salloc:
         command = "" if options.no_shell else self._command[0]
         message = submission.new_submission(call.caller, options, Job.ALLOCATION, inherited, self._name, command)
         await call.catch(_CAUGHT)
-        with submission.refused_as("Job submit/allocate failed"):
-            submitted = await allocation.unless_signalled(call, call.cluster.submit(message))
-        async with allocation.cancelled_on_failure(call, submitted.job.id):
+        async with allocation.own_job(call, message, "Job submit/allocate failed") as submitted:
             job = await allocation.await_start(call, self._progress, options, submitted)
             await self._announce_grant(job)
             if options.no_shell:
@@ -117,4 +115,4 @@ class _Salloc:
         notes = [] if self._options.quiet else [self._progress.note(f"Relinquishing job allocation {job.id}")]
         await self._progress.reach("over", notes)
         control = JobControl(jobs=[JobSelector(job_id=job.id)], finish=JobControl.Finish(exit=exit))
-        await allocation.unless_signalled(self._call, self._call.cluster.patient().control_jobs(control))
+        await allocation.unless_signalled(self._call, self._call.cluster.control_jobs(control))

@@ -16,7 +16,7 @@ from stoker_cli.progress import Progress
 from stoker_cli.reading import read_file
 from stoker_cli.steps import programs, signals
 from stoker_cli.steps.attachment import Attachment, Manner, Target, terminal_of
-from stoker_cli.steps.start import start_step
+from stoker_cli.steps.start import WAITED, start_step
 from stoker_cli.steps.streams import Streams, hand_files_to_tasks
 from stoker_protos.controller_pb2 import JobSelector, JobWait, StepStarted, StepSubmission
 from stoker_protos.job_pb2 import Inheritance, Job, StepSpec
@@ -79,15 +79,13 @@ async def _ask_for_terminal(call: Invocation, options: JobOptions) -> None:
 async def _run_job(call: Invocation, progress: Progress, options: JobOptions, inherited: Inheritance) -> int:
     name, command = decode(options.request.name), decode(inherited.arguments[0])
     message = submission.new_submission(call.caller, options, Job.SINGLE_STEP, inherited, name, command)
-    with submission.refused_as("Unable to allocate resources"):
-        submitted = await allocation.unless_signalled(call, call.cluster.submit(message))
-    job = submitted.job
     if options.test_only:
+        with submission.refused_as("allocation failure"):
+            job = (await call.cluster.submit(message)).job
         await progress.announce("forecast", submission.forecast(job, options))
         return 0
-    # From here on, giving up would leave a job behind.
-    call.cluster = call.cluster.patient()
-    async with allocation.cancelled_on_failure(call, job.id):
+    async with allocation.own_job(call, message, "Unable to allocate resources") as submitted:
+        job = submitted.job
         await allocation.await_start(call, progress, options, submitted)
         status = await _run_step(call, progress, options, inherited, JobSelector(job_id=job.id))
     # So that the user's next command finds the job ended. The controller ends it, whether or not srun waits.
@@ -109,7 +107,7 @@ async def _run_step(
     target = Target.of(started.step, started.access.routes)
     try:
         manner = await _manner(options, streams, started.access.job, target)
-        await progress.reach("started", map(progress.note, _launch_notes(options, started, target)))
+        await progress.reach("started", map(progress.note, _launch_notes(options, progress, started, target)))
     except BaseException:
         await Attachment(call, progress, target, Manner()).leave()
         raise
@@ -133,8 +131,10 @@ async def _manner(options: JobOptions, streams: Streams, job: Job, target: Targe
     )
 
 
-def _launch_notes(options: JobOptions, started: StepStarted, target: Target) -> list[str]:
+def _launch_notes(options: JobOptions, progress: Progress, started: StepStarted, target: Target) -> list[str]:
     notes = [f"warning: {warning}" for warning in started.warnings]
+    if progress.has_reached(WAITED):
+        notes.append(f"Step created for {target.name}")
     if options.verbosity:
         notes.append(f"launching {target.name} on {hostlist.fold(target.ranks)}, {target.tasks} tasks")
     return notes

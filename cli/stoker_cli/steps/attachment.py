@@ -15,9 +15,10 @@ from stoker_cli.invocation import STDIN, Invocation
 from stoker_cli.progress import Piece, Progress
 from stoker_cli.steps.fences import Fences
 from stoker_cli.steps.link import Link, Session
+from stoker_cli.steps.lookup import cancel_step
 from stoker_cli.steps.output import Display, describe_exit, name_tasks
 from stoker_cli.steps.stdin import StdinFeed
-from stoker_protos.controller_pb2 import JobControl, JobSelector, Route
+from stoker_protos.controller_pb2 import Route
 from stoker_protos.job_pb2 import Attempt, Step, StepSpec
 from stoker_protos.tasks_pb2 import StepOutput, TaskEvent
 
@@ -27,7 +28,7 @@ NODE_FAILURE = "DUE TO NODE FAILURE"
 PARTING_SECONDS = 2.5
 CONTROLLER_SECONDS = 1.5
 # Tasks that fail alike within this time share one line, so that a thousand of them do not bury the cause.
-GATHERING_SECONDS = 0.2
+GATHERING_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -134,14 +135,12 @@ class Attachment:
         A job that is being cancelled sends TERM to its sruns too, and to what they write to. The
         controller then refuses, and the tasks keep the grace period in which to save their work.
         """
-        step = JobSelector(job_id=self.target.attempt.job_id, step_id=self.target.step_id)
         try:
             async with asyncio.timeout(CONTROLLER_SECONDS):
-                outcome = await self._call.cluster.control_jobs(JobControl(jobs=[step], cancel=JobControl.Cancel()))
+                return await cancel_step(self._call.cluster, self.target.attempt, self.target.step_id)
         except (TimeoutError, StokerError):
             self.stop()
             return True
-        return not outcome.failures
 
     async def resize(self) -> None:
         if self._manner.raw_terminal:
@@ -161,7 +160,7 @@ class Attachment:
 
     async def leave(self) -> None:
         """Kill the step and discard what it has left to say, which frees its spools."""
-        if self._manner.observe:
+        if self._manner.observe or all(link.progress.finished for link in self._links):
             return
         self._leaving = True
         with suppress(TimeoutError):

@@ -1,11 +1,12 @@
-"""Finding the job or step that a user has named."""
+"""Naming jobs and steps to the controller."""
 
 from stoker import selectors
 from stoker.client import Cluster
 from stoker.errors import NotFound, StokerError
+from stoker.jobs import attempt_of
 from stoker.spelling import quoted
-from stoker_protos.controller_pb2 import JobQuery, JobSelector
-from stoker_protos.job_pb2 import RUNNING, SUSPENDED, Step
+from stoker_protos.controller_pb2 import JobControl, JobQuery, JobSelector
+from stoker_protos.job_pb2 import RUNNING, SUSPENDED, Attempt, Step
 
 
 def one_selector(text: str) -> JobSelector:
@@ -27,3 +28,13 @@ async def running_step(cluster: Cluster, selector: JobSelector) -> Step:
         raise NotFound(f"Invalid job id specified: step {name} is not running; squeue -s lists those that are")
     # A bare id that is also an array's means the task that has it as its own.
     return next((step for step in steps if step.attempt.job_id == selector.job_id), steps[0])
+
+
+async def cancel_step(cluster: Cluster, attempt: Attempt, step_id: int) -> bool:
+    """Returns whether the step was there to cancel."""
+    # An srun that was cut off with its node may outlive its attempt, and the next one numbers its steps from 0 again.
+    page = await cluster.list_jobs(JobQuery(jobs=[JobSelector(job_id=attempt.job_id)]))
+    if attempt not in map(attempt_of, page.jobs):
+        return False
+    step = JobSelector(job_id=attempt.job_id, step_id=step_id)
+    return not (await cluster.control_jobs(JobControl(jobs=[step], cancel=JobControl.Cancel()))).failures

@@ -5,21 +5,24 @@ import asyncio
 from stoker import selectors
 from stoker.errors import NotFound, StokerError
 from stoker.options.job import JobOptions
-from stoker_cli.allocation import remarking, unless_signalled
+from stoker_cli.allocation import cancelled_on_failure, remarking, unless_signalled
 from stoker_cli.invocation import Invocation
 from stoker_cli.progress import Progress
 from stoker_cli.submission import NotImmediate
-from stoker_protos.controller_pb2 import StepStarted, StepSubmission
+from stoker_protos.controller_pb2 import JobSelector, StepStarted, StepSubmission
 
 # The step before may have ended a moment ago without the controller knowing yet, most of all just after a
 # restart. A wait as short as that is not worth a line in the job's log.
 SILENT_WAIT_SECONDS = 2.0
+# The milestone of having said so.
+WAITED = "waited"
 
 
 async def start_step(call: Invocation, progress: Progress, options: JobOptions, step: StepSubmission) -> StepStarted:
     job = selectors.describe(step.job)
     try:
-        started = await unless_signalled(call, call.cluster.start_step(step))
+        async with cancelled_on_failure(call, call.cluster.start_step(step), _selector) as reply:
+            started = await unless_signalled(call, reply)
         if not started.HasField("step"):
             started = await _await_turn(call, progress, options, step, started.busy)
     except NotFound as error:
@@ -28,9 +31,12 @@ async def start_step(call: Invocation, progress: Progress, options: JobOptions, 
         raise NotFound(f"Unable to confirm allocation for job {job}: {error}{advice}") from None
     except StokerError as error:
         raise type(error)(f"Unable to create step for job {job}: {error}") from None
-    if progress.has_reached("busy"):
-        await progress.announce("step created", f"Step created for StepId={job}.{started.step.id}")
     return started
+
+
+def _selector(started: StepStarted) -> JobSelector | None:
+    step = started.step
+    return JobSelector(job_id=step.attempt.job_id, step_id=step.id) if started.HasField("step") else None
 
 
 async def _await_turn(
@@ -41,7 +47,7 @@ async def _await_turn(
     async def announce() -> None:
         if not options.quiet:
             job = selectors.describe(step.job)
-            await progress.announce("busy", f"Job {job} step creation temporarily disabled, retrying ({cause})")
+            await progress.announce(WAITED, f"Job {job} step creation temporarily disabled, retrying ({cause})")
 
     step.wait = True
     try:

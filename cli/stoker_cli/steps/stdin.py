@@ -8,7 +8,7 @@ from stoker_cli.progress import Progress
 from stoker_protos.tasks_pb2 import StepInput
 
 # A node must hold this much for its tasks without delaying the signals that come behind it.
-MAX_IN_FLIGHT = 256 << 10
+MAX_IN_FLIGHT = 1 << 20
 # How far the fastest node may get ahead of the slowest, and so what has to be kept in memory.
 MAX_KEPT = 4 << 20
 
