@@ -32,6 +32,7 @@ FIRST = NodeFacts(
 SECOND = replace(FIRST, name="n2", scratch="/tmp/second")
 JOB = Job(
     id=7,
+    master_address="10.0.0.1",
     user=User(name="ada", uid=501),
     request=JobRequest(name=b"train", tasks_per_node=2, memory_per_cpu_mb=100),
     allocation=[
@@ -90,6 +91,7 @@ def test_sizes_describe_the_step_and_the_node_list_stays_the_jobs():
         ("SLURM_STEP_NODELIST", "n2"),
         ("SLURM_JOB_NODELIST", "n[1-2]"),
         ("SLURM_JOB_GPUS", "2,3"),
+        ("SLURM_LAUNCH_NODE_IPADDR", "10.0.0.1"),
     }
 
 

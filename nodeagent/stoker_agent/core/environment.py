@@ -157,6 +157,8 @@ def _step_environment(job: Job, step: Step, inheritance: Inheritance, facts: Nod
     variables = sizes | variables if step.spec.keep_counts else variables | sizes
     variables |= own | option_variables(step.request) | _node_variables(variables, step.layout, len(share.gpus), facts)
     variables |= {"SLURM_GTIDS": ",".join(map(str, share.ranks)), "SLURM_UMASK": f"{inheritance.umask:04o}"}
+    # In Slurm these are srun's address. Scripts use them as that of rank 0, which in a batch job it is.
+    variables |= dict.fromkeys(("SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST"), job.master_address)
     if job.kind == Job.BATCH and (gpus := _job_gpus(job, facts)):
         variables["SLURM_JOB_GPUS"] = ",".join(map(str, gpus))
     if step.spec.pmi:
