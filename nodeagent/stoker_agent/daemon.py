@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stoker.errors import StokerError
 from stoker.layout import Layout
+from stoker.memory import reuse_large_buffers
 from stoker.trust.node import NodeIdentity
 from stoker_agent.accounts import Accounts
 from stoker_agent.agent import Agent
@@ -33,6 +34,7 @@ class _Stopped(Exception):
 
 def run(layout: Layout, name: str, listen: str = "127.0.0.1") -> None:
     """Serve until SIGTERM or SIGINT. Jobs go on without the agent."""
+    reuse_large_buffers()
     try:
         asyncio.run(_serve(layout, name, listen))
     except* StokerError as refusals:
@@ -64,7 +66,7 @@ async def _serve(layout: Layout, name: str, listen: str) -> None:
                 uplink = Uplink(agent, identity, address)
                 tasks.create_task(uplink.stay_connected())
                 tasks.create_task(uplink.keep_inventory_fresh())
-                log.info("node %s serves its tasks at %s", name, address)
+                log.info("node %s serves its tasks at %s, with keeper %s", name, address, keepers.current)
                 await stop.wait()
             raise _Stopped
     except* _Stopped:

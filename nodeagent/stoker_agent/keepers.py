@@ -5,7 +5,6 @@ upgrade the old keeper goes on with its jobs beside a new one, and is dismissed 
 """
 
 import asyncio
-import logging
 import os
 import secrets
 import subprocess
@@ -26,8 +25,6 @@ _BUILD_PREFIX = f"{_PROTOCOL_PREFIX}{__version__}-"
 _BUFFER_BYTES = 2 << 20
 # What the interpreter and the clock may need. A job never sees the keeper's variables.
 _INHERITED_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "TZ")
-
-log = logging.getLogger(__name__)
 
 
 class Link:
@@ -184,5 +181,4 @@ class Keepers:
                 start_new_session=True,
             )
         await self._take_over(name)
-        log.info("started keeper %s as process %d", name, self._children[name].pid)
         return name

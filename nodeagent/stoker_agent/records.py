@@ -12,7 +12,6 @@ import secrets
 import shutil
 from base64 import b64decode, b64encode
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +50,7 @@ class Records:
 
     def save(self, record: JobRecord) -> None:
         progress = {
-            "account": record.account and asdict(record.account),
+            "account": record.account and vars(record.account),
             "gpus_confined": record.gpus_confined,
             "usage": _packed(record.usage),
             "end": record.end and _packed(record.end),
@@ -87,7 +86,7 @@ class Records:
         return records
 
     def _append(self, record: JobRecord, entry: dict[str, Any], flags: int = 0) -> None:
-        path = self._folder / str(record.key) / _RECORD
+        path = os.path.join(self._folder, str(record.key), _RECORD)
         with open(os.open(path, os.O_WRONLY | os.O_APPEND | flags, 0o600), "wb") as file:
             # The newline comes first, to close any line that was cut short.
             file.write(b"\n" + json.dumps(entry).encode())

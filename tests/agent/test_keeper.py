@@ -161,6 +161,12 @@ def test_a_task_that_cannot_start_says_why_in_one_line(keeper, arguments, task, 
     assert (keeper.outcome().exits, keeper.outcome().launch_error) == ([[code, 0]], cause)
 
 
+@pytest.mark.parametrize(("enforced", "code"), [(False, 0), (True, errno.ENOENT)])
+def test_a_cgroup_that_cannot_be_joined_matters_only_if_it_is_enforced(keeper, enforced, code):
+    keeper.launch("true", cgroup_entrances=["/no/cgroup/tasks"], enforced=enforced)
+    assert keeper.outcome().exits == [[code, 0]]
+
+
 def test_a_missing_directory_is_not_made_for_the_sake_of_its_log(keeper):
     missing = keeper.folder / "missing"
     keeper.launch("true", directory=str(missing), task={"error": str(missing / "log")})

@@ -11,6 +11,7 @@ import pytest
 
 from stoker_agent.cgroups import probe
 from tests.support.cluster import is_running, kill, wait_until
+from tests.support.nvml import GIB, StandInDriver, StandInGpu
 
 ONE_NODE = 'placeholders = true\n{}\n[[nodes]]\nname = "n1"\ncpus = 4\nmemory = "4G"\n'
 UNTIL_GO = "until [ -e go ]; do sleep 0.02; done"
@@ -150,7 +151,25 @@ def test_a_job_is_held_to_its_processors_and_its_memory(make_cluster):
     assert cluster.out("srun", "-c1", "nproc") == "1"
     job = cluster.submit("--mem=64", "--wrap", f"exec {sys.executable} -c 'b\"x\" * 2**28'")
     assert cluster.finish(job) == "OUT_OF_MEMORY"
+    assert f"oom_kill event in StepId={job}.batch" in cluster.log(job)
+    assert "oom_kill" in cluster.run("srun", "--mem=64", sys.executable, "-c", "b'x' * 2**28", check=False).stderr
     wait_until(lambda: not job_folders(cluster))
+
+
+def test_a_confined_gpu_counts_from_zero_and_its_use_is_recorded(make_cluster, tmp_path):
+    if "gpus" not in probe()[1]:
+        pytest.skip("needs a devices cgroup to write to")
+    busy = StandInGpu(minor=1, utilization=50, processes={1: 3 * GIB})
+    driver = StandInDriver(tmp_path, [StandInGpu(minor=0), busy])
+    cluster = make_cluster(config=ONE_NODE.format("enforce = true"), env=driver.env)
+    cluster.await_state(cluster.submit("--gpus=1", "--wrap", UNTIL_GO), "RUNNING")
+    attempts = "for n in 0 1; do mknod nvidia$n c 195 $n 2>/dev/null && echo $n; done"
+    job = cluster.submit("--gpus=1", "--wrap", f"echo $CUDA_VISIBLE_DEVICES $SLURM_JOB_GPUS $({attempts}); {UNTIL_GO}")
+    assert wait_until(lambda: cluster.log(job)) == "0 1 1\n"
+    cluster.run("sstat", "-a", "-j", job)
+    (cluster.work / "go").touch()
+    cluster.finish(job)
+    assert "gres/gpumem=3G" in accounted(cluster, f"{job}.batch", "TRESUsageInMax")[0]
 
 
 def test_memory_and_time_are_measured_while_a_step_runs_and_after(cluster):

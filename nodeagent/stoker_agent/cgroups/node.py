@@ -49,7 +49,7 @@ class Cgroups:
         return self.enforces() | ({"tracking"} if self._tracker else set())
 
     def make_job(self, key: JobKey, limits: Limits | None) -> None:
-        """`limits` is None for a job that is counted but not enforced."""
+        """`limits` is None for a job that is not enforced, which may as well go without a cgroup as fail for one."""
         self._make(_job_name(key), limits, leaf=False)
 
     def make_step(self, key: StepKey, limits: Limits | None) -> list[str]:
@@ -81,10 +81,15 @@ class Cgroups:
 
     def _make(self, name: str, limits: Limits | None, leaf: bool) -> list[str]:
         trees = [tree for tree in self._trees.values() if limits or tree is self._tracker]
-        for tree in trees:
-            tree.make(tree.base / name, leaf)
+        try:
+            for tree in trees:
+                tree.make(tree.base / name, leaf)
+                if limits:
+                    tree.limit(tree.base / name, limits)
+        except OSError:
             if limits:
-                tree.limit(tree.base / name, limits)
+                raise
+            return []
         return [str(tree.base / name / tree.entrance) for tree in trees]
 
     async def _remove(self, name: str) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from stoker import patterns
+from stoker.jobs import step_name
 from stoker.text import decode
 from stoker_agent.core import environment
 from stoker_agent.core.environment import NodeFacts
@@ -88,6 +89,8 @@ def _launch(key: StepKey, record: JobRecord, inheritance: Inheritance, tasks: li
         umask=inheritance.umask & 0o777,
         limits={limit.name: limit.soft for limit in inheritance.limits},
         append=request.append if request.HasField("append") else record.job.attempt > 0,
+        name=f"{record.job.id}.{'shell' if key.is_shell else step_name(key.step_id)}",
+        enforced=record.settings.enforce,
         kill_wait_seconds=record.settings.kill_wait_seconds,
     )
 

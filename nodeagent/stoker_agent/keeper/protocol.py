@@ -82,8 +82,12 @@ class Launch(Message):
     append: bool = True
     # A process joins a cgroup by writing 0 to one of these files.
     cgroup_entrances: list[str] = field(default_factory=list)
+    # Unless they are enforced, a task that cannot join them runs all the same.
+    enforced: bool = False
     # The file that has the cgroup's oom_kill line.
     oom_counter: str = ""
+    # As sacct has it, such as "7.batch".
+    name: str = ""
     # Someone will attach, so output and exits are spooled until they have been written.
     streamed: bool = False
     whole_lines: bool = False
@@ -279,7 +283,7 @@ class TaskFailed(Message):
 
 @dataclass
 class Announce(Message):
-    """To a shepherd: add a line to the log of the first task."""
+    """A line for the first task's stderr: to the shepherd if that is a file, and otherwise to the keeper."""
 
     line: str
 

@@ -62,7 +62,10 @@ class _Shepherd:
                 processes.kill_descendants()
                 self._kill_at = time.monotonic() + _KILL_AGAIN_SECONDS
             self._wait()
-        self._tell(self._outcome())
+        oom_kills = self._count_oom_kills()
+        if oom_kills:
+            self._announce_oom(oom_kills)
+        self._tell(self._outcome(out_of_memory=oom_kills > 0))
 
     def _start_tasks(self, ends: list[task.TaskEnds]) -> None:
         barrier = os.pipe()
@@ -140,6 +143,15 @@ class _Shepherd:
     def _kill_within(self, seconds: float) -> None:
         self._kill_at = min(self._kill_at, time.monotonic() + seconds)
 
+    def _announce_oom(self, kills: int) -> None:
+        events = f"{kills} oom_kill event{'s' if kills > 1 else ''}"
+        advice = "It ran out of memory: ask for more with --mem or --mem-per-cpu."
+        line = f"{task.ERROR_PREFIX}Detected {events} in StepId={self._launch.name}. {advice}\n"
+        if self._launch.tasks[0].error:
+            self._announce(line)
+        else:
+            self._tell(Announce(line))
+
     def _announce(self, line: str) -> None:
         def append_as_user() -> int:
             processes.replace_standard_streams()
@@ -162,7 +174,7 @@ class _Shepherd:
             with suppress(OSError):
                 self._keeper.sendall(b"".join(map(frame, messages)))
 
-    def _outcome(self) -> Outcome:
+    def _outcome(self, out_of_memory: bool) -> Outcome:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return Outcome(
             exits=[],
@@ -170,11 +182,11 @@ class _Shepherd:
             user_seconds=usage.ru_utime,
             system_seconds=usage.ru_stime,
             peak_memory_bytes=1024 * usage.ru_maxrss,
-            out_of_memory=self._ran_out_of_memory(),
+            out_of_memory=out_of_memory,
             timed_out=time.monotonic() >= self._limit_at,
         )
 
-    def _ran_out_of_memory(self) -> bool:
+    def _count_oom_kills(self) -> int:
         with suppress(OSError), open(self._launch.oom_counter, "rb") as counters:
-            return any(line.startswith(b"oom_kill ") and int(line.split()[1]) for line in counters)
-        return False
+            return sum(int(line.split()[1]) for line in counters if line.startswith(b"oom_kill "))
+        return 0

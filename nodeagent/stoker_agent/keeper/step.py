@@ -140,6 +140,8 @@ class KeptStep:
                 self._record_exit(rank, code, number)
                 if (code or number) and self._launch and self._launch.kill_on_bad_exit and not self._stopping:
                     self.stop(Stop(self.status.key, at_once=False, notice="DUE TO TASK FAILURE"))
+            case Announce(line):
+                self._spool_line(line)
             case Outcome():
                 self._finish(message)
 
@@ -177,11 +179,11 @@ class KeptStep:
         if len(self._exits) == len(self._ranks):
             return
         self._announced = True
-        line = f"{ERROR_PREFIX}*** {launch.title} CANCELLED AT {time.strftime('%Y-%m-%dT%H:%M:%S')} {notice} ***"
+        line = f"{ERROR_PREFIX}*** {launch.title} CANCELLED AT {time.strftime('%Y-%m-%dT%H:%M:%S')} {notice} ***\n"
         if launch.tasks[0].error:
-            self._shepherd.send(Announce(f"{line}\n"))
+            self._shepherd.send(Announce(line))
         else:
-            self._spool_line(f"{line}\r\n" if launch.tasks[0].terminal else f"{line}\n")
+            self._spool_line(line)
 
     def _on_mpi_abort(self, rank: int, code: int) -> None:
         for outlet in self._outlets[rank]:
@@ -189,6 +191,9 @@ class KeptStep:
         self._spool(rank, EventKind.ABORTED, code)
 
     def _spool_line(self, line: str) -> None:
+        if self._launch and self._launch.tasks[0].terminal:
+            # The reader's terminal is raw.
+            line = line.replace("\n", "\r\n")
         if self._ranks:
             self._spool(self._ranks[0], EventKind.STDERR, 0, os.fsencode(line))
 

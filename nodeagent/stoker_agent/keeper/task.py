@@ -77,11 +77,10 @@ def _say(text: str) -> None:
 
 def _enter(launch: Launch, task: Task, ends: TaskEnds) -> None:
     os.setsid()
-    with _trying_to("join the job's cgroup"):
+    with _trying_to("join the job's cgroup") if launch.enforced else suppress(OSError):
         for path in launch.cgroup_entrances:
-            entrance = os.open(path, os.O_WRONLY)
-            os.write(entrance, b"0")
-            os.close(entrance)
+            with open(path, "r+b", buffering=0) as entrance:
+                entrance.write(b"0")
     if task.processors:
         with _trying_to("bind the task to its processors"):
             os.sched_setaffinity(0, task.processors)
