@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
 from stoker.errors import StokerError
 from stoker_protos.job_pb2 import TIMEOUT, Job
 from stoker_scheduler.core.events import StepBlocked
-from tests.scheduler.simulation import request_of
+from tests.scheduler.simulation import ADA, request_of
 
 
 def ranks(placed):
@@ -89,3 +91,12 @@ def test_a_lone_sruns_job_ends_with_its_step_or_if_none_comes(sim):
     assert sim.states(used, forsaken) == ["RUNNING", "FAILED"]
     sim.end_step(used, 0)
     assert sim.state(used) == "COMPLETED"
+
+
+def test_the_script_of_an_abandoned_attempt_starts_no_step_in_the_next(sim):
+    job = sim.submit()
+    sim.disconnect("n1")
+    sim.wait(300)
+    with pytest.raises(StokerError, match="requeued from n1"):
+        sim.step(job, caller=replace(ADA, node="n1"))
+    assert ranks(sim.step(job, caller=replace(ADA, node="n2"))) == {"n2": [0]}

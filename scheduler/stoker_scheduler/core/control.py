@@ -147,7 +147,7 @@ def _set_hold(cluster: Cluster, caller: Caller, job: Job, hold: Job.Hold.ValueTy
 def _requeue(cluster: Cluster, caller: Caller, job: Job, action: JobControl.Requeue) -> None:
     if job.kind != Job.BATCH:
         raise StokerError(f"Only batch jobs are accepted or processed: job {job.id} was not made by sbatch")
-    if not lifecycle.may_requeue(cluster, job):
+    if not job.request.requeue:
         raise StokerError(f"Requested operation is presently disabled: job {job.id} has --no-requeue")
     if job.state == PENDING and not action.hold:
         raise StokerError(f"Job is pending execution: job {job.id} has not started")

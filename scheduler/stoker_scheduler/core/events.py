@@ -20,6 +20,8 @@ class Event(Generic[Reply]):
 class Caller:
     user: User
     is_admin: bool = False
+    # The one that vouched.
+    node: str = ""
 
     def may_touch(self, job: Job) -> bool:
         return self.is_admin or job.user.name == self.user.name

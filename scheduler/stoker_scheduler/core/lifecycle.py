@@ -154,14 +154,9 @@ def fail_launch(cluster: Cluster, job: Job, cause: str) -> None:
 
 def fail_node(cluster: Cluster, job: Job, cause: str) -> None:
     if not has_ended(job):
-        job.will_requeue = may_requeue(cluster, job)
+        job.will_requeue = job.request.requeue and job.kind == Job.BATCH
         job.exit.code = 1
         end(cluster, job, NODE_FAIL, "NodeDown", cause)
-
-
-def may_requeue(cluster: Cluster, job: Job) -> bool:
-    allowed = job.request.requeue if job.request.HasField("requeue") else cluster.config.jobs.requeue
-    return allowed and job.kind == Job.BATCH
 
 
 def end(cluster: Cluster, job: Job, state: State.ValueType, reason: str = "", explanation: str = "") -> None:

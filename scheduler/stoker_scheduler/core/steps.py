@@ -25,6 +25,11 @@ def on_step_submitted(cluster: Cluster, event: StepSubmitted) -> StepPlaced | St
     if job.state == PENDING:
         raise StokerError(f"Job is pending execution: job {job.id} has no nodes yet")
 
+    # The script of an attempt that was given up runs until its node is back, and must not reach into the next.
+    origin = cluster.nodes.get(event.caller.node)
+    if origin and not origin.record.responding and any(job_id == job.id for job_id, _ in origin.stale):
+        raise StokerError(f"Job/step already completing or completed: job {job.id} was requeued from {origin.name}")
+
     step = Step(request=asked.request, spec=asked.spec, request_id=asked.request_id[:64])
     _check(cluster, job, step)
     inheritance = submission.serialized(asked.inheritance)

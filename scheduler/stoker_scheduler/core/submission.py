@@ -89,6 +89,8 @@ def _draft(cluster: Cluster, event: JobSubmitted, request: JobRequest) -> Job:
         request_id=submission.request_id[:64],
     )
     job.priority = vetting.priority_of(job)
+    if not request.HasField("requeue"):
+        job.request.requeue = cluster.config.jobs.requeue
     job.request.name = request.name or submission.default_name
     job.request.directory = posixpath.normpath(posixpath.join(submission.submit_directory, request.directory))
     if not job.request.directory.startswith(b"/"):

@@ -89,7 +89,7 @@ class Guarded:
     def _check_credential(self, signed: bytes) -> tuple[Caller, float]:
         credential, scope = self._authority.check_credential(signed)
         is_admin = scope.trusted and credential.user.name in self._admins
-        return Caller(credential.user, is_admin), credential.expires_at
+        return Caller(credential.user, is_admin, scope.node), credential.expires_at
 
 
 def _own_name() -> str:
