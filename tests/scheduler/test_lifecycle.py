@@ -138,7 +138,9 @@ def test_a_node_without_root_runs_only_its_owner():
         sim.submit(caller=BOB)
 
 
-@pytest.mark.parametrize("action", JobControl.DESCRIPTOR.oneofs_by_name["action"].fields, ids=lambda field: field.name)
+@pytest.mark.parametrize(
+    "action", list(JobControl.DESCRIPTOR.oneofs_by_name["action"].fields), ids=lambda field: field.name
+)
 def test_no_action_reaches_another_users_job(sim, action):
     job = sim.submit()
     before = sim.job(job).SerializeToString()
