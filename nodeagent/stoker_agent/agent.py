@@ -149,7 +149,7 @@ class Agent:
         keepers = self.site.keepers
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            self.handle(events.Tick(_TICK_SECONDS))
+            self.handle(events.Tick(0 if self.connected_at is None else _TICK_SECONDS))
             for keeper in keepers.names:
                 if keeper != keepers.current and not self.node.needs_keeper(keeper):
                     keepers.dismiss(keeper)

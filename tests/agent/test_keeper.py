@@ -127,9 +127,11 @@ def test_a_task_starts_clean(keeper):
     keeper.launch("sleep 600", key="other", tasks=2)
     script = "grep -E 'Sig(Ign|Blk)' /proc/self/status; ls /proc/$$/fd; umask; ulimit -n; echo $(($$ - SLURM_TASK_PID))"
     keeper.launch(script, umask=0o027, limits={"NOFILE": 77, "UNHEARD_OF": 1})
-    nothing = b"0" * 16
-    expected = [b"SigBlk:", nothing, b"SigIgn:", nothing, b"0", b"1", b"2", b"0027", b"77", b"0"]
-    assert keeper.attach().to_the_end().stdout.split() == expected
+    _, blocked, _, ignored, *rest = keeper.attach().to_the_end().stdout.decode().split()
+    # The C library keeps two signals to itself, and lets no program reset them.
+    settable = sum(1 << (number - 1) for number in signal.valid_signals())
+    assert (int(blocked, 16) | int(ignored, 16)) & settable == 0
+    assert rest == ["0", "1", "2", "0027", "77", "0"]
 
 
 def test_tasks_that_share_a_log_truncate_it_before_any_writes(keeper):

@@ -94,7 +94,7 @@ class Sampled:
 
 @dataclass
 class Tick:
-    # Since the last one, not counting any time that the agent was away.
+    # Since the last one, but for any time that the agent or the controller was away: srun needs both to come back.
     seconds: float
 
 
