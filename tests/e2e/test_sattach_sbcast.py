@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests.support.cluster import wait_until
+from tests.support.terminal import Terminal
 
 
 @pytest.fixture
@@ -69,3 +70,15 @@ def test_another_user_can_neither_watch_nor_write(cluster, job, other_user):
     assert cluster.run("sbcast", "-j", job, "job.sh", "copy", user=other_user, check=False).returncode == 1
     assert cluster.run("srun", "--jobid", job, "--overlap", "true", user=other_user, check=False).returncode == 1
     assert not (cluster.work / "copy").exists()
+
+
+def test_sattach_joins_a_terminal(cluster):
+    task = 'echo "$SLURM_JOB_ID" >id; until read -r -t 0.1 line; do echo waiting; done; echo "got $line"'
+    with Terminal(cluster, "srun", "--pty", "bash", "-c", task) as owner:
+        job = wait_until(lambda: cluster.read("id"), "the task to start").strip()
+        with Terminal(cluster, "sattach", "--pty", f"{job}.0") as guest:
+            guest.expect("waiting")
+            guest.type("this\r")
+            assert (guest.exit_status(), owner.exit_status()) == (0, 0)
+            assert "got this" in guest.screen
+            assert "got this" in owner.screen

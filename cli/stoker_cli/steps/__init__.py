@@ -12,5 +12,6 @@ agent or the controller dies, the offsets say where to go on.
     fences       PMI's exchange between nodes
     signals      what a signal to the command does to the step
 
-`start`, `streams` and `programs` prepare srun's step, and `broadcast` copies a file to a job's nodes.
+Beside them, `start`, `streams` and `programs` prepare srun's step, `lookup` names one to the
+controller, and `broadcast` copies a file to a job's nodes.
 """
