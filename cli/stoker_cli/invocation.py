@@ -109,10 +109,6 @@ class Invocation(ABC):
         """Put the terminal of stdin into raw mode, or back. However the command ends, it is put back."""
 
     @abstractmethod
-    async def suspend(self) -> None:
-        """Stop the caller as Ctrl-Z would, and return when it is continued."""
-
-    @abstractmethod
     async def spawn(self, arguments: Sequence[str], environ: Mapping[str, str], directory: str) -> None:
         """Start the caller's one child, on its terminal. If it has been started before, do nothing."""
 

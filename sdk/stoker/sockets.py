@@ -25,7 +25,9 @@ def peer_of(connection: socket.socket) -> Peer:
 def listen_at(path: Path, mode: int) -> socket.socket:
     """A listener that replaces whatever is at `path`. The caller must hold a lock that makes the path its own."""
     path.unlink(missing_ok=True)
-    with _new_socket() as listener, _address(path) as address:
+    # The folder stays open, because an event loop looks at a listener's address again later.
+    address, _folder = _address(path)
+    with _new_socket() as listener:
         listener.bind(address)
         path.chmod(mode)
         listener.listen(socket.SOMAXCONN)
@@ -34,9 +36,14 @@ def listen_at(path: Path, mode: int) -> socket.socket:
 
 def connect_to(path: Path) -> socket.socket:
     """A non-blocking connection. This never waits: a full backlog is an `OSError`, as no listener is."""
-    with _new_socket() as connection, _address(path) as address:
-        connection.connect(address)
-    return connection
+    address, folder = _address(path)
+    try:
+        with _new_socket() as connection:
+            connection.connect(address)
+        return connection
+    finally:
+        if folder is not None:
+            os.close(folder)
 
 
 def is_listening(path: Path) -> bool:
@@ -59,13 +66,9 @@ def _new_socket() -> Iterator[socket.socket]:
         raise
 
 
-@contextmanager
-def _address(path: Path) -> Iterator[str]:
+def _address(path: Path) -> tuple[str, int | None]:
+    """For a path that is too long, also the descriptor of its folder, through which the address leads."""
     if len(os.fsencode(path)) <= _MAX_ADDRESS_BYTES:
-        yield str(path)
-        return
+        return str(path), None
     folder = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
-    try:
-        yield f"/proc/self/fd/{folder}/{path.name}"
-    finally:
-        os.close(folder)
+    return f"/proc/self/fd/{folder}/{path.name}", folder

@@ -104,13 +104,11 @@ async def flood_until_signalled(call):
 
 
 async def echo_signals(call):
-    await call.catch([signal.SIGUSR1, signal.SIGINT, signal.SIGHUP, signal.SIGTSTP])
+    await call.catch([signal.SIGUSR1, signal.SIGINT, signal.SIGHUP])
     if not call.caller.resume_token:
         await call.write([(STDOUT, b"ready\n")], b"ready")
     while True:
         number = await call.next_signal()
-        if number == signal.SIGTSTP:
-            await call.suspend()
         await call.out(f"{signal.Signals(number).name}\n")
 
 

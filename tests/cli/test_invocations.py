@@ -153,13 +153,14 @@ def test_caught_signals_are_relayed_but_nohup_holds(stage):
         assert process.stdout.readline().decode() == f"{number.name}\n"
 
 
-def test_suspending_returns_once_continued(stage):
+def test_a_stopped_command_goes_on_when_continued(stage):
     process = stage.begin("echo_signals", process_group=0)
     assert process.stdout.readline() == b"ready\n"
     process.send_signal(signal.SIGTSTP)
     wait_until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
     process.send_signal(signal.SIGCONT)
-    assert process.stdout.readline() == b"SIGTSTP\n"
+    process.send_signal(signal.SIGUSR1)
+    assert process.stdout.readline() == b"SIGUSR1\n"
 
 
 def test_raw_mode_passes_control_keys_and_is_undone(stage):

@@ -82,7 +82,6 @@ int set_raw(bool raw);
 bool is_raw(void);
 bool is_in_background(int descriptor);
 void tell_terminal_size(uint32_t id);
-void suspend(void);
 void reclaim_terminal(void);
 
 /* child.c */

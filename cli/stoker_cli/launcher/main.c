@@ -107,10 +107,6 @@ static void obey(struct message *request)
     case SET_RAW:
         reply(id, set_raw(number[0]));
         break;
-    case SUSPEND:
-        suspend();
-        reply(id, 0);
-        break;
     case SPAWN:
         reply(id, spawn_child(request->payload, request->header.size, number[0]));
         break;

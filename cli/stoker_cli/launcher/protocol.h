@@ -35,10 +35,9 @@ enum kind {
     CATCH = 22,         /* ; a byte for each signal */
     TERMINAL_SIZE = 23, /* -> rows, columns */
     SET_RAW = 24,       /* whether */
-    SUSPEND = 25,
-    SPAWN = 26,        /* how many arguments; folder, arguments and variables as C strings */
-    SIGNAL_CHILD = 27, /* signal */
-    UNREPEATABLE = 28, /* the command is about to do what it must not do twice */
+    SPAWN = 25,         /* how many arguments; folder, arguments and variables as C strings */
+    SIGNAL_CHILD = 26,  /* signal */
+    UNREPEATABLE = 27,  /* the command is about to do what it must not do twice */
 };
 
 enum open_mode { FOR_READING, FOR_TRUNCATING, FOR_APPENDING };

@@ -45,17 +45,6 @@ void tell_terminal_size(uint32_t id)
     send_message((struct header){.kind = REPLY, .id = id, .number = {size.ws_row, size.ws_col}}, NULL);
 }
 
-void suspend(void)
-{
-    bool was_raw = is_raw();
-    set_raw(false);
-    struct sigaction caught;
-    sigaction(SIGTSTP, &(struct sigaction){.sa_handler = SIG_DFL}, &caught);
-    raise(SIGTSTP);
-    sigaction(SIGTSTP, &caught, NULL);
-    set_raw(was_raw);
-}
-
 /* An interactive shell that is killed leaves the terminal with a process group that no longer exists. */
 void reclaim_terminal(void)
 {

@@ -119,14 +119,6 @@ class ProcessInvocation(Invocation):
             self._cooked = termios.tcgetattr(STDIN)
             tty.setraw(STDIN, termios.TCSANOW)
 
-    async def suspend(self) -> None:
-        was_raw = self._cooked is not None
-        self._cook()
-        handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGTSTP)
-        signal.signal(signal.SIGTSTP, handler)
-        await self.set_raw(was_raw)
-
     async def spawn(self, arguments: Sequence[str], environ: Mapping[str, str], directory: str) -> None:
         if self._child is None:
             with _naming(arguments[0]):

@@ -63,9 +63,6 @@ class LauncherInvocation(Invocation):
     async def set_raw(self, raw: bool) -> None:
         await self._link.request(Kind.SET_RAW, raw)
 
-    async def suspend(self) -> None:
-        await self._link.request(Kind.SUSPEND)
-
     async def spawn(self, arguments: Sequence[str], environ: Mapping[str, str], directory: str) -> None:
         strings = [directory, *arguments, *(f"{name}={value}" for name, value in environ.items())]
         await self._request_about(arguments[0], Kind.SPAWN, len(arguments), strings)

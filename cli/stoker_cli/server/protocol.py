@@ -35,10 +35,9 @@ class Kind(IntEnum):
     CATCH = 22
     TERMINAL_SIZE = 23
     SET_RAW = 24
-    SUSPEND = 25
-    SPAWN = 26
-    SIGNAL_CHILD = 27
-    UNREPEATABLE = 28
+    SPAWN = 25
+    SIGNAL_CHILD = 26
+    UNREPEATABLE = 27
 
 
 class Message(NamedTuple):
