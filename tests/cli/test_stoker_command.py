@@ -41,6 +41,7 @@ def test_import_prints_a_configuration_that_ends_with_what_was_left_behind(stoke
     [
         ("up .", {"stoker.toml": "nmae = 'x'"}, "unknown key nmae; did you mean name?"),
         ("up .", {"env": "mine"}, "env is in the way"),
+        ("up .", {"stoker.toml": "[controller]\nlisten = 'head'"}, "is for many machines"),
         ("up file", {"file": ""}, "is not a folder"),
         ("up file/cluster", {"file": ""}, "Not a directory"),
         ("up a:b", {}, "cannot go on PATH"),

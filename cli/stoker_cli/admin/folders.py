@@ -22,12 +22,12 @@ from stoker_cli.links import install_commands
 
 OwnDirectory = Annotated[
     Path | None,
-    typer.Argument(metavar="[DIR]", help="The cluster's folder. Default: $STOKER_DIR, else ~/.local/state/stoker."),
+    typer.Argument(metavar="DIR", help="The cluster's folder. Default: $STOKER_DIR, else ~/.local/state/stoker."),
 ]
 _SERVICE_HELP = (
     f"The cluster's folder. Default: $STOKER_DIR, else {SYSTEM_DIRECTORY}, or without root ~/.local/state/stoker."
 )
-ServiceDirectory = Annotated[Path | None, typer.Argument(metavar="[DIR]", help=_SERVICE_HELP)]
+ServiceDirectory = Annotated[Path | None, typer.Argument(metavar="DIR", help=_SERVICE_HELP)]
 ServiceDirectoryOption = Annotated[Path | None, typer.Option("--dir", metavar="DIR", help=_SERVICE_HELP)]
 
 _ENV = """\

@@ -25,9 +25,9 @@ def invite(
     if not layout.controller.exists():
         raise StokerError(f"no controller has run in {layout.root}: start it first, or name its folder with --dir")
     folders.check_owner(layout)
-    address = load_config(layout).controller.address
-    token = Authority.open(layout.controller).invite(address, Scope(node, owner, trusted))
+    controller = load_config(layout).controller
+    token = Authority.open(layout.controller).invite(controller.address, Scope(node, owner, trusted))
     print(f"stoker agent --join {token}")
     note(f"run that on {node}; it works once, within {INVITATION_SECONDS // 3600} hours")
-    if address.startswith(("127.", "localhost:", "[::1]")):
-        note(f"only this machine can reach {address}; for others, set `listen` in [controller]")
+    if controller.is_loopback:
+        note(f"only this machine can reach {controller.address}; for others, set `listen` in [controller]")

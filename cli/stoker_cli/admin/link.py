@@ -18,7 +18,7 @@ from stoker_cli.commands import NAMES
 
 def link(
     folder: Annotated[
-        Path | None, typer.Argument(metavar="[FOLDER]", help="Default: ~/.local/bin, or for root /usr/local/bin.")
+        Path | None, typer.Argument(metavar="FOLDER", help="Default: ~/.local/bin, or for root /usr/local/bin.")
     ] = None,
     remove: Annotated[bool, typer.Option("--remove", help="Take the links away again.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Link even though that hides another Slurm.")] = False,

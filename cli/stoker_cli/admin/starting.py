@@ -70,7 +70,8 @@ def start_missing(layout: Layout, nodes: Sequence[str]) -> tuple[list[Daemon], C
 def _settle_ports(layout: Layout) -> None:
     """Keep the cluster's ports unless another program has taken them while it was down."""
     controller = load_config(layout).controller
-    if not has_chosen_ports(layout) or not (_is_free(controller.port) and _is_free(controller.node_port)):
+    is_new = not has_chosen_ports(layout) and not layout.controller.exists()
+    if is_new or not (_is_free(controller.port) and _is_free(controller.node_port)):
         keep_ports(layout, *_free_ports())
         controller = load_config(layout).controller
     for node in local_nodes(layout):

@@ -35,8 +35,13 @@ def up(
 ) -> None:
     """Start a cluster on this machine, or whichever of its daemons are not running."""
     layout = folders.own_layout(directory)
+    if not (config := load_config(layout)).controller.is_loopback:
+        raise StokerError(
+            f"{layout.config} is for many machines, since it listens on {config.controller.listen}: "
+            "start that cluster with `stoker controller` and `stoker agent`, or name another folder"
+        )
     imported = _rehearsal_of(slurm_conf) if slurm_conf else None
-    nodes = _node_names(layout, imported.config if imported else load_config(layout))
+    nodes = _node_names(layout, imported.config if imported else config)
     folders.make_folder(layout)
     with folders.locked(layout):
         if folders.local_nodes(layout) and not layout.controller.exists():

@@ -51,6 +51,11 @@ class ControllerConfig:
     def address(self) -> str:
         return f"{self.host or self.listen}:{self.port}"
 
+    @property
+    def is_loopback(self) -> bool:
+        """No other machine can reach it."""
+        return self.listen in ("localhost", "[::1]") or self.listen.startswith("127.")
+
 
 @dataclass(frozen=True)
 class JobsConfig:

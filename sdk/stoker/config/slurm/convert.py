@@ -123,8 +123,8 @@ def _cluster(settings: list[Setting], omissions: Omissions) -> Config:
     controller = ControllerConfig(**entry.translate(_CONTROLLER, keys.CONTROLLER))
     if host := entry.take("SlurmctldHost", "ControlAddr", "ControlMachine"):
         address = host.read(_controller_address)
-        is_loopback = address == "localhost" or address.startswith("127.")
-        controller = controller if is_loopback else replace(controller, listen="0.0.0.0", host=address)
+        if not ControllerConfig(listen=address).is_loopback:
+            controller = replace(controller, listen="[::]" if ":" in address else "0.0.0.0", host=address)
     counts = entry.take("Licenses")
     config = Config(
         **entry.translate(_CLUSTER, keys.CLUSTER),
