@@ -12,7 +12,6 @@ from contextlib import suppress
 from stoker_agent.keeper.protocol import Account
 
 _PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 4, 15, 36
-_HIGHEST_DESCRIPTOR = 2**31 - 1
 # A tree that still grows after so many passes is left to the next attempt.
 _FREEZING_PASSES = 50
 _prctl = ctypes.CDLL(None).prctl
@@ -28,7 +27,9 @@ def fork(body: Callable[[], int], keep: Iterable[int]) -> int:
         gc.disable()
         signal.set_wakeup_fd(-1)
         lowest = 3
-        for descriptor in (*sorted(set(keep)), _HIGHEST_DESCRIPTOR):
+        # Not a bound far above it: without close_range, in the kernel or in Python, each number is a system call.
+        highest = max(map(int, os.listdir("/proc/self/fd")))
+        for descriptor in (*sorted(set(keep)), highest + 1):
             os.closerange(lowest, descriptor)
             lowest = descriptor + 1
         status = body()
