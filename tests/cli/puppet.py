@@ -12,6 +12,8 @@ import signal
 import sys
 from pathlib import Path
 
+import uvloop
+
 from stoker.errors import StokerError
 from stoker.layout import Layout
 from stoker.sockets import listen_at
@@ -154,7 +156,7 @@ def main(directory, name, *arguments):
 
     path = layout.command_socket(os.geteuid())
     path.parent.mkdir(parents=True, exist_ok=True)
-    asyncio.run(serve(layout, listen_at(path, 0o600), path, command, *map(float, arguments)))
+    uvloop.run(serve(layout, listen_at(path, 0o600), path, command, *map(float, arguments)))
 
 
 if __name__ == "__main__":

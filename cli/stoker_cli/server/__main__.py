@@ -1,6 +1,5 @@
 """`python -m stoker_cli.server DIR`, as a door runs it: this returns once a server is listening in the background."""
 
-import asyncio
 import fcntl
 import gc
 import logging
@@ -27,6 +26,8 @@ def main(directory: str) -> None:
             return
         ready = _detach()
         # Only now, because gRPC does not survive a fork.
+        import uvloop
+
         from stoker_cli.commands import dispatch
         from stoker_cli.server.service import serve
 
@@ -38,7 +39,8 @@ def main(directory: str) -> None:
     gc.freeze()
     os.write(ready, b"+")
     os.close(ready)
-    asyncio.run(serve(layout, listener, path, dispatch))
+    # This loop takes a sixth off the cost of a short command.
+    uvloop.run(serve(layout, listener, path, dispatch))
 
 
 def _detach() -> int:
