@@ -6,6 +6,8 @@ import signal
 from contextlib import closing
 from typing import cast
 
+import uvloop
+
 from stoker import channels
 from stoker.config.model import Config
 from stoker.layout import Layout
@@ -27,7 +29,7 @@ def run(layout: Layout, config: Config) -> None:
     """Serve until SIGTERM or SIGINT. Jobs go on without the controller."""
     authority = Authority.open(layout.controller)
     with closing(Store(layout.controller / "store.db")) as store:
-        asyncio.run(_serve(config, store, authority))
+        uvloop.run(_serve(config, store, authority))
 
 
 async def _serve(config: Config, store: Store, authority: Authority) -> None:
