@@ -122,3 +122,11 @@ def test_an_array_sends_one_mail_for_its_start_and_one_for_its_end():
         ("ada@example.org", "Began, Queued time 00:00:00"),
         ("ada@example.org", "Failed, Run time 00:00:00, FAILED, ExitCode 3"),
     ]
+    assert sim.mails[0].subject.startswith(f"Slurm Array Summary Job_id={array}_* ({array}) ")
+
+
+@pytest.mark.parametrize(("typed", "sent"), [("a@b, c@d", ["a@b,c@d"]), ("-oQ", []), ("|sh,/etc/x,ada", ["ada"])])
+def test_mail_goes_only_to_what_can_be_an_address(typed, sent):
+    sim = Simulation(controller=ControllerConfig(mail_program="mail"))
+    sim.submit(f"--mail-type=BEGIN --mail-user='{typed}'")
+    assert [mail.recipient for mail in sim.mails] == sent

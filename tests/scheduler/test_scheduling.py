@@ -4,6 +4,7 @@ from stoker.config.model import JobsConfig, PartitionConfig
 from stoker.errors import StokerError
 from stoker_protos.controller_pb2 import JobControl, Names, ReservationUpdate, Submission
 from stoker_scheduler.core import events
+from stoker_scheduler.core.forecast import MOST_CLAIMS
 from tests.scheduler.simulation import ADA, BOB, Simulation, request_of
 
 
@@ -119,7 +120,7 @@ def test_a_reservation_admits_its_users_and_keeps_out_what_would_run_into_it(sim
     with pytest.raises(StokerError, match="Access denied"):
         sim.submit("--reservation=course", BOB)
     sim.wait(600)
-    assert sim.job(inside).time_limit_minutes == 60
+    assert sim.state(inside) == "RUNNING"
     sim.wait(3600)
     assert (sim.states(long, inside), sim.cluster.reservations) == (["RUNNING", "TIMEOUT"], {})
 
@@ -130,3 +131,32 @@ def test_a_reservation_does_not_take_busy_nodes_unless_told_to(sim):
         reserve(sim)
     assert reserve(sim, name="", nodes=Names(), node_count=1).nodes == ["n2"]
     assert reserve(sim, flags=Names(names=["ignore_jobs"])).nodes == ["n1"]
+
+
+def test_extending_a_reservation_gives_its_jobs_the_time(sim):
+    reserve(sim)
+    job = sim.submit("--reservation=course -t 600")
+    sim.apply(events.ReservationSaved(ReservationUpdate(name="course", duration_minutes=120)))
+    sim.wait(119 * 60)
+    assert sim.state(job) == "RUNNING"
+    sim.wait(60)
+    assert sim.state(job) == "TIMEOUT"
+
+
+def test_a_job_that_a_reservation_keeps_out_leaves_the_other_nodes_in_use(sim):
+    reserve(sim, flags=Names(names=["MAINT"]))
+    assert sim.states(sim.submit("-n8"), sim.submit()) == ["ReqNodeNotAvail, Reserved for maintenance", "RUNNING"]
+
+
+def test_a_long_queue_for_other_nodes_does_not_starve_a_large_job(sim):
+    for minutes in range(1, MOST_CLAIMS + 3):
+        sim.submit(f"-w n1 -c4 -t {minutes}")
+    sim.submit("-w n2 -t 10")
+    assert sim.states(sim.submit("-w n2 -c4"), sim.submit("-w n2 -t 20")) == ["Resources", "Priority"]
+
+
+def test_jobs_that_need_one_license_do_not_starve_one_that_needs_two(sim):
+    first, greedy, later = (sim.submit(f"-L solver:{count}") for count in (1, 2, 1))
+    assert sim.states(greedy, later) == ["Licenses", "Licenses"]
+    sim.end_step(first)
+    assert sim.states(greedy, later) == ["RUNNING", "Licenses"]

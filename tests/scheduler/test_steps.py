@@ -100,3 +100,11 @@ def test_the_script_of_an_abandoned_attempt_starts_no_step_in_the_next(sim):
     with pytest.raises(StokerError, match="requeued from n1"):
         sim.step(job, caller=replace(ADA, node="n1"))
     assert ranks(sim.step(job, caller=replace(ADA, node="n2"))) == {"n2": [0]}
+
+
+@pytest.mark.parametrize("tasks", ["-N1 -n5000", "--ntasks-per-node=5000", "--gres=gpu:1 --ntasks-per-gpu=3000000"])
+def test_overcommit_does_not_lift_the_limit_on_tasks(sim, tasks):
+    with pytest.raises(StokerError, match="at most 4096 tasks"):
+        sim.submit(f"-O {tasks}")
+    with pytest.raises(StokerError, match="at most 4096 tasks"):
+        sim.step(sim.submit("--gres=gpu:1"), f"-O {tasks}")

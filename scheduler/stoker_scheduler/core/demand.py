@@ -9,6 +9,7 @@ from stoker_protos.job_pb2 import JobRequest
 from stoker_scheduler.core.pool import Portion, Room
 
 INVALID_GRES = "Invalid generic resource (gres) specification"
+MAX_TASKS_PER_NODE = 4096
 GPU_FIELDS = ("gpus", "gpus_per_node", "gres_gpus", "gpus_per_task")
 
 
@@ -75,6 +76,9 @@ class Demand:
         return Portion(room.node, tasks, cpus, memory_mb, gpus)
 
     def fits(self, room: Room, tasks: int, gpus: int = 0) -> bool:
+        # With --overcommit nothing else bounds them.
+        if tasks > MAX_TASKS_PER_NODE:
+            return False
         portion = self.portion(room, tasks, gpus)
         return portion.cpus <= room.cpus and portion.memory_mb <= room.memory_mb and portion.gpus <= room.gpus
 
@@ -118,6 +122,8 @@ def demand_of(request: JobRequest, named_nodes: int) -> Demand:
             f"Requested node configuration is not available: {tasks} tasks at {tasks_per_node} on each "
             f"need {min_nodes} nodes, and at most {max_nodes} were asked for"
         )
+    if request.overcommit and max(tasks_per_node, ceil(tasks / max_nodes)) > MAX_TASKS_PER_NODE:
+        raise StokerError(f"More processors requested than permitted: a node runs at most {MAX_TASKS_PER_NODE} tasks")
     if gpus and gpus < min_nodes:
         raise StokerError(f"{INVALID_GRES}: each of the {min_nodes} nodes needs a GPU, and --gpus is {gpus}")
 

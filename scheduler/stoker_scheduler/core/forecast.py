@@ -5,10 +5,11 @@ for its whole length beside those claims, so it never delays the jobs that made 
 """
 
 import heapq
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from stoker.jobs import has_ended, time_limit_at
+from stoker_protos.cluster_pb2 import Reservation
 from stoker_protos.job_pb2 import Job
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.node import NodeState
@@ -19,7 +20,7 @@ from stoker_scheduler.core.shape import Shape
 
 # How long a job with no time limit is expected to run.
 YEAR_MINUTES = 365 * 24 * 60
-# How many blocked lines are given a place in the future. Those further back can be overtaken.
+# How many blocked lines are given a place in the future, besides the first for each node. Others can be overtaken.
 MOST_CLAIMS = 16
 _MOST_MOMENTS_TRIED = 48
 
@@ -49,7 +50,7 @@ class Forecast:
 
     def plan_at(self, shape: Shape, prospect: Prospect, start: float, minutes: int) -> Plan | None:
         end = start + expected_seconds(minutes)
-        closed = self.reserved_for_others(shape, start, end)
+        closed = {node for other in self.reservations_of_others(shape, start, end) for node in other.nodes}
         rooms = (
             self._room(node, prospect.demand.gpu_type, start, end)
             for node in prospect.nodes
@@ -73,16 +74,12 @@ class Forecast:
         for line in heapq.nsmallest(MOST_CLAIMS, self._cluster.queue.lines.values(), key=lambda line: line.ranks[0]):
             self.claim(line.shape)
 
-    def reserved_for_others(self, shape: Shape, start: float, end: float) -> Collection[str]:
+    def reservations_of_others(self, shape: Shape, start: float, end: float) -> list[Reservation]:
         own = self._cluster.reservations.get(shape.reservation)
         if own and {"MAINT", "OVERLAP"}.intersection(own.flags):
-            return ()
-        return {
-            node
-            for other in self._cluster.reservations.values()
-            if other is not own and other.starts_at < end and start < other.ends_at
-            for node in other.nodes
-        }
+            return []
+        others = (other for other in self._cluster.reservations.values() if other is not own)
+        return [other for other in others if other.starts_at < end and start < other.ends_at]
 
     def _earliest(self, shape: Shape, prospect: Prospect, not_before: float) -> Plan | None:
         plans = (self.plan_at(shape, prospect, at, prospect.minutes) for at in self._moments(prospect, not_before))
@@ -132,7 +129,10 @@ class Forecast:
         soon = self._cluster.now + 1
         # Sooner than any job without a limit that starts later, or one could slip in ahead of a claim.
         unlimited = job.started_at + expected_seconds(YEAR_MINUTES - 1)
-        return soon if has_ended(job) else max(soon, time_limit_at(job) or unlimited)
+        end = time_limit_at(job) or unlimited
+        if reservation := self._cluster.reservations.get(job.request.reservation):
+            end = min(end, reservation.ends_at)
+        return soon if has_ended(job) else max(soon, end)
 
 
 def expected_seconds(limit_minutes: int) -> int:

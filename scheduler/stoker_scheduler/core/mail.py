@@ -2,7 +2,7 @@
 
 from stoker.exits import shell_status
 from stoker.jobs import run_seconds
-from stoker.text import legible
+from stoker.text import defused, legible
 from stoker.times import format_clock
 from stoker_protos.job_pb2 import COMPLETED, Job, State
 from stoker_scheduler.core.cluster import Cluster
@@ -10,13 +10,16 @@ from stoker_scheduler.core.outcome import Mail
 
 
 def notify(cluster: Cluster, job: Job, kind: str, news: str) -> None:
-    if kind in job.request.mail_types and cluster.config.controller.mail_program:
-        name = f"Job_id={job.id}"
-        if job.HasField("array"):
-            task = job.array.task_id if "ARRAY_TASKS" in job.request.mail_types else "*"
-            name = f"Job_id={job.array.job_id}_{task} ({job.id})"
-        subject = f"Stoker {name} Name={legible(job.request.name)} {news}"
-        cluster.outcome.effects.append(Mail(job.request.mail_user or job.user.name, subject))
+    if kind in job.request.mail_types and cluster.config.controller.mail_program and (to := recipients(job)):
+        # Mail programs such as smail and Slurm-Mail, and people's filters, go by these words.
+        subject = f"Slurm {_title(job)} Name={defused(legible(job.request.name))} {news}"
+        cluster.outcome.effects.append(Mail(to, subject))
+
+
+def recipients(job: Job) -> str:
+    """They become an argument of the mail program, and some of those take "|command" and "/file" as addresses."""
+    words = job.request.mail_user.replace(",", " ").split() or [job.user.name]
+    return ",".join(word for word in words if word[0] not in "-+" and word.isprintable() and not set(word) & set("|/"))
 
 
 def on_start(cluster: Cluster, job: Job) -> None:
@@ -39,6 +42,15 @@ def on_over(cluster: Cluster, job: Job) -> None:
     failed = shown.state != COMPLETED and "FAIL" in job.request.mail_types
     news = f"{'Failed' if failed else 'Ended'}, {ran}, {State.Name(shown.state)}, ExitCode {shell_status(shown.exit)}"
     notify(cluster, job, "FAIL" if failed else "END", news)
+
+
+def _title(job: Job) -> str:
+    array = job.array
+    if not job.HasField("array"):
+        return f"Job_id={job.id}"
+    if _speaks_for_itself(job):
+        return f"Array Task Job_id={array.job_id}_{array.task_id} ({job.id})"
+    return f"Array Summary Job_id={array.job_id}_* ({array.job_id})"
 
 
 def _speaks_for_itself(job: Job) -> bool:

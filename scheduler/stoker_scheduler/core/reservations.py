@@ -8,6 +8,8 @@ from stoker.jobs import time_limit_at
 from stoker.spelling import quoted
 from stoker_protos.cluster_pb2 import Reservation
 from stoker_protos.controller_pb2 import ReservationUpdate
+from stoker_protos.job_pb2 import RUNNING, SUSPENDED, TIMEOUT
+from stoker_scheduler.core import lifecycle
 from stoker_scheduler.core.administration import named_nodes
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import ReservationDeleted, ReservationSaved
@@ -46,6 +48,9 @@ def on_reservation_deleted(cluster: Cluster, event: ReservationDeleted) -> None:
 def review(cluster: Cluster, name: str) -> None:
     reservation = cluster.reservations[name]
     if reservation.ends_at <= cluster.now:
+        for job in list(cluster.jobs.values()):
+            if job.request.reservation == name and job.state in (RUNNING, SUSPENDED):
+                lifecycle.end(cluster, job, TIMEOUT, "TimeLimit", f"Its reservation, {name}, has ended.")
         _remove(cluster, name)
         return
     has_begun = reservation.starts_at <= cluster.now

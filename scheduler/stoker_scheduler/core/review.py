@@ -69,6 +69,8 @@ def _review_pending(cluster: Cluster, job: Job) -> float:
 
 
 def _obstacle(cluster: Cluster, job: Job) -> Wait | None:
+    if job.hold and job.attempt and not job.eligible_at:
+        return Wait("job requeued in held state", _HOLDS[job.hold].explanation)
     if job.hold:
         return _HOLDS[job.hold]
     if job.dependencies:

@@ -1,6 +1,7 @@
 """Where a step's tasks go among its job's shares, beside the steps that are running."""
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import replace
 from itertools import chain, islice, zip_longest
 
@@ -36,12 +37,14 @@ class StepPlanner:
         if not _reserves_memory(step):
             self._demand = replace(self._demand, memory_per=Per.NODE, memory_mb=0)
         self._shares = self._eligible(self._choice)
+        if _counts_tasks_by_cpus(step.request):
+            self._fill_nodes()
         if not self._portions(self._pools([])):
             raise self._refusal(self._demand)
 
     def layout(self, running: Iterable[Step]) -> list[Share] | None:
         """None while other steps hold what this one needs."""
-        shares = list(self._job.allocation) if self._is_whole_job else self._carve(running)
+        shares = self._whole_job() if self._is_whole_job else self._carve(running)
         if not shares:
             return None
         ranks = _ranks([share.tasks for share in shares], self._distribution())
@@ -49,6 +52,21 @@ class StepPlanner:
             Share(node=s.node, cpus=s.cpus, memory_mb=s.memory_mb, gpus=s.gpus, tasks=s.tasks, ranks=own)
             for s, own in zip(shares, ranks, strict=True)
         ]
+
+    def _whole_job(self) -> list[Share]:
+        shares, request = [copy(share) for share in self._job.allocation], self._step.request
+        for share in shares if _counts_tasks_by_cpus(request) else ():
+            share.tasks = max(share.tasks, len(share.cpus) // request.cpus_per_task)
+        return shares
+
+    def _fill_nodes(self) -> None:
+        """Give the step as many tasks as the nodes that it would have can hold, if they can."""
+        pools, single = self._pools([]), self._demand
+        used = self._portions(pools) or []
+        tasks = sum(pools[portion.node].capacity("").cpus // single.cpus_per_task for portion in used)
+        self._demand = replace(single, tasks=tasks)
+        if not self._portions(pools):
+            self._demand = single
 
     def _distribution(self) -> Distribution:
         own = self._step.request
@@ -143,6 +161,12 @@ class StepPlanner:
 
 def holds_resources(step: Step) -> bool:
     return step.id != BATCH_STEP and not step.spec.overlap
+
+
+def _counts_tasks_by_cpus(request: JobRequest) -> bool:
+    """In Slurm, -c without any count of tasks changes the default from one on each node to as many as fit."""
+    counted_otherwise = request.tasks or request.tasks_per_node or request.tasks_per_gpu or request.gpus_per_task.count
+    return bool(request.cpus_per_task) and not counted_otherwise
 
 
 def _reserves_memory(step: Step) -> bool:

@@ -4,15 +4,14 @@ import posixpath
 
 from stoker.errors import StokerError
 from stoker.jobs import has_ended, node_names, state_name
-from stoker_protos.job_pb2 import PENDING, RUNNING, Job, Step
+from stoker_protos.controller_pb2 import StepSubmission
+from stoker_protos.job_pb2 import PENDING, RUNNING, Job, Step, StepSpec
 from stoker_scheduler.core import lifecycle, submission, vetting
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.demand import INVALID_GRES
 from stoker_scheduler.core.events import StepBlocked, StepPlaced, StepSubmitted
 from stoker_scheduler.core.selection import select_one
 from stoker_scheduler.core.step_layout import StepPlanner, holds_resources
-
-MAX_TASKS_PER_NODE = 4096
 
 
 def on_step_submitted(cluster: Cluster, event: StepSubmitted) -> StepPlaced | StepBlocked:
@@ -53,6 +52,15 @@ def on_step_submitted(cluster: Cluster, event: StepSubmitted) -> StepPlaced | St
     return StepPlaced(job, step, planner.warnings)
 
 
+def wants_of(asked: StepSubmission) -> bytes:
+    """Equal for steps that can start at the same moments."""
+    spec = StepSpec(exact=asked.spec.exact, overlap=asked.spec.overlap, relative=asked.spec.relative)
+    wants = StepSubmission(request=asked.request, spec=spec)
+    for field in ("name", "comment", "directory", "input", "output", "error"):
+        wants.request.ClearField(field)
+    return wants.SerializeToString()
+
+
 def _started_before(cluster: Cluster, job: Job, request_id: bytes) -> Step | None:
     if not request_id:
         return None
@@ -67,9 +75,6 @@ def _check(cluster: Cluster, job: Job, step: Step) -> None:
     request.directory = posixpath.join(job.request.directory, request.directory).rstrip(b"/") or b"/"
     if request.other_gres:
         raise StokerError(f"{INVALID_GRES}: a step can only ask for gpu")
-    most_tasks = MAX_TASKS_PER_NODE * len(node_names(job))
-    if max(request.tasks, request.tasks_per_node, job.wanted.tasks) > most_tasks:
-        raise StokerError(f"More processors requested than permitted: a node runs at most {MAX_TASKS_PER_NODE} tasks")
     if cluster.config.personal:
         vetting.adopt_foreign_gpu_types(cluster, request)
 

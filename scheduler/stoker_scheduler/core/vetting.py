@@ -6,6 +6,7 @@ from stoker.spelling import nearest, quoted
 from stoker.times import format_clock
 from stoker_protos.cluster_pb2 import Partition
 from stoker_protos.job_pb2 import Job, JobRequest, Totals
+from stoker_scheduler.core import mail
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.demand import GPU_FIELDS, INVALID_GRES, Per
 from stoker_scheduler.core.events import Caller
@@ -44,7 +45,7 @@ def vet(cluster: Cluster, job: Job) -> list[str]:
     job.time_limit_minutes = best.minutes
     by_default = best.demand.memory_per is Per.CPU and shape.demand.memory_per is Per.PROPORTION
     job.default_memory_per_cpu_mb = best.demand.memory_mb if by_default else 0
-    return hints + _mail_hints(cluster, request)
+    return hints + _mail_hints(cluster, job)
 
 
 def priority_of(job: Job) -> int:
@@ -57,10 +58,6 @@ def check_texts(request: JobRequest) -> None:
             raise StokerError(f"the {field.name} is too long: the limit is {MAX_TEXT_BYTES} bytes")
         if isinstance(value, bytes) and b"\0" in value:
             raise StokerError(f"the {field.name} holds a NUL byte")
-    # It becomes an argument of the mail program, and some of those take "|command" and "/file" as addresses.
-    for address in filter(None, request.mail_user.split(",")):
-        if address[0] in "-|/+" or not address.isprintable() or set(address) & set(" |/"):
-            raise StokerError(f"--mail-user must be an address or a user's name, not {quoted(address)}")
 
 
 def check_nice(request: JobRequest, caller: Caller) -> None:
@@ -153,9 +150,11 @@ def _check_policy(cluster: Cluster, request: JobRequest) -> None:
         raise StokerError("Requested time limit is invalid: the job could not end by its --deadline")
 
 
-def _mail_hints(cluster: Cluster, request: JobRequest) -> list[str]:
-    if request.mail_types and not cluster.config.controller.mail_program:
+def _mail_hints(cluster: Cluster, job: Job) -> list[str]:
+    if job.request.mail_types and not cluster.config.controller.mail_program:
         return ["This cluster has no mail program, so --mail-type sends nothing."]
+    if job.request.mail_types and not mail.recipients(job):
+        return [f"--mail-user={quoted(job.request.mail_user)} is no address, so --mail-type sends nothing."]
     return []
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import closing
 from itertools import chain, islice
+from weakref import WeakValueDictionary
 
 import stoker
 from stoker.errors import NotFound, StokerError, Untrusted
@@ -17,7 +18,7 @@ from stoker.trust.scope import Scope
 from stoker_protos import controller_pb2 as api
 from stoker_protos.cluster_pb2 import Reservation
 from stoker_protos.job_pb2 import COMPLETED, PENDING, Attempt, Job
-from stoker_scheduler.core import events, lifecycle, listing, overview
+from stoker_scheduler.core import events, lifecycle, listing, overview, steps
 from stoker_scheduler.core.cluster import is_over
 from stoker_scheduler.core.events import Caller, StepPlaced
 from stoker_scheduler.core.listing import JobFilter
@@ -35,6 +36,7 @@ class UserService:
     def __init__(self, engine: Engine, store: Store, authority: Authority) -> None:
         self._engine, self._store, self._authority = engine, store, authority
         self._started_at = time.time()
+        self._step_lines: WeakValueDictionary[tuple[int, bytes], asyncio.Lock] = WeakValueDictionary()
 
     async def Submit(self, request: api.Submission, caller: Caller) -> api.Submitted:
         accepted = await self._engine.send(events.JobSubmitted(caller, request))
@@ -85,6 +87,14 @@ class UserService:
 
     async def StartStep(self, request: api.StepSubmission, caller: Caller) -> api.StepStarted:
         job_id = select_one(self._engine.cluster, request.job, caller).id
+        if not request.wait:
+            return await self._start_step(job_id, request, caller)
+        # Of the steps that want the same, only the first asks again at each change: a script may queue thousands.
+        line = self._step_lines.setdefault((job_id, steps.wants_of(request)), asyncio.Lock())
+        async with line:
+            return await self._start_step(job_id, request, caller)
+
+    async def _start_step(self, job_id: int, request: api.StepSubmission, caller: Caller) -> api.StepStarted:
         grace_ends = time.monotonic() + _BUSY_GRACE_SECONDS
         while True:
             # From before the question, because the change may come in the very batch that answers it.
