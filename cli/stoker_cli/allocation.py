@@ -24,6 +24,13 @@ PROMPT_SECONDS = 0.25
 PARTING_SECONDS = 3.0
 # The milestone after which the end of the job no longer means that it never ran.
 GRANTED = "granted"
+# What Slurm says first of a job that waits for more than other jobs, by the start of its reason.
+_OBSTACLES = {
+    "JobHeld": "Job is in held state, pending scheduler release",
+    "PartitionDown": "Partition in DOWN state",
+    "Partition": "Requested partition configuration not available now",
+    "ReqNodeNotAvail": "Required node not available (down, drained or reserved)",
+}
 
 
 async def unless_signalled(call: Invocation, work: Awaitable[Result]) -> Result:
@@ -95,7 +102,8 @@ async def await_start(call: Invocation, progress: Progress, options: JobOptions,
     async def announce_queued() -> None:
         if job.state != PENDING or options.quiet or immediate in (0, 1):
             return
-        lines = [f"Pending job allocation {job.id}"] if job.kind == Job.ALLOCATION else []
+        lines = [line for reason, line in _OBSTACLES.items() if job.reason.startswith(reason)][:1]
+        lines += [f"Pending job allocation {job.id}"] if job.kind == Job.ALLOCATION else []
         await progress.reach("queued", map(progress.note, [*lines, f"job {job.id} queued and waiting for resources"]))
         if job.explanation or job.reason:
             await call.hint(job.explanation or f"its reason is {job.reason}")
@@ -109,6 +117,8 @@ async def await_start(call: Invocation, progress: Progress, options: JobOptions,
         raise NotImmediate(_unable("Requested nodes are busy", job.explanation or job.reason)) from None
     # A resumed srun may find that its job has ended, and still has that step's output to fetch.
     if has_ended(started) and not started.next_step_id and not progress.has_reached(GRANTED):
+        if job.kind == Job.ALLOCATION:
+            await call.note(f"Job allocation {job.id} has been revoked.")
         how = "Job has been cancelled" if started.state == CANCELLED else f"job {job.id} is {state_name(started)}"
         raise StokerError(_unable(how, started.explanation))
     if progress.has_reached("queued"):

@@ -183,7 +183,7 @@ FOR_SRUN = [
     Option("--mpi=none|pmi2", "With pmi2, serve PMI-1 and PMI-2 to the tasks", store("step.pmi", actions.serves_pmi),
            "SLURM_MPI_TYPE", exit_status=1, choices=("none", "pmi2", "list")),
     Option("--cpu-bind --cpu_bind=HOW", "Which CPUs each task runs on, as in cores, map_cpu:0,2 or none",
-           store("step.cpu_bind", as_typed(parse_cpu_bind)), "SLURM_CPU_BIND", complaint=""),
+           store("step.cpu_bind", as_typed(parse_cpu_bind)), "SLURM_CPU_BIND", complaint="", exit_status=1),
     Option("--exact", "Take only the CPUs that the tasks need, which -c implies", switch("step.exact"), "SLURM_EXACT"),
     Option("--whole", "Take all of the job's CPUs on each node, even with -c", switch("whole"), "SLURM_WHOLE"),
     Option("--overlap", "Share resources with the job's other steps", switch("step.overlap"), "SLURM_OVERLAP"),
