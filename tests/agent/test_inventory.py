@@ -104,6 +104,23 @@ def test_a_broken_driver_is_a_fault_until_it_is_mended(driver, inventory, code, 
     assert (len(found.gpus), found.gpu_fault) == (1, "")
 
 
+def test_a_damaged_library_is_a_fault(tmp_path, inventory):
+    (tmp_path / "libnvidia-ml.so.1").write_text("cut short")
+    assert f"does not work: {tmp_path}/libnvidia-ml.so.1" in inventory().gpu_fault
+
+
+def test_a_driver_that_hangs_is_a_fault_and_holds_nobody_up(driver):
+    driver.hang()
+    program = """
+import threading
+from stoker_agent.inventory.gpus import Driver
+driver = Driver(patience_seconds=0.1)
+print({driver.survey().faults[0] for _ in range(100)}.pop(), threading.active_count())
+"""
+    output = subprocess.check_output([sys.executable, "-c", program], env=os.environ | driver.env, timeout=60)
+    assert output.endswith(b"it hangs 2\n")
+
+
 def test_a_lost_gpu_is_a_fault_and_the_others_keep_their_numbers(driver, inventory):
     driver.gpus = [StandInGpu(), StandInGpu(error=pynvml.NVML_ERROR_GPU_IS_LOST), StandInGpu()]
     found = inventory()

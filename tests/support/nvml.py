@@ -61,3 +61,8 @@ class StandInDriver:
         draft = self._state.with_suffix(".draft")
         draft.write_text("".join(f"{key} {value}\n" for key, value in state.items() if value is not None))
         draft.replace(self._state)
+
+    def hang(self):
+        """Every call from now on waits for ever, for a pipe that nobody opens."""
+        os.mkfifo(draft := self._state.with_suffix(".draft"))
+        draft.replace(self._state)

@@ -1,17 +1,27 @@
 """The GPUs, as NVIDIA's driver describes them through NVML."""
 
+import errno
+import os
 import re
 import threading
+import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
 import pynvml
 
+from stoker.text import legible
 from stoker_protos.cluster_pb2 import GpuDevice, GpuProcess
 from stoker_protos.job_pb2 import Gpu
 
+_LIBRARY = "libnvidia-ml.so.1"
+# With this but no library, the installation is half done.
+_CONTROL_DEVICE = "/dev/nvidiactl"
+# Waking eight GPUs that are not in persistence mode can take over ten seconds.
+_PATIENCE_SECONDS = 30
 _BRANDS = frozenset({"nvidia", "geforce", "tesla", "quadro"})
 # Form factors and memory sizes, and all that follows them, are no part of a type.
 _PACKAGING = re.compile(r"sxm\d*|pcie|nvl|hbm\w*|\d+gb|laptop|generation|gpu|with")
@@ -26,29 +36,56 @@ class Survey:
 
 
 class Driver:
-    """A driver that fails to start is tried again at each survey, since it may be loaded after the agent."""
+    """A driver that fails to start is tried again at each survey, since it may be loaded after the agent.
 
-    def __init__(self) -> None:
+    One that hangs cannot be interrupted. It gets a thread that nobody waits for, and no more calls until that returns.
+    """
+
+    def __init__(self, patience_seconds: float = _PATIENCE_SECONDS) -> None:
+        self._patience_seconds = patience_seconds
         self._lock = threading.Lock()
         self._started = False
+        self._latest: Future[Survey] | None = None
+        self._due_at = 0.0
 
     def survey(self) -> Survey:
         with self._lock:
-            try:
-                if not self._started:
-                    pynvml.nvmlInit()
-                    self._started = True
-                return _survey()
-            except pynvml.NVMLError_LibraryNotFound:
-                return Survey()
-            except pynvml.NVMLError as error:
-                return Survey(faults=[f"The NVIDIA driver is installed but does not work: {error}"])
+            if not self._latest or self._latest.done():
+                self._latest, self._due_at = Future(), time.monotonic() + self._patience_seconds
+                threading.Thread(target=self._answer, args=[self._latest], daemon=True).start()
+            answer, due_at = self._latest, self._due_at
+        try:
+            return answer.result(max(0, due_at - time.monotonic()))
+        except TimeoutError:
+            return _broken("it hangs")
+
+    def _answer(self, answer: Future[Survey]) -> None:
+        try:
+            if not self._started:
+                pynvml.nvmlInit()
+                self._started = True
+            answer.set_result(_survey())
+        except pynvml.NVMLError_LibraryNotFound as error:
+            answer.set_result(_without_library(str(error.__context__)))
+        except Exception as error:
+            # Not only NVML's own errors: nonsense from a driver must not end the agent either.
+            answer.set_result(_broken(str(error)))
 
 
 def gpu_type(model: str) -> str:
     """The name that users ask for: "NVIDIA A100-SXM4-80GB" is "a100", "NVIDIA GeForce RTX 4090" is "rtx_4090"."""
     words = [word for word in re.findall("[a-z0-9]+", model.lower()) if word not in _BRANDS]
     return "_".join(takewhile(lambda word: not _PACKAGING.fullmatch(word), words))
+
+
+def _broken(cause: str) -> Survey:
+    return Survey(faults=[f"The NVIDIA driver is installed but does not work: {legible(cause)}"])
+
+
+def _without_library(loader_complaint: str) -> Survey:
+    """pynvml calls a library "not found" also if it is damaged, or lacks one that it needs."""
+    is_absent = loader_complaint.startswith(f"{_LIBRARY}: ") and os.strerror(errno.ENOENT) in loader_complaint
+    return Survey() if is_absent and not os.path.exists(_CONTROL_DEVICE) else _broken(loader_complaint)
 
 
 def _survey() -> Survey:
