@@ -1,6 +1,5 @@
 """Filling a cluster's `bin/` with Slurm's command names."""
 
-import fcntl
 import hashlib
 import os
 import shlex
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import stoker
 import stoker_protos
-from stoker.files import write_durably
+from stoker.files import locked, write_durably
 from stoker.layout import Layout
 from stoker.text import encode
 from stoker_cli.commands import NAMES
@@ -39,8 +38,7 @@ def install_commands(layout: Layout) -> None:
     """Safe while commands are running, and cheap if they are already current."""
     layout.bin.mkdir(parents=True, exist_ok=True)
     layout.bin.chmod(0o755)
-    with (layout.bin / ".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(layout.bin / ".lock"):
         build = _fingerprint()
         is_current = layout.build.is_symlink() and layout.build.readlink().name == build
         if is_current and all((layout.bin / name).exists() for name in NAMES):

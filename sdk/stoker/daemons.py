@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from stoker.errors import StokerError
+from stoker.files import locked
 from stoker.text import legible
 
 ERROR_PREFIX = "stoker: error: "
@@ -38,7 +39,7 @@ def running_pid(pid_file: Path) -> int | None:
     """Who holds the file. The kernel is asked, since the number in the file may by now be a stranger's."""
     try:
         with pid_file.open("rb") as file:
-            answer = fcntl.fcntl(file, fcntl.F_GETLK, _LOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0))
+            answer = fcntl.fcntl(file, fcntl.F_GETLK, _LOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0))
     except FileNotFoundError:
         return None
     kind, *_, pid = _LOCK.unpack(answer)
@@ -51,12 +52,14 @@ def _claim(pid_file: Path, role: str) -> None:
     """The lock lasts until the process ends, however it ends, and no child inherits it."""
     try:
         pid_file.parent.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(pid_file, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
+        with locked(pid_file.with_name(".pids.lock")):
+            if pid := running_pid(pid_file):
+                raise StokerError(f"{role} is already running, as process {pid}")
+            # Any user can hold a reader's lock on the old file, which would keep ours out.
+            pid_file.unlink(missing_ok=True)
+            descriptor = os.open(pid_file, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.write(descriptor, b"%d\n" % os.getpid())
+            os.fchmod(descriptor, 0o644)
     except OSError as error:
         raise StokerError(f"cannot write {pid_file}: {error.strerror}") from None
-    try:
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        raise StokerError(f"{role} is already running, as process {running_pid(pid_file)}") from None
-    os.ftruncate(descriptor, 0)
-    os.write(descriptor, b"%d\n" % os.getpid())

@@ -1,8 +1,19 @@
-"""Writing a file so that a crash leaves either the old one or the new one."""
+"""Writing a file so that a crash leaves either the old one or the new one, and taking turns."""
 
+import fcntl
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """The file is private, since anyone who could read it could hold its lock."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def write_durably(path: Path, content: bytes, mode: int = 0o600) -> None:

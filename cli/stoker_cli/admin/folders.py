@@ -1,20 +1,19 @@
 """A cluster's folder: which one is meant, and what it must hold before a daemon starts in it."""
 
-import fcntl
 import os
 import pwd
 import shlex
+import stat
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from stoker import files
 from stoker.client import default_directory
 from stoker.errors import StokerError
-from stoker.files import write_durably
 from stoker.layout import DIRECTORY_VARIABLE, SYSTEM_DIRECTORY, Layout
 from stoker.text import encode
 from stoker.trust.node import NodeIdentity
@@ -83,6 +82,8 @@ def make_folder(layout: Layout) -> None:
     os.umask(0o022)
     layout.root.mkdir(parents=True, exist_ok=True)
     check_owner(layout)
+    if _others_may_write(layout.root.stat()):
+        raise StokerError(f"other users may write to {layout.root}: `chmod go-w` it, or name another folder")
     if not (layout.bin / ".lock").exists():
         for path in (layout.bin, layout.env, layout.run):
             if path.exists():
@@ -98,15 +99,17 @@ def install_user_files(layout: Layout) -> None:
         draft.symlink_to(program)
         draft.replace(link)
     paths = {"root": shlex.quote(str(layout.root)), "bin": shlex.quote(str(layout.bin))}
-    write_durably(layout.env, encode(_ENV.format(variable=DIRECTORY_VARIABLE, **paths)), 0o644)
+    files.write_durably(layout.env, encode(_ENV.format(variable=DIRECTORY_VARIABLE, **paths)), 0o644)
 
 
-@contextmanager
-def locked(layout: Layout) -> Iterator[None]:
+def locked(layout: Layout) -> AbstractContextManager[None]:
     """One `stoker up` or `stoker down` at a time."""
-    with open(layout.root / ".lock", "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+    return files.locked(layout.root / ".lock")
+
+
+def _others_may_write(folder: os.stat_result) -> bool:
+    """They could give the cluster a prolog. Many systems give each user a group, and a umask that lets it write."""
+    return bool(folder.st_mode & (stat.S_IWOTH if folder.st_gid == os.getegid() else stat.S_IWOTH | stat.S_IWGRP))
 
 
 def _layout(directory: Path | None, default: Path) -> Layout:

@@ -1,7 +1,6 @@
 """The cluster's certificate authority, which only the controller's machine has."""
 
 import base64
-import fcntl
 import secrets
 import time
 from datetime import UTC, datetime, timedelta
@@ -15,7 +14,7 @@ from cryptography.x509.oid import NameOID
 
 from stoker.channels import CONTROLLER_TLS_NAME, node_tls_name
 from stoker.errors import StokerError, Untrusted
-from stoker.files import write_durably
+from stoker.files import locked, write_durably
 from stoker.trust import signing
 from stoker.trust.scope import Scope, check_node_name
 from stoker_protos.job_pb2 import Attempt
@@ -39,8 +38,7 @@ class Authority:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         path = folder / "authority.pem"
         # The controller and the first invitation may race to make it.
-        with (folder / "authority.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(folder / "authority.lock"):
             if not path.exists():
                 write_durably(path, _new_authority())
         pem = path.read_bytes()
