@@ -100,6 +100,11 @@ def test_logs_follows_a_job_from_the_queue_to_its_end(cluster):
     assert (follower.stdout.read(), follower.wait()) == ("last\n", 0)
 
 
+def test_logs_says_once_what_it_cannot_read(cluster):
+    job = cluster.submit("--wait", "-o", "lost", "--wrap", "rm lost")
+    assert cluster.run(STOKER, "logs", job, check=False).stderr.count("cannot read") == 1
+
+
 def test_logs_says_why_a_job_could_not_start(cluster):
     job = cluster.submit("-o", "/proc/none/log", "--wrap", "true")
     assert cluster.finish(job) == "FAILED"

@@ -28,6 +28,14 @@ def test_status_shows_a_job_until_it_is_released(cluster):
     assert job not in [each["id"] for each in json.loads(cluster.out("stoker", "status", "--json"))["jobs"]]
 
 
+def test_a_job_that_could_not_start_is_shown_with_the_cause(cluster):
+    result = cluster.run("sbatch", "--wait", "--parsable", "-D", "/no/folder", "--wrap", "true", check=False)
+    job, cause = result.stdout.strip(), "cannot enter the working directory /no/folder: No such file or directory"
+    assert result.stderr == f"sbatch: error: job {job} could not start: {cause}\n"
+    (row,) = [line for line in cluster.out("stoker", "status").splitlines() if line.startswith(job)]
+    assert row.endswith(cause)
+
+
 def test_status_and_doctor_name_the_daemon_that_is_not_running(make_cluster):
     cluster = make_cluster()
     cluster.kill_controller()

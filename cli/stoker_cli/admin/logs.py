@@ -14,7 +14,7 @@ from stoker.client import find_layout
 from stoker.errors import StokerError, Unavailable
 from stoker.jobs import has_ended, state_name
 from stoker.patterns import NULL_DEVICE, batch_streams
-from stoker.text import decode, defused
+from stoker.text import decode, defused, legible
 from stoker_cli.admin.choosing import chosen_job
 from stoker_cli.invocation import STDERR, STDOUT, Invocation
 from stoker_cli.process import run_in_process
@@ -49,7 +49,9 @@ class _Log:
                 self.offset, size = self.offset + len(chunk.data), chunk.size
         except grpc.aio.AioRpcError as failure:
             error = error_of(failure)
-            return type(error)(f"cannot read {decode(self.path)} on {route.node}: {error}")
+            # The node's own refusals name the file already.
+            what = legible(f"cannot read {decode(self.path)} on {route.node}: ")
+            return type(error)(what + str(error).removeprefix(what))
         if size < request.offset:  # It was truncated, as by a restart under --open-mode=truncate.
             self.offset = 0
             return await self.print_news(call, route)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Self
@@ -10,7 +11,7 @@ from rich.text import Text
 
 from stoker.client import Cluster, find_layout
 from stoker.errors import Unavailable
-from stoker.jobs import has_ended, node_names, run_seconds
+from stoker.jobs import LAUNCH_FAILURE, has_ended, node_names, run_seconds
 from stoker.layout import Layout
 from stoker.text import counted, legible
 from stoker.times import format_duration
@@ -28,6 +29,7 @@ from stoker_protos.job_pb2 import PENDING, Job
 # The tables are a glance; sinfo, squeue and --json have everything.
 MAX_ROWS = 30
 _PATIENCE_SECONDS = 1
+_LAUNCH_FAILURE_SECONDS = 3600
 _COLOURS = {
     "green": ("idle", "RUNNING", "COMPLETED"),
     "cyan": ("mixed", "allocated"),
@@ -103,15 +105,15 @@ class JobStatus:
         )
 
     def row(self, now: float) -> list[str | Text]:
-        notes = [self.explanation or self.reason]
+        notes = [self.explanation.removesuffix(".") or self.reason]
         if self.retained_until:
             notes.append(f"retained for {format_duration(self.retained_until - now)}")
-        time, nodes = format_duration(self.run_seconds), node_list(self.nodes) if self.nodes else "-"
-        return [self.id, self.name, _coloured(self.state), time, nodes, "; ".join(filter(None, notes))]
+        elapsed, nodes = format_duration(self.run_seconds), node_list(self.nodes) if self.nodes else "-"
+        return [self.id, self.name, _coloured(self.state), elapsed, nodes, "; ".join(filter(None, notes))]
 
 
 def status(as_json: AsJson = False) -> None:
-    """Show the cluster's nodes, and your jobs that wait, run or are retained."""
+    """Show the cluster's nodes, and your jobs that wait, run, are retained or could not start."""
     layout = find_layout(os.environ)
     view, own_jobs = asyncio.run(_ask(layout))
     display = Display.of(os.environ, view.name)
@@ -134,10 +136,14 @@ async def _ask(layout: Layout) -> tuple[ClusterView, list[Job]]:
         try:
             view = await cluster.describe_cluster()
             live = await cluster.list_jobs(JobQuery(users=[view.caller.name]))
+            latest = await cluster.list_jobs(JobQuery(users=[view.caller.name], include_ended=True, latest=MAX_ROWS))
             kept = await cluster.list_jobs(JobQuery(users=[view.caller.name], include_ended=True, only_retained=True))
         except Unavailable:
             raise Unavailable(advice_on_outage(layout)) from None
-    jobs = {job.id: job for job in (*kept.jobs, *live.jobs)}.values()
+    # Such a job has often no log, and would vanish without a word.
+    since = time.time() - _LAUNCH_FAILURE_SECONDS
+    unlaunched = (job for job in latest.jobs if job.reason == LAUNCH_FAILURE and job.ended_at > since)
+    jobs = {job.id: job for job in (*unlaunched, *kept.jobs, *live.jobs)}.values()
     return view, sorted(jobs, key=lambda job: (has_ended(job), job.state == PENDING, job.id))
 
 

@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from stoker import directives, script
 from stoker.errors import StokerError
+from stoker.jobs import LAUNCH_FAILURE
 from stoker.options.job import JobOptions, parse_sbatch
-from stoker.text import encode
+from stoker.text import defused, encode
 from stoker_cli import submission
 from stoker_cli.invocation import STDERR, STDIN, STDOUT, Invocation, OpenMode
 from stoker_cli.reading import open_file, read_all
@@ -24,6 +25,8 @@ async def run(call: Invocation) -> int:
         if left_to_do == _NOTHING_LEFT:
             return 0
         job = await call.cluster.await_job(int(left_to_do), JobWait.CLEANED_UP)
+        if job.reason == LAUNCH_FAILURE:
+            await call.error(defused(f"job {job.id} could not start: {job.explanation}"))
         return job.exit.code or int(job.state != COMPLETED or bool(job.exit.signal))
 
 

@@ -6,7 +6,7 @@ node reports it gone. The first cause of an end is the one that is kept.
 
 from stoker import hostlist
 from stoker.exits import worst
-from stoker.jobs import BATCH_STEP, attempt_of, has_ended, node_names
+from stoker.jobs import BATCH_STEP, LAUNCH_FAILURE, attempt_of, has_ended, node_names
 from stoker.text import counted
 from stoker_protos.job_pb2 import (
     CANCELLED,
@@ -149,7 +149,7 @@ def finish(cluster: Cluster, job: Job, exit: Exit) -> None:
 
 def fail_launch(cluster: Cluster, job: Job, cause: str) -> None:
     job.exit.code = job.exit.code or 1
-    end(cluster, job, FAILED, "JobLaunchFailure", cause)
+    end(cluster, job, FAILED, LAUNCH_FAILURE, cause)
 
 
 def fail_node(cluster: Cluster, job: Job, cause: str) -> None:
@@ -285,13 +285,11 @@ def _moved(cluster: Cluster, job: Job) -> None:
 
 
 def _granted_minutes(cluster: Cluster, job: Job, minutes: int) -> int:
-    """The time limit, cut so that the job ends with its reservation and by its deadline."""
-    reservation = cluster.reservations.get(job.request.reservation)
-    for last_moment in (job.request.deadline, reservation.ends_at if reservation else 0):
-        if last_moment:
-            left = max(1, int(last_moment - cluster.now) // 60)
-            minutes = min(minutes or left, left)
-    return minutes
+    """The time limit, cut so that the job ends by its deadline."""
+    if not job.request.deadline:
+        return minutes
+    left = max(1, int(job.request.deadline - cluster.now) // 60)
+    return min(minutes or left, left)
 
 
 def _free_port(cluster: Cluster, job: Job) -> int:
