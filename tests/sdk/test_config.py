@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from stoker.config import keys, toml
 from stoker.config.model import Config, ControllerConfig, GpuGroup, JobsConfig, NodeConfig, PartitionConfig
-from stoker.config.ports import keep_ports, load_config
+from stoker.config.ports import NEVER_SECONDS, keep_ports, load_config
 from stoker.config.writer import render
 from stoker.errors import StokerError
 from stoker.layout import Layout
@@ -125,8 +125,17 @@ def test_a_link_to_nowhere_is_not_taken_for_no_configuration(tmp_path):
 def test_chosen_ports_are_defaults(tmp_path):
     layout = Layout(tmp_path)
     keep_ports(layout, 11000, 12000)
-    layout.config.write_text("[controller]\nport = 13000")
+    layout.config.write_text("personal = false\n[controller]\nport = 13000")
     assert load_config(layout).controller == ControllerConfig(port=13000, node_port=12000)
+
+
+def test_someones_own_machine_is_never_given_up_unless_they_say_so(tmp_path):
+    layout = Layout(tmp_path)
+    assert load_config(layout).controller.node_timeout_seconds == 300
+    keep_ports(layout, 11000, 12000)
+    assert load_config(layout).controller.node_timeout_seconds == NEVER_SECONDS
+    layout.config.write_text('[controller]\nnode_timeout = "5m"')
+    assert load_config(layout).controller.node_timeout_seconds == 300
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 They are kept apart from stoker.toml, which is the user's to edit or replace, and whose own ports win.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 from stoker.config import toml
@@ -11,9 +12,16 @@ from stoker.config.writer import render
 from stoker.files import write_durably
 from stoker.layout import Layout
 
+NEVER_SECONDS = 3650 * 24 * 3600
+
 
 def load_config(layout: Layout) -> Config:
-    return toml.load(layout.config, toml.load(_path(layout)).controller)
+    defaults = toml.load(_path(layout)).controller
+    config = toml.load(layout.config, defaults)
+    if config.personal and has_chosen_ports(layout):
+        # Nothing restarts this agent but its user, perhaps days later, and its jobs have no other node to go to.
+        return toml.load(layout.config, replace(defaults, node_timeout_seconds=NEVER_SECONDS))
+    return config
 
 
 def has_chosen_ports(layout: Layout) -> bool:
