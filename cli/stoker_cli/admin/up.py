@@ -14,12 +14,14 @@ from stoker import hostlist
 from stoker.config import slurm
 from stoker.config.model import Config
 from stoker.config.ports import load_config
+from stoker.daemons import running_pid
 from stoker.errors import StokerError
 from stoker.files import write_durably
 from stoker.layout import Layout
 from stoker.text import counted, encode
 from stoker_cli.admin import folders
 from stoker_cli.admin.messages import note, say
+from stoker_cli.admin.processes import running_agents, stop
 from stoker_cli.admin.starting import start_missing
 from stoker_protos.controller_pb2 import ClusterView
 
@@ -48,7 +50,7 @@ def up(
             raise StokerError(f"{layout.root} holds a node of another machine's cluster: start it with `stoker agent`")
         folders.install_user_files(layout)
         if imported:
-            _save(layout, imported)
+            _apply(layout, imported, nodes)
         started, view = start_missing(layout, nodes)
     if layout.config.exists() and layout.config.stat().st_mtime > layout.controller_pid.stat().st_mtime:
         note(
@@ -56,7 +58,8 @@ def up(
         )
     _describe_gpus(view)
     say(f"Cluster {view.name} is {'up' if started else 'already up'}: {_capacity(view)}. To use it:")
-    say(f"  . {shlex.quote(str(layout.env))}")
+    # As bytes, for the line must work as it stands.
+    typer.echo(encode(f"  . {shlex.quote(str(layout.env))}"))
 
 
 def _rehearsal_of(slurm_conf: Path) -> slurm.Conversion:
@@ -80,11 +83,18 @@ def _rehearsal_of(slurm_conf: Path) -> slurm.Conversion:
     return slurm.Conversion(replace(config, placeholders=True, controller=controller, jobs=jobs), omissions)
 
 
-def _save(layout: Layout, imported: slurm.Conversion) -> None:
-    content = encode(imported.text())
-    if layout.config.exists():
-        if (former := layout.config.read_bytes()) == content:
-            return
+def _apply(layout: Layout, imported: slurm.Conversion, nodes: list[str]) -> None:
+    """A controller with another configuration is stopped, to be started again. Running jobs go on."""
+    content, former = encode(imported.text()), layout.config.read_bytes() if layout.config.exists() else None
+    if former == content:
+        return
+    if dropped := [node for node in running_agents(layout) if node not in nodes]:
+        raise StokerError(
+            f"the cluster in {layout.root} is up with {hostlist.fold(dropped)}, which that file lacks: "
+            "run `stoker down` first, or name another folder"
+        )
+    stop(filter(None, [running_pid(layout.controller_pid)]))
+    if former is not None:
         write_durably(backup := layout.config.with_suffix(".toml.old"), former, 0o644)
         note(f"the former configuration is now {backup}")
     write_durably(layout.config, content, 0o644)

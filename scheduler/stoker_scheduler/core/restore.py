@@ -35,7 +35,10 @@ def restore(config: Config, history: History, live: LiveState, now: float) -> Cl
 def _restore_nodes(cluster: Cluster, live: LiveState) -> None:
     records = {record.name: record for record in live.nodes}
     listed = (name for partition in cluster.partitions.values() for name in partition.nodes)
-    for name in sorted({*records, *cluster.declared, *listed}, key=hostlist.sort_key):
+    # One machine plays the declared nodes, so any other is left from an earlier play and will not come back.
+    is_played = cluster.config.placeholders and cluster.declared
+    joined = records.keys() & _nodes_in_use(live) if is_played else records.keys()
+    for name in sorted({*joined, *cluster.declared, *listed}, key=hostlist.sort_key):
         record = records.get(name) or Node(name=name, weight=1)
         if declared := cluster.declared.get(name):
             record.features[:] = record.active_features[:] = declared.features
@@ -44,6 +47,11 @@ def _restore_nodes(cluster: Cluster, live: LiveState) -> None:
     for node in cluster.nodes.values():
         inventory.take_stock(cluster, node)
         node_events.await_return(cluster, node)
+
+
+def _nodes_in_use(live: LiveState) -> set[str]:
+    reserved = (name for reservation in live.reservations for name in reservation.nodes)
+    return {*reserved, *(name for job in live.jobs for name in node_names(job))}
 
 
 def _partition(config: PartitionConfig) -> Partition:
