@@ -178,6 +178,7 @@ class JobQuery(_message.Message):
     INCLUDE_EARLIER_ATTEMPTS_FIELD_NUMBER: _builtins.int
     LATEST_FIELD_NUMBER: _builtins.int
     ONLY_RETAINED_FIELD_NUMBER: _builtins.int
+    FORETELL_STARTS_FIELD_NUMBER: _builtins.int
     include_ended: _builtins.bool
     """Without this, only jobs that are pending, running, suspended or completing."""
     since: _builtins.float
@@ -189,6 +190,8 @@ class JobQuery(_message.Message):
     """Only this many, those with the highest ids."""
     only_retained: _builtins.bool
     """Only ended jobs whose retention window is open."""
+    foretell_starts: _builtins.bool
+    """Work out `expected_start` for the jobs at the front of the queue. It costs as much as a pass with backfill."""
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobSelector]: ...
     @_builtins.property
@@ -217,10 +220,11 @@ class JobQuery(_message.Message):
         include_earlier_attempts: _builtins.bool = ...,
         latest: _builtins.int = ...,
         only_retained: _builtins.bool = ...,
+        foretell_starts: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accounts", b"accounts", "include_earlier_attempts", b"include_earlier_attempts", "include_ended", b"include_ended", "include_steps", b"include_steps", "jobs", b"jobs", "latest", b"latest", "names", b"names", "only_retained", b"only_retained", "partitions", b"partitions", "since", b"since", "states", b"states", "until", b"until", "users", b"users"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accounts", b"accounts", "foretell_starts", b"foretell_starts", "include_earlier_attempts", b"include_earlier_attempts", "include_ended", b"include_ended", "include_steps", b"include_steps", "jobs", b"jobs", "latest", b"latest", "names", b"names", "only_retained", b"only_retained", "partitions", b"partitions", "since", b"since", "states", b"states", "until", b"until", "users", b"users"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

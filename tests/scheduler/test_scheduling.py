@@ -4,7 +4,7 @@ from stoker.config.model import JobsConfig, PartitionConfig
 from stoker.errors import StokerError
 from stoker_protos.controller_pb2 import JobControl, Names, ReservationUpdate, Submission
 from stoker_scheduler.core import events
-from stoker_scheduler.core.forecast import MOST_CLAIMS
+from stoker_scheduler.core.forecast import MOST_CLAIMS, Forecast
 from tests.scheduler.simulation import ADA, BOB, Simulation, request_of
 
 
@@ -160,3 +160,26 @@ def test_jobs_that_need_one_license_do_not_starve_one_that_needs_two(sim):
     assert sim.states(greedy, later) == ["Licenses", "Licenses"]
     sim.end_step(first)
     assert sim.states(greedy, later) == ["RUNNING", "Licenses"]
+
+
+def test_exclusive_to_a_user_shares_a_node_with_that_user_alone(sim):
+    own = [sim.submit("--exclusive=user"), sim.submit("--exclusive=user"), sim.submit()]
+    assert [sim.layout(job) for job in own] == [{"n1": (1, 1, 0)}] * 3
+    stranger = sim.submit("", BOB)
+    assert sim.layout(stranger) == {"n2": (1, 1, 0)}
+    apart = sim.submit("--exclusive=user -w n2")
+    assert sim.states(apart, sim.submit("-w n2", BOB)) == ["Resources", "Priority"]
+    sim.end_step(stranger)
+    assert sim.state(apart) == "RUNNING"
+
+
+def test_the_starts_at_the_front_of_the_queue_are_foretold(sim):
+    sim.submit("-n8 -t 10")
+    first, second = sim.submit("-n8 -t 20"), sim.submit("-n8 -t 20")
+    assert Forecast(sim.cluster).claim_for_queue() == {first: sim.now + 600, second: sim.now + 1800}
+
+
+def test_a_job_that_was_requeued_and_held_says_so(sim):
+    job = sim.submit()
+    sim.control(job, requeue=JobControl.Requeue(hold=True))
+    assert sim.state(job) == "job requeued in held state"

@@ -99,6 +99,7 @@ class _Queue:
             accounts=settings.accounts,
         )
         query.include_steps = settings.steps is not None
+        query.foretell_starts = settings.start
         query.include_ended = not settings.states <= _QUEUED_STATES
         if query.include_ended and not self.ids:
             query.since = now - RECENT_SECONDS

@@ -80,6 +80,8 @@ class Cluster:
     namesakes: JobIndex[Namesakes] = field(default_factory=JobIndex)
     # Who waits for a job or an array, or for a name to be free.
     dependents: JobIndex[int | Namesakes] = field(default_factory=JobIndex)
+    # The jobs with --exclusive=user.
+    exclusive_to_user: set[int] = field(default_factory=set)
     licenses_in_use: Counter[str] = field(default_factory=Counter)
     master_ports: set[tuple[str, int]] = field(default_factory=set)
     prospects: "dict[Shape, list[Prospect]]" = field(default_factory=dict)
@@ -119,6 +121,8 @@ class Cluster:
         self.jobs[job.id] = job
         self.just_over.pop(job.id, None)
         self.namesakes.add(namesakes_of(job), job.id)
+        if job.request.exclusive_to_user:
+            self.exclusive_to_user.add(job.id)
         if job.HasField("array"):
             self.array_records.add(job.array.job_id, job.id)
 
@@ -126,6 +130,7 @@ class Cluster:
         del self.jobs[job.id]
         self.just_over[job.id] = job
         self.namesakes.discard(namesakes_of(job), job.id)
+        self.exclusive_to_user.discard(job.id)
         self.array_records.discard(job.array.job_id, job.id)
 
     def steps_of(self, job: Job) -> list[Step]:

@@ -41,6 +41,7 @@ class _Claim(NamedTuple):
     end: float
     portion: Portion
     gpu_type: str
+    shape: Shape
 
 
 class Forecast:
@@ -54,7 +55,9 @@ class Forecast:
         rooms = (
             self._room(node, prospect.demand.gpu_type, start, end)
             for node in prospect.nodes
-            if node.name not in closed and (start > self._cluster.now or (node.pool.free_cpus and not node.stale))
+            if node.name not in closed
+            and (start > self._cluster.now or (node.pool.free_cpus and not node.stale))
+            and not self._has_strangers(node, shape, start, end)
         )
         portions = fit(prospect.demand, rooms, shape.choice.required)
         return Plan(prospect, portions, start, minutes) if portions else None
@@ -63,16 +66,20 @@ class Forecast:
         plans = (self._earliest(shape, prospect, not_before) for prospect in prospects if not prospect.obstacle)
         return min(filter(None, plans), key=lambda plan: plan.start, default=None)
 
-    def claim(self, shape: Shape) -> None:
+    def claim(self, shape: Shape) -> Plan | None:
         """Keep the soonest place for one job of this shape."""
         if plan := self.soonest(shape, prospects_of(self._cluster, shape), self._cluster.now):
             for portion in plan.portions:
-                claim = _Claim(plan.start, plan.end, portion, plan.prospect.demand.gpu_type)
+                claim = _Claim(plan.start, plan.end, portion, plan.prospect.demand.gpu_type, shape)
                 self._claims.setdefault(portion.node, []).append(claim)
+        return plan
 
-    def claim_for_queue(self) -> None:
-        for line in heapq.nsmallest(MOST_CLAIMS, self._cluster.queue.lines.values(), key=lambda line: line.ranks[0]):
-            self.claim(line.shape)
+    def claim_for_queue(self) -> dict[int, float]:
+        """Keep places for the first jobs that want only nodes. Returns when each would start, by job id."""
+        lines = (line for line in self._cluster.queue.lines.values() if line.wait.is_for_nodes)
+        queued = ((rank, line.shape) for line in lines for rank in line.ranks.islice(0, MOST_CLAIMS))
+        first = heapq.nsmallest(MOST_CLAIMS, queued, key=lambda entry: entry[0])
+        return {rank.job_id: plan.start for rank, shape in first if (plan := self.claim(shape))}
 
     def reservations_of_others(self, shape: Shape, start: float, end: float) -> list[Reservation]:
         own = self._cluster.reservations.get(shape.reservation)
@@ -80,6 +87,19 @@ class Forecast:
             return []
         others = (other for other in self._cluster.reservations.values() if other is not own)
         return [other for other in others if other.starts_at < end and start < other.ends_at]
+
+    def _has_strangers(self, node: NodeState, shape: Shape, start: float, end: float) -> bool:
+        """Whether --exclusive=user, this shape's or another job's, stands between it and the node."""
+        others = node.shares if shape.exclusive_to_user else node.shares.keys() & self._cluster.exclusive_to_user
+        claims = self._claims.get(node.name, ())
+        if not others and not claims:
+            return False
+        jobs = (self._cluster.jobs[job_id] for job_id in others)
+        return any(job.user.name != shape.user and self._expected_end(job) > start for job in jobs) or any(
+            claim.shape.user != shape.user and claim.start < end and start < claim.end
+            for claim in claims
+            if shape.exclusive_to_user or claim.shape.exclusive_to_user
+        )
 
     def _earliest(self, shape: Shape, prospect: Prospect, not_before: float) -> Plan | None:
         plans = (self.plan_at(shape, prospect, at, prospect.minutes) for at in self._moments(prospect, not_before))

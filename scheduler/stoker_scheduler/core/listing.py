@@ -9,8 +9,9 @@ from stoker_protos.job_pb2 import Job, Step
 from stoker_scheduler.core import arrays
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import Caller
+from stoker_scheduler.core.forecast import Forecast
 
-_NOT_FILTERS = frozenset({"include_ended", "include_steps", "include_earlier_attempts", "latest"})
+_NOT_FILTERS = frozenset({"include_ended", "include_steps", "include_earlier_attempts", "latest", "foretell_starts"})
 
 
 class JobFilter:
@@ -58,6 +59,12 @@ def live_jobs(cluster: Cluster, job_filter: JobFilter) -> Iterator[Job]:
         ids = asked.union(*(cluster.array_records[job_id] for job_id in asked))
         jobs = (cluster.jobs[job_id] for job_id in ids if job_id in cluster.jobs)
     return (explained(cluster, job) for job in job_filter.apply(jobs))
+
+
+def foretell_starts(cluster: Cluster, copies: Iterable[Job]) -> None:
+    starts = Forecast(cluster).claim_for_queue()
+    for job in copies:
+        job.expected_start = starts.get(job.id, job.expected_start)
 
 
 def explained(cluster: Cluster, job: Job) -> Job:

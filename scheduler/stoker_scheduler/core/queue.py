@@ -18,6 +18,10 @@ class Wait(NamedTuple):
     reason: str
     explanation: str = ""
 
+    @property
+    def is_for_nodes(self) -> bool:
+        return self.reason.startswith(("Resources", "Priority", "ReqNodeNotAvail"))
+
 
 RESOURCES = Wait("Resources", "It is first in line, and waits for running jobs to end.")
 PRIORITY = Wait("Priority", "Jobs ahead of it wait for the same nodes.")

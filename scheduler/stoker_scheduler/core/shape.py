@@ -25,6 +25,7 @@ class Shape:
     user: str
     demand: Demand
     takes_default_gpus: bool
+    exclusive_to_user: bool
     partitions: tuple[str, ...]
     choice: NodeChoice
     constraint: constraints.Constraint | None
@@ -42,6 +43,7 @@ def shape_of(job: Job) -> Shape:
         user=job.user.name,
         demand=demand,
         takes_default_gpus=not asks_about_gpus(request),
+        exclusive_to_user=request.exclusive_to_user,
         partitions=tuple(request.partitions),
         choice=choice,
         constraint=constraints.parse(request.constraint) if request.constraint else None,

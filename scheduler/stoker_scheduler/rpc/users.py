@@ -46,6 +46,8 @@ class UserService:
         job_filter = JobFilter(request)
         # Copied at once, with the search's snapshot, so that no batch can come between the two.
         live = listing.page_for(caller, listing.live_jobs(self._engine.cluster, job_filter)).jobs
+        if request.foretell_starts:
+            listing.foretell_starts(self._engine.cluster, live)
         if not request.include_ended and not request.include_steps:
             for jobs in _in_pages(_latest(live, request.latest)):
                 yield api.JobPage(jobs=jobs)

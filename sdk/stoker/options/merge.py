@@ -6,6 +6,7 @@ from stoker_protos.job_pb2 import JobRequest
 _DISPLACES = {
     "gres_gpus": "other_gres",
     "other_gres": "gres_gpus",
+    "exclusive": "exclusive_to_user",
     "cpus_per_task": "cpus_per_gpu",
     "cpus_per_gpu": "cpus_per_task",
 }

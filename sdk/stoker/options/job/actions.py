@@ -168,9 +168,12 @@ def _resources(text: str) -> list[tuple[str, str]]:
 
 
 def set_exclusive(options: JobOptions, text: str) -> None:
-    # Keeping out other users, or other groups, is met by keeping out everybody.
+    # Keeping out other groups is met by keeping out everybody.
     choice = one_of("", "user", "mcs", "topo", "exclusive", "oversubscribe")(text)
-    options.request.exclusive = choice != "oversubscribe"
+    options.request.exclusive = choice not in ("user", "oversubscribe")
+    options.request.ClearField("exclusive_to_user")
+    if choice == "user":
+        options.request.exclusive_to_user = True
 
 
 def set_distribution(options: JobOptions, text: str) -> None:

@@ -82,8 +82,8 @@ _PLACEMENT = [
     _expression("-C --constraint=FEATURES", "Run on nodes with these features, joined by & and |", "request.constraint",
                 constraints.parse, "*_CONSTRAINT"),
     _text("--reservation=NAME", "Run in this reservation", "request.reservation", "*_RESERVATION"),
-    Option("--exclusive[=user|mcs|topo]", "Take whole nodes; for a step in a job, the same as --exact",
-           actions.set_exclusive, "*_EXCLUSIVE"),
+    Option("--exclusive[=user|mcs|topo]", "Take whole nodes, or with =user share them with your own jobs alone; for a "
+           "step in a job, the same as --exact", actions.set_exclusive, "*_EXCLUSIVE"),
     Option("-O --overcommit", "Let tasks share CPUs", switch("request.overcommit"), "*_OVERCOMMIT"),
     Option("-m --distribution=HOW", "Deal tasks to nodes by block, cyclic or plane=N; what follows a colon or a comma "
            "has no effect", actions.set_distribution, "SBATCH_DISTRIBUTION SLURM_DISTRIBUTION",
