@@ -18,7 +18,7 @@ from stoker_protos.node_pb2_grpc import NodesStub
 
 _INVENTORY_SECONDS = 10
 _REDIAL_SECONDS = 0.05
-# After a refusal, or a stream that brought nothing.
+# After a refusal, or a stream that did not last: a controller with a full disk drops each at once.
 _RETRY_SECONDS = 1
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,8 @@ class Uplink:
             while True:
                 await channel.channel_ready()
                 trouble = await self._converse(NodesStub(channel).Connect())
-                was_connected, self._agent.connected_at = self._agent.connected_at is not None, None
+                connected_at, self._agent.connected_at = self._agent.connected_at, None
+                was_connected = connected_at is not None and time.monotonic() - connected_at > _RETRY_SECONDS
                 if was_connected or trouble != last_trouble:
                     log.warning("no connection to the controller at %s: %s", identity.nodes_address, trouble)
                 last_trouble = trouble

@@ -2,9 +2,10 @@
 
 import fcntl
 import os
+import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -17,6 +18,10 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def write_durably(path: Path, content: bytes, mode: int = 0o600) -> None:
+    """A file that is right already is left alone, so that a daemon can restart on a full disk."""
+    with suppress(OSError):
+        if path.lstat().st_mode == stat.S_IFREG | mode and path.read_bytes() == content:
+            return
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with open(descriptor, "wb") as file:

@@ -8,6 +8,7 @@ import grpc
 
 from stoker import channels
 from stoker.errors import StokerError
+from stoker.files import write_durably
 from stoker.trust.node import NodeIdentity
 from stoker_agent.agent import Agent
 from stoker_agent.service.servicer import Servicer
@@ -24,7 +25,7 @@ async def serve_tasks(agent: Agent, identity: NodeIdentity, host: str) -> AsyncI
     with suppress(OSError, ValueError, StokerError):
         port = _listen(server, identity, host, int(port_file.read_text()))
     port = port or _listen(server, identity, host, 0)
-    port_file.write_text(f"{port}\n")
+    write_durably(port_file, b"%d\n" % port)
     await server.start()
     try:
         yield _address(host, port)
