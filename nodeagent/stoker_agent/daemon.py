@@ -37,8 +37,11 @@ def run(layout: Layout, name: str, listen: str = "127.0.0.1") -> None:
     reuse_large_buffers()
     try:
         asyncio.run(_serve(layout, name, listen))
-    except* StokerError as refusals:
-        raise refusals.exceptions[0] from None
+    except ExceptionGroup as failures:
+        # Not `except*`: before Python 3.11.4, what is raised there comes out in a group again.
+        if all(isinstance(failure, StokerError) for failure in failures.exceptions):
+            raise failures.exceptions[0] from None
+        raise
 
 
 def dismantle(layout: Layout, name: str) -> None:
@@ -58,20 +61,27 @@ async def _serve(layout: Layout, name: str, listen: str) -> None:
     site = Site(layout, name, machine, inventory, Records(folder), Cgroups.of_node(folder), keepers)
     # Nodes on the loopback address are all on this machine.
     node = Node(name, keepers.current, scratch_root(), scratch_salt=name if is_loopback(listen) else "")
+    refusal = None
     try:
         async with asyncio.TaskGroup() as tasks:
             agent = Agent(site, node, Accounts(identity.scope), tasks)
             agent.start(holdings)
-            async with open_door(layout, identity), serve_tasks(agent, identity, listen) as address:
-                uplink = Uplink(agent, identity, address)
-                tasks.create_task(uplink.stay_connected())
-                tasks.create_task(uplink.keep_inventory_fresh())
-                log.info("node %s serves its tasks at %s, with keeper %s", name, address, keepers.current)
-                await stop.wait()
+            try:
+                async with open_door(layout, identity), serve_tasks(agent, identity, listen) as address:
+                    uplink = Uplink(agent, identity, address)
+                    tasks.create_task(uplink.stay_connected())
+                    tasks.create_task(uplink.keep_inventory_fresh())
+                    log.info("node %s serves its tasks at %s, with keeper %s", name, address, keepers.current)
+                    await stop.wait()
+            except StokerError as error:
+                refusal = error
             raise _Stopped
     except* _Stopped:
         pass
+    # Not after any other failure: a node that is half recovered would take a busy keeper for an idle one.
     await _leave(site, node)
+    if refusal:
+        raise refusal
 
 
 async def _leave(site: Site, node: Node) -> None:

@@ -1,8 +1,10 @@
+import fcntl
 import os
 import signal
 import socket
 import stat
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
@@ -65,6 +67,16 @@ def test_up_again_starts_only_what_is_not_running(private_cluster):
     after = pids_of_daemons(private_cluster)
     assert [name for name in before if before[name] != after[name]] == ["agent-node2"]
     assert private_cluster.out("srun", "-w", "node2", "printenv", "SLURMD_NODENAME") == "node2"
+
+
+def test_a_restart_rewrites_no_file_for_the_disk_may_be_full(private_cluster):
+    cluster = private_cluster
+    node = cluster.layout.node(cluster.nodes[0])
+    files = [cluster.layout.env, node / "cgroups.json", node / "port"]
+    before = [path.stat().st_mtime_ns for path in files]
+    cluster.kill_agent()
+    cluster.up()
+    assert [path.stat().st_mtime_ns for path in files] == before
 
 
 def test_two_ups_at_once_make_one_cluster(make_cluster):
@@ -134,6 +146,23 @@ def test_a_changed_configuration_is_pointed_out_and_applied_by_a_restart(make_cl
     assert cluster.out("sinfo", "-h", "-o", "%R") == "new"
 
 
+def test_another_slurm_conf_is_applied_at_once_or_refused_and_leaves_no_node_behind(make_cluster):
+    cluster = make_cluster(start=False)
+
+    def up(text):
+        return cluster.run("stoker", "up", "--slurm-conf", cluster.script(f"#!\n{text}", "slurm.conf"), check=False)
+
+    up("NodeName=a CPUs=2")
+    job = cluster.submit("--wrap", "sleep 600")
+    cluster.await_state(job, "RUNNING")
+    up("NodeName=a CPUs=3")
+    assert (cluster.out("sinfo", "-h", "-o", "%N %c"), cluster.state(job)) == ("a 3", "RUNNING")
+    assert "is up with a, which that file lacks" in up("NodeName=b").stderr
+    cluster.down()
+    up("NodeName=b")
+    assert cluster.out("sinfo", "-h", "-o", "%N") == "b"
+
+
 def test_an_ordinary_user_needs_no_root_and_root_keeps_out(make_cluster, other_user):
     cluster = make_cluster(user=other_user)
     assert cluster.out("srun", "id", "-un") == other_user
@@ -141,12 +170,34 @@ def test_an_ordinary_user_needs_no_root_and_root_keeps_out(make_cluster, other_u
     assert (result.returncode, f"belongs to {other_user}" in result.stderr) == (1, True)
 
 
+def test_locks_on_all_that_other_users_can_read_keep_no_daemon_from_restarting(private_cluster):
+    cluster = private_cluster
+    cluster.kill_controller()
+    cluster.kill_agent()
+    with ExitStack() as held:
+        for path in (*cluster.root.iterdir(), *cluster.layout.bin.iterdir()):
+            if path.is_file() and path.stat().st_mode & stat.S_IROTH:
+                file = held.enter_context(path.open("rb"))
+                fcntl.flock(file, fcntl.LOCK_SH)
+                fcntl.lockf(file, fcntl.LOCK_SH)
+        cluster.up()
+    assert cluster.out("srun", "echo", "back") == "back"
+
+
+@pytest.mark.parametrize("command", ["up", "controller"])
+def test_a_folder_that_others_may_write_to_is_refused(make_cluster, command):
+    cluster = make_cluster(start=False)
+    result = cluster.run("stoker", command, cluster.work, check=False)
+    assert (result.returncode, "other users may write to" in result.stderr) == (1, True)
+    assert os.listdir(cluster.work) == []
+
+
 def test_a_folder_with_a_long_and_awkward_name(make_cluster):
     cluster = make_cluster(start=False)
-    folder = cluster.home / ("it's a $cluster é " + "x" * 120)
+    folder = cluster.home / ("it's a $cluster é \udcff" + "x" * 120)
     try:
-        cluster.run("stoker", "up", folder, umask=0o077)
-        assert cluster.out("sh", "-c", '. "$0"/env && srun echo hello', folder) == "hello"
+        advice = cluster.out("stoker", "up", folder, umask=0o077).splitlines()[-1]
+        assert cluster.out("sh", "-c", f'{advice} && [ "$STOKER_DIR" = "$0" ] && srun echo hello', folder) == "hello"
         assert stat.S_IMODE(folder.stat().st_mode) == 0o755
     finally:
         cluster.run("stoker", "down", folder)
@@ -160,6 +211,8 @@ def test_a_controller_and_an_invited_agent_in_the_foreground(make_cluster):
     controller = head.start("stoker", "controller", stderr=subprocess.DEVNULL)
     invitation = wait_until(lambda: head.run("stoker", "invite", "gpu01", "--trusted", check=False).stdout.split())
     assert "gpu01 is a node" in node.out(*invitation, "--join-only")
+    refusal = node.run("stoker", "agent", "--listen", "127.0.0.1:1:2", check=False).stderr
+    assert refusal.splitlines()[-1].startswith("stoker: error: cannot listen on")
     agent = node.start("stoker", "agent", stderr=subprocess.DEVNULL)
     wait_until(lambda: node.layout.door("gpu01").exists() and node.out("sinfo", "-h", "-o", "%t") == "idle")
     assert node.out("srun", "printenv", "SLURMD_NODENAME") == "gpu01"

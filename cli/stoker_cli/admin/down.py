@@ -47,6 +47,9 @@ def down(directory: folders.OwnDirectory = None) -> None:
 
 def _cancel_jobs(layout: Layout) -> int:
     """Whatever goes wrong here, the cluster is still to be stopped."""
+    if not folders.local_nodes(layout):
+        note("jobs on the cluster's nodes go on: cancelling them takes an agent in this folder")
+        return 0
     try:
         nodes = [node for node in folders.local_nodes(layout) if layout.agent_pid(node).exists()]
         has_dead_daemon = not running_pid(layout.controller_pid) or set(nodes) - set(processes.running_agents(layout))
