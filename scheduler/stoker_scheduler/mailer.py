@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import subprocess
 
 from stoker_scheduler.core.outcome import Mail
@@ -32,7 +33,12 @@ class Mailer:
         async with self._turns:
             try:
                 await asyncio.to_thread(
-                    subprocess.run, command, stdin=subprocess.DEVNULL, timeout=_TIMEOUT_SECONDS, check=True
+                    subprocess.run,
+                    command,
+                    env={**os.environ, **mail.variables},
+                    stdin=subprocess.DEVNULL,
+                    timeout=_TIMEOUT_SECONDS,
+                    check=True,
                 )
-            except (OSError, subprocess.SubprocessError) as error:
+            except (OSError, ValueError, subprocess.SubprocessError) as error:
                 log.warning("cannot mail %s: %s", mail.recipient, error)

@@ -162,3 +162,9 @@ def test_hooks_run_outside_the_job_and_get_the_nodes_own_gpu_numbers():
     assert prolog_environment(JOB, replace(SECOND, gpus_confined=True))["CUDA_VISIBLE_DEVICES"] == "2,3"
     epilog = epilog_environment(JOB, SECOND, Exit(code=3))
     assert (epilog["SLURM_JOB_EXIT_CODE"], epilog["SLURM_JOB_EXIT_CODE2"]) == ("768", "3:0")
+
+
+def test_hooks_are_told_of_the_log_and_the_user():
+    told = prolog_environment(JOB, FIRST)
+    assert told["SLURM_JOB_STDOUT"].endswith(f"slurm-{JOB.id}.out")
+    assert (told["SLURM_UID"], told["SLURM_JOB_RESTART_COUNT"]) == ("1000", str(JOB.attempt))

@@ -130,3 +130,12 @@ def test_mail_goes_only_to_what_can_be_an_address(typed, sent):
     sim = Simulation(controller=ControllerConfig(mail_program="mail"))
     sim.submit(f"--mail-type=BEGIN --mail-user='{typed}'")
     assert [mail.recipient for mail in sim.mails] == sent
+
+
+def test_a_cancelled_job_has_ended_but_not_failed():
+    sim = Simulation(controller=ControllerConfig(mail_program="mail"))
+    sim.cancel(sim.submit("--mail-type=FAIL"))
+    sim.cancel(job := sim.submit("--mail-type=END,FAIL"))
+    (mail,) = sim.mails
+    told = [mail.variables[f"SLURM_JOB_{name}"] for name in ("ID", "MAIL_TYPE", "STATE")]
+    assert told == [str(job), "Ended", "CANCELLED"]

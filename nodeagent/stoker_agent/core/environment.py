@@ -28,6 +28,7 @@ from stoker.environment import (
     witnessed,
 )
 from stoker.layout import DIRECTORY_VARIABLE, Layout
+from stoker.patterns import batch_streams
 from stoker.text import decode
 from stoker_protos.job_pb2 import Exit, Inheritance, Job, Share, Step
 
@@ -120,8 +121,10 @@ def epilog_environment(job: Job, facts: NodeFacts, exit: Exit) -> dict[str, str]
 
 def _hook_environment(job: Job, facts: NodeFacts, context: str) -> dict[str, str]:
     """A hook runs with the agent's rights and outside the job's cgroup, so it inherits nothing from the user."""
+    streams = zip(("STDIN", "STDOUT", "STDERR"), batch_streams(job), strict=True) if job.kind == Job.BATCH else ()
     return {
         **identity_variables(job, facts.cluster_name),
+        **{f"SLURM_JOB_{name}": decode(path) for name, path in streams},
         **_account_variables(facts.account),
         **gpu_variables("SLURM_JOB_GPUS", _job_gpus(job, facts), confined_to=None),
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
@@ -129,6 +132,8 @@ def _hook_environment(job: Job, facts: NodeFacts, context: str) -> dict[str, str
         DIRECTORY_VARIABLE: str(facts.layout.root),
         "SLURMD_NODENAME": facts.name,
         "SLURM_SCRIPT_CONTEXT": context,
+        "SLURM_UID": str(facts.account.pw_uid),
+        "SLURM_JOB_RESTART_COUNT": str(job.attempt),
         "SLURM_JOB_COMMENT": decode(job.request.comment),
         "SLURM_JOB_CONSTRAINTS": job.request.constraint,
         "SLURM_JOB_WORK_DIR": decode(job.request.directory),

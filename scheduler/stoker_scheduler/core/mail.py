@@ -1,10 +1,11 @@
 """--mail-type."""
 
+from stoker.environment import identity_variables
 from stoker.exits import shell_status
 from stoker.jobs import run_seconds
-from stoker.text import defused, legible
+from stoker.text import decode, defused, legible
 from stoker.times import format_clock
-from stoker_protos.job_pb2 import COMPLETED, Job, State
+from stoker_protos.job_pb2 import CANCELLED, COMPLETED, Job, State
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.outcome import Mail
 
@@ -13,7 +14,12 @@ def notify(cluster: Cluster, job: Job, kind: str, news: str) -> None:
     if kind in job.request.mail_types and cluster.config.controller.mail_program and (to := recipients(job)):
         # Mail programs such as smail and Slurm-Mail, and people's filters, go by these words.
         subject = f"Slurm {_title(job)} Name={defused(legible(job.request.name))} {news}"
-        cluster.outcome.effects.append(Mail(to, subject))
+        variables = identity_variables(job, cluster.config.name) | {
+            "SLURM_JOB_MAIL_TYPE": news.partition(",")[0],
+            "SLURM_JOB_STATE": State.Name(job.state),
+            "SLURM_JOB_WORK_DIR": decode(job.request.directory),
+        }
+        cluster.outcome.effects.append(Mail(to, subject, variables))
 
 
 def recipients(job: Job) -> str:
@@ -38,10 +44,18 @@ def on_over(cluster: Cluster, job: Job) -> None:
     if not _speaks_for_itself(job):
         if cluster.array_records[job.array.job_id]:
             return
-        shown = max(cluster.family(job.array.job_id), key=lambda record: record.state != COMPLETED)
-    failed = shown.state != COMPLETED and "FAIL" in job.request.mail_types
+        shown = max(cluster.family(job.array.job_id), key=_badness)
+    failed = _has_failed(shown) and "FAIL" in job.request.mail_types
     news = f"{'Failed' if failed else 'Ended'}, {ran}, {State.Name(shown.state)}, ExitCode {shell_status(shown.exit)}"
-    notify(cluster, job, "FAIL" if failed else "END", news)
+    notify(cluster, shown, "FAIL" if failed else "END", news)
+
+
+def _has_failed(job: Job) -> bool:
+    return job.state not in (COMPLETED, CANCELLED)
+
+
+def _badness(job: Job) -> tuple[bool, bool, int]:
+    return _has_failed(job), job.state != COMPLETED, shell_status(job.exit)
 
 
 def _title(job: Job) -> str:

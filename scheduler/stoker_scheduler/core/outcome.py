@@ -1,6 +1,6 @@
 """What a batch of events leaves to be done: first commit the changes, then perform the effects."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from stoker_protos.cluster_pb2 import Node, Reservation
@@ -36,6 +36,8 @@ class Send:
 class Mail:
     recipient: str
     subject: str
+    # For the mail program's environment.
+    variables: Mapping[str, str]
 
 
 Effect = Send | Mail
