@@ -80,6 +80,15 @@ def test_a_killed_shepherd_takes_only_its_own_step(keeper):
     assert is_running(pid_in(keeper, "spared"))
 
 
+def test_a_task_dies_though_its_keeper_and_its_shepherd_are_killed_together(keeper):
+    shepherd = keeper.launch("echo $$ >task; exec sleep 600").shepherd
+    task, its_keeper = pid_in(keeper, "task"), psutil.Process(shepherd).parent()
+    its_keeper.suspend()
+    os.kill(shepherd, signal.SIGKILL)
+    its_keeper.kill()
+    wait_until(lambda: not is_running(task))
+
+
 def test_a_stopped_shepherd_is_woken(keeper):
     keeper.launch("kill -STOP $PPID; exit 4")
     assert keeper.outcome().exits == [[4, 0]]

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from stoker_agent.keeper.protocol import Account
 
-_PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 4, 15, 36
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 4, 15, 36
 # A tree that still grows after so many passes is left to the next attempt.
 _FREEZING_PASSES = 50
 _prctl = ctypes.CDLL(None).prctl
@@ -57,6 +57,11 @@ def become(account: Account) -> None:
         os.setuid(account.uid)
         # Until it execs, this process's memory holds other users' jobs.
         _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    """This outlasts exec, but not a change of user."""
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
 def replace_standard_streams(descriptors: Iterable[int | None] = (None, None, None)) -> None:

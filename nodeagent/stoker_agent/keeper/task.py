@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from stoker_agent.keeper.processes import become, replace_standard_streams
+from stoker_agent.keeper.processes import become, die_with_parent, replace_standard_streams
 from stoker_agent.keeper.protocol import Launch, Task, TaskFailed, frame
 
 ERROR_PREFIX = "slurmstepd: error: "
@@ -91,6 +91,8 @@ def _enter(launch: Launch, task: Task, ends: TaskEnds) -> None:
         for descriptor in ends.descriptors():
             os.fchown(descriptor, launch.account.uid, -1)
         become(launch.account)
+    # Without cgroups, nobody could find a task whose shepherd and keeper were killed together.
+    die_with_parent()
     os.umask(launch.umask)
 
 
