@@ -100,7 +100,7 @@ def test_killing_srun_kills_its_tasks_and_frees_the_job(cluster):
 
 
 def test_killing_a_queued_srun_cancels_its_job(cluster):
-    srun = cluster.start("srun", "-J", "queued", "--hold", "true")
+    srun = cluster.start("srun", "-J", "queued", "--begin=now+1hour", "true")
     assert "queued and waiting for resources" in srun.stderr.readline()
     job = job_named(cluster, "queued")
     srun.kill()
@@ -110,6 +110,7 @@ def test_killing_a_queued_srun_cancels_its_job(cluster):
 def test_a_queued_srun_says_so_and_runs_later(cluster):
     srun = cluster.start("srun", "-J", "queued", "--hold", "echo", "ran")
     job = job_named(cluster, "queued")
+    assert srun.stderr.readline() == "srun: Job is in held state, pending scheduler release\n"
     assert srun.stderr.readline() == f"srun: job {job} queued and waiting for resources\n"
     cluster.run("scontrol", "release", job)
     assert srun.communicate() == ("ran\n", f"srun: job {job} has been allocated resources\n")

@@ -180,7 +180,8 @@ class JobView:
 
     @property
     def oversubscribe(self) -> str:
-        return "NO" if self.job.request.exclusive else "OK"
+        request = self.job.request
+        return "NO" if request.exclusive else "USER" if request.exclusive_to_user else "OK"
 
     @property
     def seconds(self) -> int:
