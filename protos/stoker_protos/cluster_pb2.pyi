@@ -100,6 +100,29 @@ class GpuDevice(_message.Message):
 Global___GpuDevice: _TypeAlias = GpuDevice  # noqa: Y015
 
 @_typing.final
+class RetainedFiles(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    BYTES_FIELD_NUMBER: _builtins.int
+    bytes: _builtins.int
+    @_builtins.property
+    def attempt(self) -> _job_pb2.Attempt: ...
+    def __init__(
+        self,
+        *,
+        attempt: _job_pb2.Attempt | None = ...,
+        bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "bytes", b"bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RetainedFiles: _TypeAlias = RetainedFiles  # noqa: Y015
+
+@_typing.final
 class Inventory(_message.Message):
     """What an agent finds on its machine."""
 
@@ -116,6 +139,8 @@ class Inventory(_message.Message):
     GPUS_FIELD_NUMBER: _builtins.int
     DRIVER_VERSION_FIELD_NUMBER: _builtins.int
     GPU_FAULT_FIELD_NUMBER: _builtins.int
+    IMAGES_FIELD_NUMBER: _builtins.int
+    RETAINED_FIELD_NUMBER: _builtins.int
     hostname: _builtins.str
     architecture: _builtins.str
     operating_system: _builtins.str
@@ -129,6 +154,14 @@ class Inventory(_message.Message):
     """Why the driver, or some GPU, cannot be used. Empty if all is well or there is no driver."""
     @_builtins.property
     def gpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___GpuDevice]: ...
+    @_builtins.property
+    def images(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The images that it has ready, each as stoker.images.placement_key gives it. Left out of listings."""
+
+    @_builtins.property
+    def retained(self) -> _containers.RepeatedCompositeFieldContainer[Global___RetainedFiles]:
+        """The disk that each retained job takes, as last measured."""
+
     def __init__(
         self,
         *,
@@ -143,10 +176,12 @@ class Inventory(_message.Message):
         gpus: _abc.Iterable[Global___GpuDevice] | None = ...,
         driver_version: _builtins.str = ...,
         gpu_fault: _builtins.str = ...,
+        images: _abc.Iterable[_builtins.str] | None = ...,
+        retained: _abc.Iterable[Global___RetainedFiles] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["architecture", b"architecture", "booted_at", b"booted_at", "cpus", b"cpus", "driver_version", b"driver_version", "free_memory_mb", b"free_memory_mb", "gpu_fault", b"gpu_fault", "gpus", b"gpus", "hostname", b"hostname", "load", b"load", "memory_mb", b"memory_mb", "operating_system", b"operating_system"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["architecture", b"architecture", "booted_at", b"booted_at", "cpus", b"cpus", "driver_version", b"driver_version", "free_memory_mb", b"free_memory_mb", "gpu_fault", b"gpu_fault", "gpus", b"gpus", "hostname", b"hostname", "images", b"images", "load", b"load", "memory_mb", b"memory_mb", "operating_system", b"operating_system", "retained", b"retained"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -300,6 +335,8 @@ class Partition(_message.Message):
     DEFAULT_MEMORY_PER_CPU_MB_FIELD_NUMBER: _builtins.int
     DEFAULT_GPUS_PER_NODE_FIELD_NUMBER: _builtins.int
     PRIORITY_TIER_FIELD_NUMBER: _builtins.int
+    VOLUMES_FIELD_NUMBER: _builtins.int
+    MAX_RETAIN_SECONDS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     is_default: _builtins.bool
     availability: Global___Partition.Availability.ValueType
@@ -310,8 +347,14 @@ class Partition(_message.Message):
     default_memory_per_cpu_mb: _builtins.int
     default_gpus_per_node: _builtins.int
     priority_tier: _builtins.int
+    max_retain_seconds: _builtins.int
+    """If absent, the cluster's."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def volumes(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.Volume]:
+        """Every job in it has these."""
+
     def __init__(
         self,
         *,
@@ -325,12 +368,16 @@ class Partition(_message.Message):
         default_memory_per_cpu_mb: _builtins.int = ...,
         default_gpus_per_node: _builtins.int = ...,
         priority_tier: _builtins.int = ...,
+        volumes: _abc.Iterable[_job_pb2.Volume] | None = ...,
+        max_retain_seconds: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_retain_seconds", b"_max_retain_seconds", "max_retain_seconds", b"max_retain_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["availability", b"availability", "default_gpus_per_node", b"default_gpus_per_node", "default_memory_per_cpu_mb", b"default_memory_per_cpu_mb", "default_time_minutes", b"default_time_minutes", "is_default", b"is_default", "max_nodes", b"max_nodes", "max_time_minutes", b"max_time_minutes", "name", b"name", "nodes", b"nodes", "priority_tier", b"priority_tier"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_retain_seconds", b"_max_retain_seconds", "availability", b"availability", "default_gpus_per_node", b"default_gpus_per_node", "default_memory_per_cpu_mb", b"default_memory_per_cpu_mb", "default_time_minutes", b"default_time_minutes", "is_default", b"is_default", "max_nodes", b"max_nodes", "max_retain_seconds", b"max_retain_seconds", "max_time_minutes", b"max_time_minutes", "name", b"name", "nodes", b"nodes", "priority_tier", b"priority_tier", "volumes", b"volumes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__max_retain_seconds: _TypeAlias = _typing.Literal["max_retain_seconds"]  # noqa: Y015
+    _WhichOneofArgType__max_retain_seconds: _TypeAlias = _typing.Literal["_max_retain_seconds", b"_max_retain_seconds"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_retain_seconds) -> _WhichOneofReturnType__max_retain_seconds | None: ...
 
 Global___Partition: _TypeAlias = Partition  # noqa: Y015
 
@@ -379,6 +426,43 @@ class Reservation(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Reservation: _TypeAlias = Reservation  # noqa: Y015
+
+@_typing.final
+class NamedVolume(_message.Message):
+    """A volume of the configuration."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    URI_FIELD_NUMBER: _builtins.int
+    READ_ONLY_FIELD_NUMBER: _builtins.int
+    CREDENTIALS_FILE_FIELD_NUMBER: _builtins.int
+    USERS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    uri: _builtins.str
+    read_only: _builtins.bool
+    credentials_file: _builtins.str
+    """On each node: an rclone configuration that only the agent's user reads. Empty for the job owner's own."""
+    @_builtins.property
+    def users(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Who may mount it; empty for everyone."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        uri: _builtins.str = ...,
+        read_only: _builtins.bool = ...,
+        credentials_file: _builtins.str = ...,
+        users: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["credentials_file", b"credentials_file", "name", b"name", "read_only", b"read_only", "uri", b"uri", "users", b"users"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NamedVolume: _TypeAlias = NamedVolume  # noqa: Y015
 
 @_typing.final
 class License(_message.Message):

@@ -482,6 +482,25 @@ class JobControl(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class Retain(_message.Message):
+        """Keep an ended job until this long from now, or any other for this long after it ends."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        SECONDS_FIELD_NUMBER: _builtins.int
+        seconds: _builtins.int
+        def __init__(
+            self,
+            *,
+            seconds: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["seconds", b"seconds"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     JOBS_FIELD_NUMBER: _builtins.int
     CANCEL_FIELD_NUMBER: _builtins.int
     SIGNAL_FIELD_NUMBER: _builtins.int
@@ -493,6 +512,7 @@ class JobControl(_message.Message):
     UPDATE_FIELD_NUMBER: _builtins.int
     FINISH_FIELD_NUMBER: _builtins.int
     END_RETENTION_FIELD_NUMBER: _builtins.int
+    RETAIN_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobSelector]: ...
     @_builtins.property
@@ -515,6 +535,8 @@ class JobControl(_message.Message):
     def finish(self) -> Global___JobControl.Finish: ...
     @_builtins.property
     def end_retention(self) -> Global___JobControl.EndRetention: ...
+    @_builtins.property
+    def retain(self) -> Global___JobControl.Retain: ...
     def __init__(
         self,
         *,
@@ -529,12 +551,13 @@ class JobControl(_message.Message):
         update: Global___JobControl.Update | None = ...,
         finish: Global___JobControl.Finish | None = ...,
         end_retention: Global___JobControl.EndRetention | None = ...,
+        retain: Global___JobControl.Retain | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "cancel", b"cancel", "end_retention", b"end_retention", "finish", b"finish", "hold", b"hold", "release", b"release", "requeue", b"requeue", "resume", b"resume", "signal", b"signal", "suspend", b"suspend", "update", b"update"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "cancel", b"cancel", "end_retention", b"end_retention", "finish", b"finish", "hold", b"hold", "release", b"release", "requeue", b"requeue", "resume", b"resume", "retain", b"retain", "signal", b"signal", "suspend", b"suspend", "update", b"update"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "cancel", b"cancel", "end_retention", b"end_retention", "finish", b"finish", "hold", b"hold", "jobs", b"jobs", "release", b"release", "requeue", b"requeue", "resume", b"resume", "signal", b"signal", "suspend", b"suspend", "update", b"update"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "cancel", b"cancel", "end_retention", b"end_retention", "finish", b"finish", "hold", b"hold", "jobs", b"jobs", "release", b"release", "requeue", b"requeue", "resume", b"resume", "retain", b"retain", "signal", b"signal", "suspend", b"suspend", "update", b"update"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_action: _TypeAlias = _typing.Literal["cancel", "signal", "hold", "release", "requeue", "suspend", "resume", "update", "finish", "end_retention"]  # noqa: Y015
+    _WhichOneofReturnType_action: _TypeAlias = _typing.Literal["cancel", "signal", "hold", "release", "requeue", "suspend", "resume", "update", "finish", "end_retention", "retain"]  # noqa: Y015
     _WhichOneofArgType_action: _TypeAlias = _typing.Literal["action", b"action"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_action) -> _WhichOneofReturnType_action | None: ...
 
@@ -851,6 +874,7 @@ class ClusterView(_message.Message):
     SETTINGS_FIELD_NUMBER: _builtins.int
     CALLER_FIELD_NUMBER: _builtins.int
     CALLER_IS_ADMIN_FIELD_NUMBER: _builtins.int
+    VOLUMES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     version: _builtins.str
     controller_host: _builtins.str
@@ -872,6 +896,10 @@ class ClusterView(_message.Message):
     def caller(self) -> _job_pb2.User:
         """Whom the controller takes the caller for."""
 
+    @_builtins.property
+    def volumes(self) -> _containers.RepeatedCompositeFieldContainer[_cluster_pb2.NamedVolume]:
+        """Those that the caller may mount."""
+
     def __init__(
         self,
         *,
@@ -886,10 +914,11 @@ class ClusterView(_message.Message):
         settings: _abc.Iterable[Global___ClusterView.Setting] | None = ...,
         caller: _job_pb2.User | None = ...,
         caller_is_admin: _builtins.bool = ...,
+        volumes: _abc.Iterable[_cluster_pb2.NamedVolume] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "caller_is_admin", b"caller_is_admin", "controller_host", b"controller_host", "licenses", b"licenses", "name", b"name", "nodes", b"nodes", "partitions", b"partitions", "reservations", b"reservations", "settings", b"settings", "started_at", b"started_at", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "caller_is_admin", b"caller_is_admin", "controller_host", b"controller_host", "licenses", b"licenses", "name", b"name", "nodes", b"nodes", "partitions", b"partitions", "reservations", b"reservations", "settings", b"settings", "started_at", b"started_at", "version", b"version", "volumes", b"volumes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

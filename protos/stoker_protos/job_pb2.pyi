@@ -224,6 +224,69 @@ class TimeWarning(_message.Message):
 Global___TimeWarning: _TypeAlias = TimeWarning  # noqa: Y015
 
 @_typing.final
+class BindMount(_message.Message):
+    """An item of --container-mounts."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    FLAGS_FIELD_NUMBER: _builtins.int
+    source: _builtins.bytes
+    """Absolute, on the node."""
+    target: _builtins.bytes
+    @_builtins.property
+    def flags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As in ro, rw or rprivate."""
+
+    def __init__(
+        self,
+        *,
+        source: _builtins.bytes = ...,
+        target: _builtins.bytes = ...,
+        flags: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flags", b"flags", "source", b"source", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BindMount: _TypeAlias = BindMount  # noqa: Y015
+
+@_typing.final
+class Volume(_message.Message):
+    """A volume, and where a job sees it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    READ_ONLY_FIELD_NUMBER: _builtins.int
+    URI_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
+    """In a request: a name from the configuration, or a URI. It never holds a credential."""
+    target: _builtins.bytes
+    read_only: _builtins.bool
+    uri: _builtins.str
+    """In Job.volumes: the URI that `source` stands for."""
+    def __init__(
+        self,
+        *,
+        source: _builtins.str = ...,
+        target: _builtins.bytes = ...,
+        read_only: _builtins.bool = ...,
+        uri: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["read_only", b"read_only", "source", b"source", "target", b"target", "uri", b"uri"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Volume: _TypeAlias = Volume  # noqa: Y015
+
+@_typing.final
 class JobRequest(_message.Message):
     """What the options of sbatch, salloc and srun ask for. A field that is absent was not asked for."""
 
@@ -280,6 +343,18 @@ class JobRequest(_message.Message):
     MAIL_USER_FIELD_NUMBER: _builtins.int
     RETAIN_SECONDS_FIELD_NUMBER: _builtins.int
     RETAIN_ONLY_ON_FAILURE_FIELD_NUMBER: _builtins.int
+    RETAIN_ALLOCATION_FIELD_NUMBER: _builtins.int
+    CONTAINER_IMAGE_FIELD_NUMBER: _builtins.int
+    CONTAINER_BUNDLE_FIELD_NUMBER: _builtins.int
+    CONTAINER_NAME_FIELD_NUMBER: _builtins.int
+    CONTAINER_MOUNTS_FIELD_NUMBER: _builtins.int
+    CONTAINER_WORKDIR_FIELD_NUMBER: _builtins.int
+    CONTAINER_ENV_FIELD_NUMBER: _builtins.int
+    CONTAINER_MOUNT_HOME_FIELD_NUMBER: _builtins.int
+    CONTAINER_REMAP_ROOT_FIELD_NUMBER: _builtins.int
+    CONTAINER_WRITABLE_FIELD_NUMBER: _builtins.int
+    CONTAINER_ENTRYPOINT_FIELD_NUMBER: _builtins.int
+    VOLUMES_FIELD_NUMBER: _builtins.int
     name: _builtins.bytes
     comment: _builtins.bytes
     account: _builtins.str
@@ -331,6 +406,20 @@ class JobRequest(_message.Message):
     mail_user: _builtins.str
     retain_seconds: _builtins.int
     retain_only_on_failure: _builtins.bool
+    retain_allocation: _builtins.bool
+    """Keep the job's GPUs for as long as it is retained."""
+    container_image: _builtins.bytes
+    """A step that has none of the first three runs in its job's container, if the job has one.
+    Paths in these two may be relative to `directory`.
+    """
+    container_bundle: _builtins.bytes
+    """Slurm's --container: an OCI bundle."""
+    container_name: _builtins.str
+    container_workdir: _builtins.bytes
+    container_mount_home: _builtins.bool
+    container_remap_root: _builtins.bool
+    container_writable: _builtins.bool
+    container_entrypoint: _builtins.bool
     @_builtins.property
     def partitions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -356,6 +445,16 @@ class JobRequest(_message.Message):
         """BEGIN, END, FAIL, REQUEUE, INVALID_DEPEND, TIME_LIMIT, TIME_LIMIT_90, TIME_LIMIT_80,
         TIME_LIMIT_50 and ARRAY_TASKS; ALL arrives expanded.
         """
+
+    @_builtins.property
+    def container_mounts(self) -> _containers.RepeatedCompositeFieldContainer[Global___BindMount]: ...
+    @_builtins.property
+    def container_env(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Variables whose value in the job beats the image's."""
+
+    @_builtins.property
+    def volumes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Volume]:
+        """For jobs only."""
 
     def __init__(
         self,
@@ -411,10 +510,22 @@ class JobRequest(_message.Message):
         mail_user: _builtins.str | None = ...,
         retain_seconds: _builtins.int | None = ...,
         retain_only_on_failure: _builtins.bool | None = ...,
+        retain_allocation: _builtins.bool | None = ...,
+        container_image: _builtins.bytes | None = ...,
+        container_bundle: _builtins.bytes | None = ...,
+        container_name: _builtins.str | None = ...,
+        container_mounts: _abc.Iterable[Global___BindMount] | None = ...,
+        container_workdir: _builtins.bytes | None = ...,
+        container_env: _abc.Iterable[_builtins.str] | None = ...,
+        container_mount_home: _builtins.bool | None = ...,
+        container_remap_root: _builtins.bool | None = ...,
+        container_writable: _builtins.bool | None = ...,
+        container_entrypoint: _builtins.bool | None = ...,
+        volumes: _abc.Iterable[Global___Volume] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_append", b"_append", "_array", b"_array", "_begin_at", b"_begin_at", "_comment", b"_comment", "_constraint", b"_constraint", "_cpus_per_gpu", b"_cpus_per_gpu", "_cpus_per_task", b"_cpus_per_task", "_deadline", b"_deadline", "_dependency", b"_dependency", "_directory", b"_directory", "_error", b"_error", "_exclude", b"_exclude", "_exclusive", b"_exclusive", "_hold", b"_hold", "_input", b"_input", "_kill_on_invalid_dependency", b"_kill_on_invalid_dependency", "_licenses", b"_licenses", "_mail_user", b"_mail_user", "_max_nodes", b"_max_nodes", "_min_cpus_per_node", b"_min_cpus_per_node", "_min_nodes", b"_min_nodes", "_min_time_minutes", b"_min_time_minutes", "_name", b"_name", "_nice", b"_nice", "_nodelist", b"_nodelist", "_output", b"_output", "_overcommit", b"_overcommit", "_qos", b"_qos", "_requeue", b"_requeue", "_reservation", b"_reservation", "_retain_only_on_failure", b"_retain_only_on_failure", "_retain_seconds", b"_retain_seconds", "_spread", b"_spread", "_tasks", b"_tasks", "_tasks_per_gpu", b"_tasks_per_gpu", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_wckey", b"_wckey", "account", b"account", "append", b"append", "array", b"array", "begin_at", b"begin_at", "comment", b"comment", "constraint", b"constraint", "cpus_per_gpu", b"cpus_per_gpu", "cpus_per_task", b"cpus_per_task", "deadline", b"deadline", "dependency", b"dependency", "directory", b"directory", "distribution", b"distribution", "error", b"error", "exclude", b"exclude", "exclusive", b"exclusive", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "gpus_per_task", b"gpus_per_task", "gres_gpus", b"gres_gpus", "hold", b"hold", "input", b"input", "kill_on_invalid_dependency", b"kill_on_invalid_dependency", "licenses", b"licenses", "mail_user", b"mail_user", "max_nodes", b"max_nodes", "memory", b"memory", "memory_per_cpu_mb", b"memory_per_cpu_mb", "memory_per_gpu_mb", b"memory_per_gpu_mb", "memory_per_node_mb", b"memory_per_node_mb", "min_cpus_per_node", b"min_cpus_per_node", "min_nodes", b"min_nodes", "min_time_minutes", b"min_time_minutes", "name", b"name", "nice", b"nice", "nodelist", b"nodelist", "output", b"output", "overcommit", b"overcommit", "qos", b"qos", "requeue", b"requeue", "reservation", b"reservation", "retain_only_on_failure", b"retain_only_on_failure", "retain_seconds", b"retain_seconds", "spread", b"spread", "tasks", b"tasks", "tasks_per_gpu", b"tasks_per_gpu", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "warning", b"warning", "wckey", b"wckey"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_append", b"_append", "_array", b"_array", "_begin_at", b"_begin_at", "_comment", b"_comment", "_constraint", b"_constraint", "_container_bundle", b"_container_bundle", "_container_entrypoint", b"_container_entrypoint", "_container_image", b"_container_image", "_container_mount_home", b"_container_mount_home", "_container_name", b"_container_name", "_container_remap_root", b"_container_remap_root", "_container_workdir", b"_container_workdir", "_container_writable", b"_container_writable", "_cpus_per_gpu", b"_cpus_per_gpu", "_cpus_per_task", b"_cpus_per_task", "_deadline", b"_deadline", "_dependency", b"_dependency", "_directory", b"_directory", "_error", b"_error", "_exclude", b"_exclude", "_exclusive", b"_exclusive", "_hold", b"_hold", "_input", b"_input", "_kill_on_invalid_dependency", b"_kill_on_invalid_dependency", "_licenses", b"_licenses", "_mail_user", b"_mail_user", "_max_nodes", b"_max_nodes", "_min_cpus_per_node", b"_min_cpus_per_node", "_min_nodes", b"_min_nodes", "_min_time_minutes", b"_min_time_minutes", "_name", b"_name", "_nice", b"_nice", "_nodelist", b"_nodelist", "_output", b"_output", "_overcommit", b"_overcommit", "_qos", b"_qos", "_requeue", b"_requeue", "_reservation", b"_reservation", "_retain_allocation", b"_retain_allocation", "_retain_only_on_failure", b"_retain_only_on_failure", "_retain_seconds", b"_retain_seconds", "_spread", b"_spread", "_tasks", b"_tasks", "_tasks_per_gpu", b"_tasks_per_gpu", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_wckey", b"_wckey", "account", b"account", "append", b"append", "array", b"array", "begin_at", b"begin_at", "comment", b"comment", "constraint", b"constraint", "container_bundle", b"container_bundle", "container_entrypoint", b"container_entrypoint", "container_image", b"container_image", "container_mount_home", b"container_mount_home", "container_name", b"container_name", "container_remap_root", b"container_remap_root", "container_workdir", b"container_workdir", "container_writable", b"container_writable", "cpus_per_gpu", b"cpus_per_gpu", "cpus_per_task", b"cpus_per_task", "deadline", b"deadline", "dependency", b"dependency", "directory", b"directory", "distribution", b"distribution", "error", b"error", "exclude", b"exclude", "exclusive", b"exclusive", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "gpus_per_task", b"gpus_per_task", "gres_gpus", b"gres_gpus", "hold", b"hold", "input", b"input", "kill_on_invalid_dependency", b"kill_on_invalid_dependency", "licenses", b"licenses", "mail_user", b"mail_user", "max_nodes", b"max_nodes", "memory", b"memory", "memory_per_cpu_mb", b"memory_per_cpu_mb", "memory_per_gpu_mb", b"memory_per_gpu_mb", "memory_per_node_mb", b"memory_per_node_mb", "min_cpus_per_node", b"min_cpus_per_node", "min_nodes", b"min_nodes", "min_time_minutes", b"min_time_minutes", "name", b"name", "nice", b"nice", "nodelist", b"nodelist", "output", b"output", "overcommit", b"overcommit", "qos", b"qos", "requeue", b"requeue", "reservation", b"reservation", "retain_allocation", b"retain_allocation", "retain_only_on_failure", b"retain_only_on_failure", "retain_seconds", b"retain_seconds", "spread", b"spread", "tasks", b"tasks", "tasks_per_gpu", b"tasks_per_gpu", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "warning", b"warning", "wckey", b"wckey"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_append", b"_append", "_array", b"_array", "_begin_at", b"_begin_at", "_comment", b"_comment", "_constraint", b"_constraint", "_cpus_per_gpu", b"_cpus_per_gpu", "_cpus_per_task", b"_cpus_per_task", "_deadline", b"_deadline", "_dependency", b"_dependency", "_directory", b"_directory", "_error", b"_error", "_exclude", b"_exclude", "_exclusive", b"_exclusive", "_hold", b"_hold", "_input", b"_input", "_kill_on_invalid_dependency", b"_kill_on_invalid_dependency", "_licenses", b"_licenses", "_mail_user", b"_mail_user", "_max_nodes", b"_max_nodes", "_min_cpus_per_node", b"_min_cpus_per_node", "_min_nodes", b"_min_nodes", "_min_time_minutes", b"_min_time_minutes", "_name", b"_name", "_nice", b"_nice", "_nodelist", b"_nodelist", "_output", b"_output", "_overcommit", b"_overcommit", "_qos", b"_qos", "_requeue", b"_requeue", "_reservation", b"_reservation", "_retain_only_on_failure", b"_retain_only_on_failure", "_retain_seconds", b"_retain_seconds", "_spread", b"_spread", "_tasks", b"_tasks", "_tasks_per_gpu", b"_tasks_per_gpu", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_wckey", b"_wckey", "account", b"account", "append", b"append", "array", b"array", "begin_at", b"begin_at", "comment", b"comment", "constraint", b"constraint", "cpus_per_gpu", b"cpus_per_gpu", "cpus_per_task", b"cpus_per_task", "deadline", b"deadline", "dependency", b"dependency", "directory", b"directory", "distribution", b"distribution", "error", b"error", "exclude", b"exclude", "exclusive", b"exclusive", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "gpus_per_task", b"gpus_per_task", "gres_gpus", b"gres_gpus", "hold", b"hold", "input", b"input", "kill_on_invalid_dependency", b"kill_on_invalid_dependency", "licenses", b"licenses", "mail_types", b"mail_types", "mail_user", b"mail_user", "max_nodes", b"max_nodes", "memory", b"memory", "memory_per_cpu_mb", b"memory_per_cpu_mb", "memory_per_gpu_mb", b"memory_per_gpu_mb", "memory_per_node_mb", b"memory_per_node_mb", "min_cpus_per_node", b"min_cpus_per_node", "min_nodes", b"min_nodes", "min_time_minutes", b"min_time_minutes", "name", b"name", "nice", b"nice", "nodelist", b"nodelist", "other_gres", b"other_gres", "output", b"output", "overcommit", b"overcommit", "partitions", b"partitions", "qos", b"qos", "requeue", b"requeue", "reservation", b"reservation", "retain_only_on_failure", b"retain_only_on_failure", "retain_seconds", b"retain_seconds", "spread", b"spread", "tasks", b"tasks", "tasks_per_gpu", b"tasks_per_gpu", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "warning", b"warning", "wckey", b"wckey"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_append", b"_append", "_array", b"_array", "_begin_at", b"_begin_at", "_comment", b"_comment", "_constraint", b"_constraint", "_container_bundle", b"_container_bundle", "_container_entrypoint", b"_container_entrypoint", "_container_image", b"_container_image", "_container_mount_home", b"_container_mount_home", "_container_name", b"_container_name", "_container_remap_root", b"_container_remap_root", "_container_workdir", b"_container_workdir", "_container_writable", b"_container_writable", "_cpus_per_gpu", b"_cpus_per_gpu", "_cpus_per_task", b"_cpus_per_task", "_deadline", b"_deadline", "_dependency", b"_dependency", "_directory", b"_directory", "_error", b"_error", "_exclude", b"_exclude", "_exclusive", b"_exclusive", "_hold", b"_hold", "_input", b"_input", "_kill_on_invalid_dependency", b"_kill_on_invalid_dependency", "_licenses", b"_licenses", "_mail_user", b"_mail_user", "_max_nodes", b"_max_nodes", "_min_cpus_per_node", b"_min_cpus_per_node", "_min_nodes", b"_min_nodes", "_min_time_minutes", b"_min_time_minutes", "_name", b"_name", "_nice", b"_nice", "_nodelist", b"_nodelist", "_output", b"_output", "_overcommit", b"_overcommit", "_qos", b"_qos", "_requeue", b"_requeue", "_reservation", b"_reservation", "_retain_allocation", b"_retain_allocation", "_retain_only_on_failure", b"_retain_only_on_failure", "_retain_seconds", b"_retain_seconds", "_spread", b"_spread", "_tasks", b"_tasks", "_tasks_per_gpu", b"_tasks_per_gpu", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_wckey", b"_wckey", "account", b"account", "append", b"append", "array", b"array", "begin_at", b"begin_at", "comment", b"comment", "constraint", b"constraint", "container_bundle", b"container_bundle", "container_entrypoint", b"container_entrypoint", "container_env", b"container_env", "container_image", b"container_image", "container_mount_home", b"container_mount_home", "container_mounts", b"container_mounts", "container_name", b"container_name", "container_remap_root", b"container_remap_root", "container_workdir", b"container_workdir", "container_writable", b"container_writable", "cpus_per_gpu", b"cpus_per_gpu", "cpus_per_task", b"cpus_per_task", "deadline", b"deadline", "dependency", b"dependency", "directory", b"directory", "distribution", b"distribution", "error", b"error", "exclude", b"exclude", "exclusive", b"exclusive", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "gpus_per_task", b"gpus_per_task", "gres_gpus", b"gres_gpus", "hold", b"hold", "input", b"input", "kill_on_invalid_dependency", b"kill_on_invalid_dependency", "licenses", b"licenses", "mail_types", b"mail_types", "mail_user", b"mail_user", "max_nodes", b"max_nodes", "memory", b"memory", "memory_per_cpu_mb", b"memory_per_cpu_mb", "memory_per_gpu_mb", b"memory_per_gpu_mb", "memory_per_node_mb", b"memory_per_node_mb", "min_cpus_per_node", b"min_cpus_per_node", "min_nodes", b"min_nodes", "min_time_minutes", b"min_time_minutes", "name", b"name", "nice", b"nice", "nodelist", b"nodelist", "other_gres", b"other_gres", "output", b"output", "overcommit", b"overcommit", "partitions", b"partitions", "qos", b"qos", "requeue", b"requeue", "reservation", b"reservation", "retain_allocation", b"retain_allocation", "retain_only_on_failure", b"retain_only_on_failure", "retain_seconds", b"retain_seconds", "spread", b"spread", "tasks", b"tasks", "tasks_per_gpu", b"tasks_per_gpu", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "volumes", b"volumes", "warning", b"warning", "wckey", b"wckey"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__account: _TypeAlias = _typing.Literal["account"]  # noqa: Y015
     _WhichOneofArgType__account: _TypeAlias = _typing.Literal["_account", b"_account"]  # noqa: Y015
@@ -428,6 +539,22 @@ class JobRequest(_message.Message):
     _WhichOneofArgType__comment: _TypeAlias = _typing.Literal["_comment", b"_comment"]  # noqa: Y015
     _WhichOneofReturnType__constraint: _TypeAlias = _typing.Literal["constraint"]  # noqa: Y015
     _WhichOneofArgType__constraint: _TypeAlias = _typing.Literal["_constraint", b"_constraint"]  # noqa: Y015
+    _WhichOneofReturnType__container_bundle: _TypeAlias = _typing.Literal["container_bundle"]  # noqa: Y015
+    _WhichOneofArgType__container_bundle: _TypeAlias = _typing.Literal["_container_bundle", b"_container_bundle"]  # noqa: Y015
+    _WhichOneofReturnType__container_entrypoint: _TypeAlias = _typing.Literal["container_entrypoint"]  # noqa: Y015
+    _WhichOneofArgType__container_entrypoint: _TypeAlias = _typing.Literal["_container_entrypoint", b"_container_entrypoint"]  # noqa: Y015
+    _WhichOneofReturnType__container_image: _TypeAlias = _typing.Literal["container_image"]  # noqa: Y015
+    _WhichOneofArgType__container_image: _TypeAlias = _typing.Literal["_container_image", b"_container_image"]  # noqa: Y015
+    _WhichOneofReturnType__container_mount_home: _TypeAlias = _typing.Literal["container_mount_home"]  # noqa: Y015
+    _WhichOneofArgType__container_mount_home: _TypeAlias = _typing.Literal["_container_mount_home", b"_container_mount_home"]  # noqa: Y015
+    _WhichOneofReturnType__container_name: _TypeAlias = _typing.Literal["container_name"]  # noqa: Y015
+    _WhichOneofArgType__container_name: _TypeAlias = _typing.Literal["_container_name", b"_container_name"]  # noqa: Y015
+    _WhichOneofReturnType__container_remap_root: _TypeAlias = _typing.Literal["container_remap_root"]  # noqa: Y015
+    _WhichOneofArgType__container_remap_root: _TypeAlias = _typing.Literal["_container_remap_root", b"_container_remap_root"]  # noqa: Y015
+    _WhichOneofReturnType__container_workdir: _TypeAlias = _typing.Literal["container_workdir"]  # noqa: Y015
+    _WhichOneofArgType__container_workdir: _TypeAlias = _typing.Literal["_container_workdir", b"_container_workdir"]  # noqa: Y015
+    _WhichOneofReturnType__container_writable: _TypeAlias = _typing.Literal["container_writable"]  # noqa: Y015
+    _WhichOneofArgType__container_writable: _TypeAlias = _typing.Literal["_container_writable", b"_container_writable"]  # noqa: Y015
     _WhichOneofReturnType__cpus_per_gpu: _TypeAlias = _typing.Literal["cpus_per_gpu"]  # noqa: Y015
     _WhichOneofArgType__cpus_per_gpu: _TypeAlias = _typing.Literal["_cpus_per_gpu", b"_cpus_per_gpu"]  # noqa: Y015
     _WhichOneofReturnType__cpus_per_task: _TypeAlias = _typing.Literal["cpus_per_task"]  # noqa: Y015
@@ -478,6 +605,8 @@ class JobRequest(_message.Message):
     _WhichOneofArgType__requeue: _TypeAlias = _typing.Literal["_requeue", b"_requeue"]  # noqa: Y015
     _WhichOneofReturnType__reservation: _TypeAlias = _typing.Literal["reservation"]  # noqa: Y015
     _WhichOneofArgType__reservation: _TypeAlias = _typing.Literal["_reservation", b"_reservation"]  # noqa: Y015
+    _WhichOneofReturnType__retain_allocation: _TypeAlias = _typing.Literal["retain_allocation"]  # noqa: Y015
+    _WhichOneofArgType__retain_allocation: _TypeAlias = _typing.Literal["_retain_allocation", b"_retain_allocation"]  # noqa: Y015
     _WhichOneofReturnType__retain_only_on_failure: _TypeAlias = _typing.Literal["retain_only_on_failure"]  # noqa: Y015
     _WhichOneofArgType__retain_only_on_failure: _TypeAlias = _typing.Literal["_retain_only_on_failure", b"_retain_only_on_failure"]  # noqa: Y015
     _WhichOneofReturnType__retain_seconds: _TypeAlias = _typing.Literal["retain_seconds"]  # noqa: Y015
@@ -508,6 +637,22 @@ class JobRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__comment) -> _WhichOneofReturnType__comment | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__constraint) -> _WhichOneofReturnType__constraint | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__container_bundle) -> _WhichOneofReturnType__container_bundle | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__container_entrypoint) -> _WhichOneofReturnType__container_entrypoint | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__container_image) -> _WhichOneofReturnType__container_image | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__container_mount_home) -> _WhichOneofReturnType__container_mount_home | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__container_name) -> _WhichOneofReturnType__container_name | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__container_remap_root) -> _WhichOneofReturnType__container_remap_root | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__container_workdir) -> _WhichOneofReturnType__container_workdir | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__container_writable) -> _WhichOneofReturnType__container_writable | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cpus_per_gpu) -> _WhichOneofReturnType__cpus_per_gpu | None: ...
     @_typing.overload
@@ -558,6 +703,8 @@ class JobRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__requeue) -> _WhichOneofReturnType__requeue | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reservation) -> _WhichOneofReturnType__reservation | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__retain_allocation) -> _WhichOneofReturnType__retain_allocation | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__retain_only_on_failure) -> _WhichOneofReturnType__retain_only_on_failure | None: ...
     @_typing.overload
@@ -867,6 +1014,41 @@ class Dependency(_message.Message):
 Global___Dependency: _TypeAlias = Dependency  # noqa: Y015
 
 @_typing.final
+class Pull(_message.Message):
+    """An image on its way to a node."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    IMAGE_FIELD_NUMBER: _builtins.int
+    DONE_BYTES_FIELD_NUMBER: _builtins.int
+    TOTAL_BYTES_FIELD_NUMBER: _builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    image: _builtins.bytes
+    done_bytes: _builtins.int
+    total_bytes: _builtins.int
+    """0 while it is not known."""
+    stage: _builtins.str
+    """"checking", "downloading" or "unpacking"."""
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        image: _builtins.bytes = ...,
+        done_bytes: _builtins.int = ...,
+        total_bytes: _builtins.int = ...,
+        stage: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["done_bytes", b"done_bytes", "image", b"image", "node", b"node", "stage", b"stage", "total_bytes", b"total_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Pull: _TypeAlias = Pull  # noqa: Y015
+
+@_typing.final
 class Job(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -940,12 +1122,18 @@ class Job(_message.Message):
     NEXT_STEP_ID_FIELD_NUMBER: _builtins.int
     MASTER_ADDRESS_FIELD_NUMBER: _builtins.int
     MASTER_PORT_FIELD_NUMBER: _builtins.int
+    VOLUMES_FIELD_NUMBER: _builtins.int
+    PULLS_FIELD_NUMBER: _builtins.int
+    PULLING_SINCE_FIELD_NUMBER: _builtins.int
+    PULLED_SECONDS_FIELD_NUMBER: _builtins.int
     EXIT_FIELD_NUMBER: _builtins.int
     DERIVED_EXIT_FIELD_NUMBER: _builtins.int
     CANCELLED_BY_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     RETAINED_UNTIL_FIELD_NUMBER: _builtins.int
     WILL_REQUEUE_FIELD_NUMBER: _builtins.int
+    RETAINED_BY_DEFAULT_FIELD_NUMBER: _builtins.int
+    GPUS_KEPT_UNTIL_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     SCRIPT_DIGEST_FIELD_NUMBER: _builtins.int
     INHERITANCE_DIGEST_FIELD_NUMBER: _builtins.int
@@ -987,9 +1175,15 @@ class Job(_message.Message):
     master_address: _builtins.str
     """STOKER_MASTER_ADDR and STOKER_MASTER_PORT."""
     master_port: _builtins.int
+    pulling_since: _builtins.float
+    pulled_seconds: _builtins.float
     retained_until: _builtins.float
     will_requeue: _builtins.bool
     """Another attempt follows when this one has been cleaned up."""
+    retained_by_default: _builtins.bool
+    """Nobody asked for the retention window, so a node that is short of room may close it."""
+    gpus_kept_until: _builtins.float
+    """--retain-allocation: it has its GPUs from its end to this time, which may have passed."""
     request_id: _builtins.bytes
     """The controller's bookkeeping."""
     script_digest: _builtins.bytes
@@ -1017,6 +1211,14 @@ class Job(_message.Message):
     @_builtins.property
     def completing_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Nodes that have yet to report an ended job gone. While there are any, it shows as COMPLETING."""
+
+    @_builtins.property
+    def volumes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Volume]:
+        """The request's and the partition's."""
+
+    @_builtins.property
+    def pulls(self) -> _containers.RepeatedCompositeFieldContainer[Global___Pull]:
+        """While there are any, the time limit's clock stands still, up to the cluster's pull timeout in all."""
 
     @_builtins.property
     def exit(self) -> Global___Exit: ...
@@ -1069,12 +1271,18 @@ class Job(_message.Message):
         next_step_id: _builtins.int = ...,
         master_address: _builtins.str = ...,
         master_port: _builtins.int = ...,
+        volumes: _abc.Iterable[Global___Volume] | None = ...,
+        pulls: _abc.Iterable[Global___Pull] | None = ...,
+        pulling_since: _builtins.float = ...,
+        pulled_seconds: _builtins.float = ...,
         exit: Global___Exit | None = ...,
         derived_exit: Global___Exit | None = ...,
         cancelled_by: Global___User | None = ...,
         usage: Global___Usage | None = ...,
         retained_until: _builtins.float = ...,
         will_requeue: _builtins.bool = ...,
+        retained_by_default: _builtins.bool = ...,
+        gpus_kept_until: _builtins.float = ...,
         request_id: _builtins.bytes = ...,
         script_digest: _builtins.bytes = ...,
         inheritance_digest: _builtins.bytes = ...,
@@ -1082,7 +1290,7 @@ class Job(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "cancelled_by", b"cancelled_by", "derived_exit", b"derived_exit", "exit", b"exit", "request", b"request", "usage", b"usage", "user", b"user", "wanted", b"wanted"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation", b"allocation", "any_dependency", b"any_dependency", "array", b"array", "attempt", b"attempt", "cancelled_by", b"cancelled_by", "command", b"command", "completing_nodes", b"completing_nodes", "default_memory_per_cpu_mb", b"default_memory_per_cpu_mb", "dependencies", b"dependencies", "derived_exit", b"derived_exit", "eligible_at", b"eligible_at", "ended_at", b"ended_at", "exit", b"exit", "expected_start", b"expected_start", "explanation", b"explanation", "hold", b"hold", "id", b"id", "inheritance_digest", b"inheritance_digest", "kind", b"kind", "master_address", b"master_address", "master_port", b"master_port", "next_step_id", b"next_step_id", "notices_sent", b"notices_sent", "partition", b"partition", "preparing_nodes", b"preparing_nodes", "priority", b"priority", "reason", b"reason", "request", b"request", "request_id", b"request_id", "retained_until", b"retained_until", "script_digest", b"script_digest", "started_at", b"started_at", "state", b"state", "submit_directory", b"submit_directory", "submit_host", b"submit_host", "submit_line", b"submit_line", "submitted_at", b"submitted_at", "suspended_at", b"suspended_at", "suspended_seconds", b"suspended_seconds", "time_limit_minutes", b"time_limit_minutes", "usage", b"usage", "user", b"user", "wanted", b"wanted", "will_requeue", b"will_requeue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation", b"allocation", "any_dependency", b"any_dependency", "array", b"array", "attempt", b"attempt", "cancelled_by", b"cancelled_by", "command", b"command", "completing_nodes", b"completing_nodes", "default_memory_per_cpu_mb", b"default_memory_per_cpu_mb", "dependencies", b"dependencies", "derived_exit", b"derived_exit", "eligible_at", b"eligible_at", "ended_at", b"ended_at", "exit", b"exit", "expected_start", b"expected_start", "explanation", b"explanation", "gpus_kept_until", b"gpus_kept_until", "hold", b"hold", "id", b"id", "inheritance_digest", b"inheritance_digest", "kind", b"kind", "master_address", b"master_address", "master_port", b"master_port", "next_step_id", b"next_step_id", "notices_sent", b"notices_sent", "partition", b"partition", "preparing_nodes", b"preparing_nodes", "priority", b"priority", "pulled_seconds", b"pulled_seconds", "pulling_since", b"pulling_since", "pulls", b"pulls", "reason", b"reason", "request", b"request", "request_id", b"request_id", "retained_by_default", b"retained_by_default", "retained_until", b"retained_until", "script_digest", b"script_digest", "started_at", b"started_at", "state", b"state", "submit_directory", b"submit_directory", "submit_host", b"submit_host", "submit_line", b"submit_line", "submitted_at", b"submitted_at", "suspended_at", b"suspended_at", "suspended_seconds", b"suspended_seconds", "time_limit_minutes", b"time_limit_minutes", "usage", b"usage", "user", b"user", "volumes", b"volumes", "wanted", b"wanted", "will_requeue", b"will_requeue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -203,8 +203,11 @@ class Report(_message.Message):
         ATTEMPT_FIELD_NUMBER: _builtins.int
         USAGE_FIELD_NUMBER: _builtins.int
         DRAIN_REASON_FIELD_NUMBER: _builtins.int
+        FAILURE_FIELD_NUMBER: _builtins.int
         drain_reason: _builtins.str
         """Why the node must be drained, such as a failed epilog."""
+        failure: _builtins.str
+        """Why the job has failed after all: what it wrote to a volume did not reach the store."""
         @_builtins.property
         def attempt(self) -> _job_pb2.Attempt: ...
         @_builtins.property
@@ -215,10 +218,57 @@ class Report(_message.Message):
             attempt: _job_pb2.Attempt | None = ...,
             usage: _job_pb2.Usage | None = ...,
             drain_reason: _builtins.str = ...,
+            failure: _builtins.str = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "usage", b"usage"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "drain_reason", b"drain_reason", "usage", b"usage"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "drain_reason", b"drain_reason", "failure", b"failure", "usage", b"usage"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Pulling(_message.Message):
+        """All that the attempt's steps wait for on this node; none when they have their images. Sent when
+        that changes, at most twice a second, and again on every new stream.
+        """
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        ATTEMPT_FIELD_NUMBER: _builtins.int
+        PULLS_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def attempt(self) -> _job_pb2.Attempt: ...
+        @_builtins.property
+        def pulls(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.Pull]: ...
+        def __init__(
+            self,
+            *,
+            attempt: _job_pb2.Attempt | None = ...,
+            pulls: _abc.Iterable[_job_pb2.Pull] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "pulls", b"pulls"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class RetentionDropped(_message.Message):
+        """The node is short of room, and wants a default retention window closed. EndJob answers it."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        ATTEMPT_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def attempt(self) -> _job_pb2.Attempt: ...
+        def __init__(
+            self,
+            *,
+            attempt: _job_pb2.Attempt | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -227,6 +277,8 @@ class Report(_message.Message):
     STEP_ENDED_FIELD_NUMBER: _builtins.int
     JOB_GONE_FIELD_NUMBER: _builtins.int
     INVENTORY_FIELD_NUMBER: _builtins.int
+    PULLING_FIELD_NUMBER: _builtins.int
+    RETENTION_DROPPED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def job_ready(self) -> Global___Report.JobReady: ...
     @_builtins.property
@@ -239,6 +291,10 @@ class Report(_message.Message):
     def inventory(self) -> _cluster_pb2.Inventory:
         """Fresh load figures; never repeated."""
 
+    @_builtins.property
+    def pulling(self) -> Global___Report.Pulling: ...
+    @_builtins.property
+    def retention_dropped(self) -> Global___Report.RetentionDropped: ...
     def __init__(
         self,
         *,
@@ -247,12 +303,14 @@ class Report(_message.Message):
         step_ended: Global___Report.StepEnded | None = ...,
         job_gone: Global___Report.JobGone | None = ...,
         inventory: _cluster_pb2.Inventory | None = ...,
+        pulling: Global___Report.Pulling | None = ...,
+        retention_dropped: Global___Report.RetentionDropped | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["inventory", b"inventory", "job_failed", b"job_failed", "job_gone", b"job_gone", "job_ready", b"job_ready", "report", b"report", "step_ended", b"step_ended"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["inventory", b"inventory", "job_failed", b"job_failed", "job_gone", b"job_gone", "job_ready", b"job_ready", "pulling", b"pulling", "report", b"report", "retention_dropped", b"retention_dropped", "step_ended", b"step_ended"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["inventory", b"inventory", "job_failed", b"job_failed", "job_gone", b"job_gone", "job_ready", b"job_ready", "report", b"report", "step_ended", b"step_ended"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["inventory", b"inventory", "job_failed", b"job_failed", "job_gone", b"job_gone", "job_ready", b"job_ready", "pulling", b"pulling", "report", b"report", "retention_dropped", b"retention_dropped", "step_ended", b"step_ended"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_report: _TypeAlias = _typing.Literal["job_ready", "job_failed", "step_ended", "job_gone", "inventory"]  # noqa: Y015
+    _WhichOneofReturnType_report: _TypeAlias = _typing.Literal["job_ready", "job_failed", "step_ended", "job_gone", "inventory", "pulling", "retention_dropped"]  # noqa: Y015
     _WhichOneofArgType_report: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_report) -> _WhichOneofReturnType_report | None: ...
 
@@ -302,6 +360,12 @@ class NodeSettings(_message.Message):
     PROLOG_FIELD_NUMBER: _builtins.int
     EPILOG_FIELD_NUMBER: _builtins.int
     HOOK_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    CONTAINER_RUNTIME_FIELD_NUMBER: _builtins.int
+    IMAGE_CACHE_MB_FIELD_NUMBER: _builtins.int
+    PULL_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    RETAINED_DISK_MB_FIELD_NUMBER: _builtins.int
+    RETAINED_JOBS_FIELD_NUMBER: _builtins.int
+    UPLOAD_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     cluster_name: _builtins.str
     kill_wait_seconds: _builtins.int
     enforce: _builtins.bool
@@ -309,6 +373,14 @@ class NodeSettings(_message.Message):
     prolog: _builtins.str
     epilog: _builtins.str
     hook_timeout_seconds: _builtins.int
+    container_runtime: _builtins.str
+    """Empty for runc or crun, whichever is there and works."""
+    image_cache_mb: _builtins.int
+    pull_timeout_seconds: _builtins.int
+    retained_disk_mb: _builtins.int
+    """Past either of these, the oldest default retention windows are closed."""
+    retained_jobs: _builtins.int
+    upload_timeout_seconds: _builtins.int
     def __init__(
         self,
         *,
@@ -318,10 +390,16 @@ class NodeSettings(_message.Message):
         prolog: _builtins.str = ...,
         epilog: _builtins.str = ...,
         hook_timeout_seconds: _builtins.int = ...,
+        container_runtime: _builtins.str = ...,
+        image_cache_mb: _builtins.int = ...,
+        pull_timeout_seconds: _builtins.int = ...,
+        retained_disk_mb: _builtins.int = ...,
+        retained_jobs: _builtins.int = ...,
+        upload_timeout_seconds: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_name", b"cluster_name", "enforce", b"enforce", "epilog", b"epilog", "hook_timeout_seconds", b"hook_timeout_seconds", "kill_wait_seconds", b"kill_wait_seconds", "prolog", b"prolog"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_name", b"cluster_name", "container_runtime", b"container_runtime", "enforce", b"enforce", "epilog", b"epilog", "hook_timeout_seconds", b"hook_timeout_seconds", "image_cache_mb", b"image_cache_mb", "kill_wait_seconds", b"kill_wait_seconds", "prolog", b"prolog", "pull_timeout_seconds", b"pull_timeout_seconds", "retained_disk_mb", b"retained_disk_mb", "retained_jobs", b"retained_jobs", "upload_timeout_seconds", b"upload_timeout_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -337,21 +415,27 @@ class Order(_message.Message):
 
         JOB_FIELD_NUMBER: _builtins.int
         INHERITANCE_FIELD_NUMBER: _builtins.int
+        VOLUMES_FIELD_NUMBER: _builtins.int
         @_builtins.property
         def job(self) -> _job_pb2.Job: ...
         @_builtins.property
         def inheritance(self) -> _job_pb2.Inheritance:
             """The job's own, which a shell in it starts from."""
 
+        @_builtins.property
+        def volumes(self) -> _containers.RepeatedCompositeFieldContainer[_cluster_pb2.NamedVolume]:
+            """Those of the job's volumes that are named in the configuration."""
+
         def __init__(
             self,
             *,
             job: _job_pb2.Job | None = ...,
             inheritance: _job_pb2.Inheritance | None = ...,
+            volumes: _abc.Iterable[_cluster_pb2.NamedVolume] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["inheritance", b"inheritance", "job", b"job"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["inheritance", b"inheritance", "job", b"job"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["inheritance", b"inheritance", "job", b"job", "volumes", b"volumes"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -464,7 +548,7 @@ class Order(_message.Message):
     @_typing.final
     class EndJob(_message.Message):
         """TERM, then KILL, to all that is left; then clean up, and report JobGone. A later one for the
-        same attempt only moves `retain_until`.
+        same attempt only changes its retention.
         """
 
         DESCRIPTOR: _descriptor.Descriptor
@@ -473,10 +557,15 @@ class Order(_message.Message):
         NOTICE_FIELD_NUMBER: _builtins.int
         RETAIN_UNTIL_FIELD_NUMBER: _builtins.int
         EXIT_FIELD_NUMBER: _builtins.int
+        RETAINED_BY_DEFAULT_FIELD_NUMBER: _builtins.int
+        KEEPS_GPUS_FIELD_NUMBER: _builtins.int
         notice: _builtins.str
         """As in StopStep, for the script and every step."""
         retain_until: _builtins.float
         """0, or a time that has passed, keeps nothing."""
+        retained_by_default: _builtins.bool
+        keeps_gpus: _builtins.bool
+        """A shell in the retained job has its GPUs."""
         @_builtins.property
         def attempt(self) -> _job_pb2.Attempt: ...
         @_builtins.property
@@ -490,10 +579,12 @@ class Order(_message.Message):
             notice: _builtins.str = ...,
             retain_until: _builtins.float = ...,
             exit: _job_pb2.Exit | None = ...,
+            retained_by_default: _builtins.bool = ...,
+            keeps_gpus: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "exit", b"exit"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "exit", b"exit", "notice", b"notice", "retain_until", b"retain_until"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "exit", b"exit", "keeps_gpus", b"keeps_gpus", "notice", b"notice", "retain_until", b"retain_until", "retained_by_default", b"retained_by_default"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

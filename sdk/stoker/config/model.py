@@ -35,6 +35,27 @@ class PartitionConfig:
     default_memory_per_cpu_mb: int = 0
     default_gpus_per_node: int = 0
     priority_tier: int = 1
+    # As --volume takes them.
+    volumes: tuple[str, ...] = ()
+    # None for that of [jobs].
+    max_retain_seconds: int | None = None
+
+
+@dataclass(frozen=True)
+class VolumeConfig:
+    name: str
+    uri: str
+    read_only: bool = False
+    credentials_file: str = ""
+    # Empty for everyone.
+    users: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ContainersConfig:
+    runtime: str = ""
+    cache_mb: int = 100 * 1024
+    pull_timeout_seconds: int = 3600
 
 
 @dataclass(frozen=True)
@@ -62,6 +83,11 @@ class JobsConfig:
     requeue: bool = True
     backfill: bool = True
     max_retain_seconds: int = 7 * 24 * 3600
+    # For a failed job that asked for no window, and each node's budget for those.
+    retain_failed_seconds: int = 3600
+    retained_disk_mb: int = 20 * 1024
+    retained_jobs: int = 100
+    upload_timeout_seconds: int = 3600
     prolog: str = ""
     epilog: str = ""
     hook_timeout_seconds: int = 300
@@ -79,6 +105,8 @@ class Config:
     placeholders: bool = False
     controller: ControllerConfig = ControllerConfig()
     jobs: JobsConfig = JobsConfig()
+    containers: ContainersConfig = ContainersConfig()
+    volumes: tuple[VolumeConfig, ...] = ()
     nodes: tuple[NodeConfig, ...] = ()
     partitions: tuple[PartitionConfig, ...] = (PartitionConfig("main", default=True),)
     licenses: dict[str, int] = field(default_factory=dict)
