@@ -41,4 +41,4 @@ def time_limit_at(job: Job) -> float | None:
     """When a running job reaches its time limit, if it has one."""
     if not job.time_limit_minutes or not job.started_at:
         return None
-    return job.started_at + job.suspended_seconds + 60 * job.time_limit_minutes
+    return job.started_at + job.suspended_seconds + job.pulled_seconds + 60 * job.time_limit_minutes

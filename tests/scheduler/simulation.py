@@ -171,7 +171,7 @@ class Simulation:
     def check_invariants(self):
         cluster = self.cluster
         for node in cluster.nodes.values():
-            shares = node.shares.values()
+            shares = [*node.shares.values(), *node.kept.values()]
             for held in ([cpu for s in shares for cpu in s.cpus], [gpu.index for s in shares for gpu in s.gpus]):
                 assert max(Counter(held).values(), default=1) == 1, f"{node.name} is oversubscribed"
             assert node.pool.free_memory_mb == node.record.memory_mb - sum(share.memory_mb for share in shares) >= 0

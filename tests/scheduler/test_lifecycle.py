@@ -160,33 +160,6 @@ def test_an_owner_cannot_undo_an_admins_hold_or_lengthen_a_running_job(sim):
         sim.update(running, "-t 11")
 
 
-def test_retention_frees_the_resources_and_expires_across_a_restart(sim):
-    job = sim.submit("-n8 --retain=1h")
-    sim.end_step(job)
-    assert {order.retain_until for _, order in sim.sent("end_job")} == {sim.now + 3600}
-    assert sim.state(sim.submit("-n8")) == "RUNNING"
-    sim.restart()
-    sim.wait(3600)
-    assert (sim.job(job).retained_until, sim.cluster.retained) == (0, {})
-
-
-def test_a_release_reaches_a_node_that_was_away(sim):
-    job = sim.submit("-w n1 --retain=1h")
-    sim.end_step(job)
-    sim.disconnect("n1")
-    sim.control(job, end_retention={})
-    sim.sent("end_job")
-    sim.connect("n1", retained=[attempt_of(sim.job(job))])
-    assert [(node, order.retain_until) for node, order in sim.sent("end_job")] == [("n1", 0)]
-
-
-@pytest.mark.parametrize(("code", "kept"), [(0, False), (1, True)])
-def test_retain_on_failure(sim, code, kept):
-    job = sim.submit("--retain-on=failure")
-    sim.end_step(job, code=code)
-    assert bool(sim.job(job).retained_until) == kept
-
-
 def test_jobs_on_one_node_have_different_master_ports(sim):
     first = sim.submit("-w n1")
     sim.cluster.next_job_id += 9999

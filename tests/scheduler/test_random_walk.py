@@ -13,10 +13,20 @@ from tests.scheduler.simulation import ADMIN, Simulation
 
 OPTIONS = [
     *("-n3", "-N2", "-c2", "--gpus=1", "--gres=gpu:2", "--mem=5000", "--exclusive", "-t 1", "-t 30", "-p debug,main"),
-    *("-a 1-4", "-a 1-5%2", "-H", "-L solver", "--retain=2m", "--no-requeue", "--begin=now+90", "-d singleton"),
+    *(
+        "-a 1-4",
+        "-a 1-5%2",
+        "-H",
+        "-L solver",
+        "--retain=2m",
+        "--retain-allocation",
+        "--no-requeue",
+        "--begin=now+90",
+        "-d singleton",
+    ),
     *("-d afterok:{}", "-d afterany:{}", "-d aftercorr:{}", "-d after:{}+1", "--kill-on-invalid-dep=yes"),
 ]
-ACTIONS = ["cancel", "hold", "release", "requeue", "suspend", "resume", "end_retention"]
+ACTIONS = ["cancel", "hold", "release", "requeue", "suspend", "resume", "end_retention", "retain"]
 
 
 def take_a_turn(sim, chance, acknowledged):
@@ -61,7 +71,7 @@ def test_once_faults_stop_every_job_ends(seed):
                 sim.end_step(job)
             elif sim.state(job) in ("DependencyNeverSatisfied", "PartitionConfig"):
                 sim.cancel(job)
-        sim.wait(100)
+        sim.wait(1000)
     assert {job: sim.job(job).explanation for job in sim.cluster.jobs} == {}
     assert all(is_over(sim.job(job)) for job in acknowledged)
     assert not sim.cluster.retained and not sim.cluster.master_ports

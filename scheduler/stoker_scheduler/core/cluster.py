@@ -106,7 +106,7 @@ class Cluster:
 
     def family(self, array_id: int, task_id: int | None = None) -> list[Job]:
         """An array's records, over or not. With `task_id`, some may be left out, but not that task's."""
-        records = {job.id: job for job in self.history.array_records(array_id, task_id)}
+        records = {job.id: self.retained.get(job.id, job) for job in self.history.array_records(array_id, task_id)}
         records |= {job.id: job for job in self.just_over.values() if job.array.job_id == array_id}
         records |= {job_id: self.jobs[job_id] for job_id in self.array_records[array_id]}
         return list(records.values())

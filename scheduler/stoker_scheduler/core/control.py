@@ -10,7 +10,7 @@ from stoker.jobs import BATCH_STEP, has_ended, state_name, step_name
 from stoker.text import legible
 from stoker_protos.controller_pb2 import JobControl, JobControlOutcome, JobSelector
 from stoker_protos.job_pb2 import CANCELLED, PENDING, REQUEUED, RUNNING, SUSPENDED, Job, Step
-from stoker_scheduler.core import arrays, job_update, lifecycle, orders, vetting
+from stoker_scheduler.core import arrays, job_update, lifecycle, orders, retention, vetting
 from stoker_scheduler.core.cluster import Cluster, is_over
 from stoker_scheduler.core.events import Caller, JobsControlled
 from stoker_scheduler.core.selection import check_owner, select
@@ -46,7 +46,7 @@ def on_jobs_controlled(cluster: Cluster, event: JobsControlled) -> JobControlOut
 
 def _control(cluster: Cluster, caller: Caller, selector: JobSelector, name: str, action: object) -> None:
     """On an array it fails only if it applies to none of the tasks."""
-    records = select(cluster, selector, with_ended=name in ("requeue", "end_retention"))
+    records = select(cluster, selector, with_ended=name in ("requeue", "end_retention", "retain"))
     check_owner(records[0], caller)
     tasks = IndexSet.parse(selector.tasks)
     errors = []
@@ -191,7 +191,11 @@ def _end_retention(cluster: Cluster, _: Caller, job: Job, __: object) -> None:
     if not job.retained_until:
         why = "is not retained" if has_ended(job) else "has not ended; scancel ends it"
         raise StokerError(f"job {job.id} {why}")
-    lifecycle.end_retention(cluster, cluster.retained.get(job.id, job))
+    retention.close_window(cluster, job)
+
+
+def _retain(cluster: Cluster, _: Caller, job: Job, action: JobControl.Retain) -> None:
+    retention.retain(cluster, job, action.seconds)
 
 
 def _require_live(job: Job) -> None:
@@ -215,4 +219,5 @@ _ACTIONS: dict[str, Callable[[Cluster, Caller, Job, Any], None]] = {
     "update": _update,
     "finish": _finish,
     "end_retention": _end_retention,
+    "retain": _retain,
 }

@@ -93,6 +93,7 @@ class Forecast:
         yield not_before
         cluster = self._cluster
         ends = {self._expected_end(cluster.jobs[job_id]) for node in prospect.nodes for job_id in node.shares}
+        ends.update(self._kept_until(job_id) for node in prospect.nodes for job_id in node.kept)
         ends.update(claim.end for claims in self._claims.values() for claim in claims)
         ends.update(reservation.ends_at for reservation in cluster.reservations.values())
         later = sorted(end for end in ends | {cluster.now + 1} if end > not_before)
@@ -120,6 +121,9 @@ class Forecast:
                 cpus += len(share.cpus)
                 memory_mb += share.memory_mb
                 gpus += len(of_type(share.gpus, gpu_type))
+        for job_id, share in node.kept.items():
+            if self._kept_until(job_id) <= moment:
+                gpus += len(of_type(share.gpus, gpu_type))
         for claim in self._claims.get(node.name, ()):
             if claim.start <= moment < claim.end:
                 cpus -= claim.portion.cpus
@@ -127,6 +131,10 @@ class Forecast:
                 if not gpu_type or claim.gpu_type in ("", gpu_type):
                     gpus -= claim.portion.gpus
         return room._replace(cpus=cpus, memory_mb=memory_mb, gpus=gpus)
+
+    def _kept_until(self, job_id: int) -> float:
+        job = self._cluster.retained.get(job_id) or self._cluster.jobs[job_id]
+        return max(self._cluster.now + 1, job.gpus_kept_until)
 
     def _expected_end(self, job: Job) -> float:
         soon = self._cluster.now + 1

@@ -7,7 +7,6 @@ node reports it gone. The first cause of an end is the one that is kept.
 from stoker import hostlist
 from stoker.exits import worst
 from stoker.jobs import BATCH_STEP, attempt_of, has_ended, node_names
-from stoker.text import counted
 from stoker_protos.job_pb2 import (
     CANCELLED,
     COMPLETED,
@@ -25,41 +24,19 @@ from stoker_protos.job_pb2 import (
     Step,
     Usage,
 )
-from stoker_scheduler.core import arrays, mail, orders
+from stoker_scheduler.core import arrays, mail, orders, retention, volumes
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.forecast import Plan
 from stoker_scheduler.core.shape import licenses_of
 
 # Below the ports that the kernel hands to outgoing connections.
 _MASTER_PORTS = range(10_000, 20_000)
-_DEFAULT_RETAIN_SECONDS = 3600
 # What belongs to one attempt, and is not handed on to the next.
-_PER_ATTEMPT = frozenset(
-    [
-        "state",
-        "reason",
-        "explanation",
-        "eligible_at",
-        "started_at",
-        "ended_at",
-        "expected_start",
-        "suspended_at",
-        "suspended_seconds",
-        "partition",
-        "allocation",
-        "preparing_nodes",
-        "completing_nodes",
-        "next_step_id",
-        "master_address",
-        "master_port",
-        "exit",
-        "derived_exit",
-        "cancelled_by",
-        "usage",
-        "retained_until",
-        "will_requeue",
-        "notices_sent",
-    ]
+_PER_ATTEMPT = (
+    *("state", "reason", "explanation", "eligible_at", "started_at", "ended_at", "expected_start", "notices_sent"),
+    *("suspended_at", "suspended_seconds", "pulling_since", "pulled_seconds"),
+    *("partition", "allocation", "completing_nodes", "next_step_id", "master_address", "master_port"),
+    *("exit", "derived_exit", "cancelled_by", "usage", "gpus_kept_until", "will_requeue"),
 )
 
 
@@ -68,7 +45,8 @@ def start(cluster: Cluster, job: Job, plan: Plan) -> None:
     job.state, job.started_at, job.partition = RUNNING, cluster.now, plan.prospect.partition
     job.reason = job.explanation = ""
     job.time_limit_minutes = _granted_minutes(cluster, job, plan.minutes)
-    for portion in plan.portions:
+    volumes.resolve(cluster, job)
+    for portion in sorted(plan.portions, key=lambda portion: hostlist.sort_key(portion.node)):
         job.allocation.append(cluster.nodes[portion.node].pool.carve(portion, plan.prospect.demand.gpu_type))
     names = node_names(job)
     job.preparing_nodes.extend(names)
@@ -159,6 +137,14 @@ def fail_node(cluster: Cluster, job: Job, cause: str) -> None:
         end(cluster, job, NODE_FAIL, "NodeDown", cause)
 
 
+def fail_upload(cluster: Cluster, job: Job, cause: str) -> None:
+    """The one thing that changes an end state. Nothing has reported the job ended yet, for it is still on a node."""
+    cluster.log(job, "upload_failed", cause)
+    job.explanation = f"{job.explanation} {cause}".strip()
+    if job.state == COMPLETED:
+        job.state, job.reason, job.exit.code = FAILED, "VolumeUploadFailure", 1
+
+
 def may_requeue(cluster: Cluster, job: Job) -> bool:
     allowed = job.request.requeue if job.request.HasField("requeue") else cluster.config.jobs.requeue
     return allowed and job.kind == Job.BATCH
@@ -172,11 +158,10 @@ def end(cluster: Cluster, job: Job, state: State.ValueType, reason: str = "", ex
         cluster.pass_due = True
     job.state, job.reason, job.explanation, job.ended_at = state, reason, explanation, cluster.now
     del job.preparing_nodes[:]
+    del job.pulls[:]
     job.completing_nodes.extend(node_names(job))
-    if seconds := _retain_seconds(job):
-        job.retained_until = cluster.now + seconds
-        cluster.log(job, "retained", f"for {counted(seconds, 'second')}")
     cluster.log(job, "ended", f"{State.Name(state)}. {explanation}".strip())
+    retention.open_window(cluster, job)
     cluster.save(job)
     cluster.to_review.add(job.id)
     if job.completing_nodes:
@@ -193,6 +178,7 @@ def job_left_node(cluster: Cluster, job: Job, node: str) -> None:
             step_left_node(cluster, job, step, node)
     job.completing_nodes.remove(node)
     cluster.nodes[node].free(job.id)
+    retention.keep_gpus(cluster, job)
     cluster.save(job)
     cluster.pass_due = True
     if not job.completing_nodes:
@@ -203,7 +189,7 @@ def job_left_node(cluster: Cluster, job: Job, node: str) -> None:
 
 
 def begin_next_attempt(cluster: Cluster, last: Job) -> Job:
-    end_retention(cluster, last)
+    retention.close_window(cluster, last)
     job = Job()
     job.CopyFrom(last)
     for name in _PER_ATTEMPT:
@@ -226,15 +212,6 @@ def set_suspended(cluster: Cluster, job: Job, suspended: bool) -> None:
     cluster.send(node_names(job), orders.suspend_or_resume(job))
     cluster.save(job)
     cluster.to_review.add(job.id)
-
-
-def end_retention(cluster: Cluster, job: Job) -> None:
-    if job.retained_until:
-        job.retained_until = 0
-        cluster.retained.pop(job.id, None)
-        cluster.send(node_names(job), orders.end_job(job))
-        cluster.log(job, "retained", "no longer")
-        cluster.save(job)
 
 
 def add_usage(total: Usage, more: Usage) -> None:
@@ -304,15 +281,3 @@ def _free_port(cluster: Cluster, job: Job) -> int:
     first = job.id + 97 * cluster.config.controller.port
     ports = (_MASTER_PORTS[(first + turn) % len(_MASTER_PORTS)] for turn in range(len(_MASTER_PORTS)))
     return next((port for port in ports if (job.master_address, port) not in cluster.master_ports), 0)
-
-
-def _retain_seconds(job: Job) -> int:
-    request = job.request
-    if not job.allocation or job.will_requeue:
-        return 0
-    if request.retain_only_on_failure:
-        if job.state in (COMPLETED, CANCELLED):
-            return 0
-        if not request.HasField("retain_seconds"):
-            return _DEFAULT_RETAIN_SECONDS
-    return request.retain_seconds

@@ -12,6 +12,8 @@ class NodeState:
         self.name = record.name
         # By job id.
         self.shares: dict[int, Share] = {}
+        # The GPUs of ended jobs under --retain-allocation, by job id.
+        self.kept: dict[int, Share] = {}
         # Attempts that the controller has given up on, but whose processes may still be there.
         self.stale: set[tuple[int, int]] = set()
         self.pool = self._new_pool()
@@ -30,7 +32,7 @@ class NodeState:
     def resize(self) -> None:
         """Follow the record, after what the node offers has changed."""
         self.pool = self._new_pool()
-        for share in self.shares.values():
+        for share in (*self.shares.values(), *self.kept.values()):
             self.pool.take(share)
 
     def hold(self, job_id: int, share: Share) -> None:
@@ -39,6 +41,14 @@ class NodeState:
 
     def free(self, job_id: int) -> None:
         self.pool.give_back(self.shares.pop(job_id))
+
+    def keep(self, job_id: int, gpus: Share) -> None:
+        self.kept[job_id] = gpus
+        self.pool.take(gpus)
+
+    def stop_keeping(self, job_id: int) -> None:
+        if job_id in self.kept:
+            self.pool.give_back(self.kept.pop(job_id))
 
     def _new_pool(self) -> Pool:
         record = self.record

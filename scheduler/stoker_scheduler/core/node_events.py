@@ -5,7 +5,7 @@ from stoker.jobs import has_ended, node_names, step_name
 from stoker_protos.cluster_pb2 import Inventory, Node
 from stoker_protos.job_pb2 import OUT_OF_MEMORY, SUSPENDED, TIMEOUT, Attempt, Job
 from stoker_protos.node_pb2 import Hello, Report
-from stoker_scheduler.core import inventory, lifecycle, orders
+from stoker_scheduler.core import inventory, lifecycle, orders, pulls, retention
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import NodeConnected, NodeDisconnected, NodeReported
 from stoker_scheduler.core.node import NodeState
@@ -27,6 +27,8 @@ def on_node_connected(cluster: Cluster, event: NodeConnected) -> None:
     _restock(cluster, node, hello.inventory)
 
     node.stale = {_key(attempt) for attempt in hello.active if not _job_on(cluster, node, attempt)}
+    for job in _jobs_on(cluster, node):
+        pulls.set_pulls(cluster, job, node.name, ())
     for report in event.reports:
         _on_report(cluster, node, report)
     if has_forgotten:
@@ -94,10 +96,8 @@ def _repeat_orders(cluster: Cluster, node: NodeState, hello: Hello) -> None:
     for job_id, number in sorted(node.stale):
         cluster.send(here, orders.disown(Attempt(job_id=job_id, number=number)))
     for attempt in hello.retained:
-        job = cluster.retained.get(attempt.job_id) or cluster.jobs.get(attempt.job_id)
-        kept = job and job.attempt == attempt.number and job.retained_until and node.name in node_names(job)
-        if not kept:
-            cluster.send(here, orders.disown(attempt))
+        job = _retained_on(cluster, node, attempt)
+        cluster.send(here, orders.end_job(job) if job else orders.disown(attempt))
     for job in _jobs_on(cluster, node):
         if has_ended(job):
             cluster.send(here, orders.end_job(job))
@@ -123,6 +123,12 @@ def _on_report(cluster: Cluster, node: NodeState, report: Report) -> None:
             _on_step_ended(cluster, node, report.step_ended)
         case "job_gone":
             _on_job_gone(cluster, node, report.job_gone)
+        case "pulling":
+            if (job := _job_on(cluster, node, report.pulling.attempt)) and not has_ended(job):
+                pulls.set_pulls(cluster, job, node.name, report.pulling.pulls)
+        case "retention_dropped":
+            if (job := _retained_on(cluster, node, report.retention_dropped.attempt)) and job.retained_by_default:
+                retention.close_window(cluster, job, f"no longer: {node.name} is short of room")
         case "inventory":
             if _stock(report.inventory) != _stock(node.record.inventory):
                 _restock(cluster, node, report.inventory)
@@ -166,6 +172,8 @@ def _on_job_gone(cluster: Cluster, node: NodeState, report: Report.JobGone) -> N
         _drain(cluster, node, report.drain_reason)
     if job:
         lifecycle.add_usage(job.usage, report.usage)
+        if report.failure:
+            lifecycle.fail_upload(cluster, job, f"On {node.name}: {report.failure}")
         _abandon(cluster, node, job, f"Node {node.name} dropped the job.")
     node.stale.discard(_key(report.attempt))
     cluster.pass_due = True
@@ -181,6 +189,12 @@ def _job_on(cluster: Cluster, node: NodeState, attempt: Attempt) -> Job | None:
     """A node is believed only about attempts that it holds."""
     job = cluster.jobs[attempt.job_id] if attempt.job_id in node.shares else None
     return job if job and job.attempt == attempt.number else None
+
+
+def _retained_on(cluster: Cluster, node: NodeState, attempt: Attempt) -> Job | None:
+    job = cluster.retained.get(attempt.job_id) or cluster.jobs.get(attempt.job_id)
+    is_kept = job and job.attempt == attempt.number and job.retained_until and node.name in node_names(job)
+    return job if is_kept else None
 
 
 def _jobs_on(cluster: Cluster, node: NodeState) -> list[Job]:

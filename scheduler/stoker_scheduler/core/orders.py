@@ -13,6 +13,7 @@ from stoker_protos.job_pb2 import (
     Step,
 )
 from stoker_protos.node_pb2 import Order
+from stoker_scheduler.core import volumes
 from stoker_scheduler.core.cluster import Cluster
 
 # The states in which a job is cut short, and what its log is told.
@@ -26,7 +27,7 @@ NOTICES = {
 
 def start_job(cluster: Cluster, job: Job) -> Order:
     inheritance = Inheritance.FromString(cluster.blob(job.inheritance_digest))
-    return Order(start_job=Order.StartJob(job=job, inheritance=inheritance))
+    return Order(start_job=Order.StartJob(job=job, inheritance=inheritance, volumes=volumes.named_by(cluster, job)))
 
 
 def start_step(cluster: Cluster, job: Job, step: Step) -> Order:
@@ -52,10 +53,15 @@ def suspend_or_resume(job: Job) -> Order:
 
 
 def end_job(job: Job) -> Order:
-    notice = NOTICES.get(job.state, "")
-    return Order(
-        end_job=Order.EndJob(attempt=attempt_of(job), notice=notice, retain_until=job.retained_until, exit=job.exit)
+    end = Order.EndJob(
+        attempt=attempt_of(job),
+        notice=NOTICES.get(job.state, ""),
+        exit=job.exit,
+        retain_until=job.retained_until,
+        retained_by_default=job.retained_by_default,
+        keeps_gpus=bool(job.retained_until and job.gpus_kept_until),
     )
+    return Order(end_job=end)
 
 
 def disown(attempt: Attempt) -> Order:

@@ -17,6 +17,8 @@ def describe(cluster: Cluster) -> ClusterView:
     shown = {node.name: node for node in view.nodes}
     for name, node in shown.items():
         _add_load(cluster, cluster.nodes[name], node)
+        if node.HasField("inventory"):
+            del node.inventory.images[:]
     for partition in cluster.partitions.values():
         for name in partition.nodes:
             shown[name].partitions.append(partition.name)
@@ -36,7 +38,7 @@ def _add_load(cluster: Cluster, node: NodeState, shown: Node) -> None:
     shares = node.shares.values()
     shown.allocated_cpus = sum(len(share.cpus) for share in shares)
     shown.allocated_memory_mb = sum(share.memory_mb for share in shares)
-    shown.allocated_gpus.extend(sorted(gpu.index for share in shares for gpu in share.gpus))
+    shown.allocated_gpus.extend(sorted(gpu.index for share in (*shares, *node.kept.values()) for gpu in share.gpus))
     shown.completing = any(has_ended(cluster.jobs[job_id]) for job_id in node.shares)
 
 

@@ -1,10 +1,12 @@
 """The cluster of a controller that is starting: its configuration, and what the store holds."""
 
+from stoker.volumes import parse_volume
+
 from stoker import hostlist
 from stoker.config.model import Config, PartitionConfig
 from stoker.jobs import node_names
 from stoker_protos.cluster_pb2 import Node, Partition
-from stoker_scheduler.core import inventory, lifecycle, node_events, reservations
+from stoker_scheduler.core import inventory, lifecycle, node_events, reservations, retention
 from stoker_scheduler.core.cluster import Cluster, is_over
 from stoker_scheduler.core.history import History, LiveState
 
@@ -18,6 +20,7 @@ def restore(config: Config, history: History, live: LiveState, now: float) -> Cl
 
     for job in live.jobs:
         cluster.to_review.add(job.id)
+        retention.keep_gpus(cluster, job)
         if is_over(job):
             cluster.retained[job.id] = job
             continue
@@ -58,4 +61,6 @@ def _partition(config: PartitionConfig) -> Partition:
         default_memory_per_cpu_mb=config.default_memory_per_cpu_mb,
         default_gpus_per_node=config.default_gpus_per_node,
         priority_tier=config.priority_tier,
+        volumes=map(parse_volume, config.volumes),
+        max_retain_seconds=config.max_retain_seconds,
     )

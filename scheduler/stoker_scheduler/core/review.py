@@ -11,7 +11,7 @@ from stoker import dependencies as syntax
 from stoker.jobs import BATCH_STEP, has_ended, time_limit_at
 from stoker.times import format_clock
 from stoker_protos.job_pb2 import CANCELLED, DEADLINE, FAILED, PENDING, RUNNING, TIMEOUT, Job, Step
-from stoker_scheduler.core import arrays, dependencies, lifecycle, mail, orders
+from stoker_scheduler.core import arrays, dependencies, lifecycle, mail, orders, pulls, retention
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.queue import Rank, Wait
 from stoker_scheduler.core.shape import shape_of
@@ -40,7 +40,7 @@ def review(cluster: Cluster, job_id: int) -> None:
         again = _review_running(cluster, job)
     elif job and has_ended(job):
         if job.retained_until <= cluster.now:
-            lifecycle.end_retention(cluster, job)
+            retention.close_window(cluster, job)
         again = job.retained_until or inf
     cluster.job_alarms.set(job_id, None if again == inf else again)
 
@@ -103,13 +103,15 @@ def _give_up_on_dependencies(cluster: Cluster, job: Job) -> None:
 
 
 def _review_running(cluster: Cluster, job: Job) -> float:
-    limit = time_limit_at(job) or inf
+    grace = pulls.grace_seconds(cluster, job)
+    limit = (time_limit_at(job) or inf) + grace
     if limit <= cluster.now:
         length = format_clock(60 * job.time_limit_minutes)
         mail.notify(cluster, job, "TIME_LIMIT", f"Reached time limit, Run time {length}")
         lifecycle.end(cluster, job, TIMEOUT, "TimeLimit", f"It reached its time limit of {length}.")
         return inf
-    step_due = job.started_at + _STEP_AWAITED_SECONDS if job.kind == Job.SINGLE_STEP and not job.next_step_id else inf
+    awaits_step = job.kind == Job.SINGLE_STEP and not job.next_step_id
+    step_due = job.started_at + job.pulled_seconds + grace + _STEP_AWAITED_SECONDS if awaits_step else inf
     if step_due <= cluster.now:
         lifecycle.end(cluster, job, FAILED, "InactiveLimit", "The srun that asked for it never started a step.")
         return inf
@@ -128,7 +130,9 @@ def _review_step(cluster: Cluster, job: Job, step: Step) -> float:
     is_whole_job = job.kind == Job.SINGLE_STEP and step.id == 0
     if is_whole_job or not step.request.time_limit_minutes or step.state != RUNNING:
         return inf
-    limit = step.started_at + 60 * step.request.time_limit_minutes
+    limit = (
+        step.started_at + 60 * step.request.time_limit_minutes + job.pulled_seconds + pulls.grace_seconds(cluster, job)
+    )
     if limit > cluster.now:
         return limit
     step.state = TIMEOUT

@@ -79,6 +79,10 @@ class _Pass:
         return self._block(shape, open_ones)
 
     def _plan_now(self, shape: Shape, prospect: Prospect) -> Plan | None:
+        if key := shape.image_key:
+            prospect = replace(
+                prospect, nodes=sorted(prospect.nodes, key=lambda n: key not in n.record.inventory.images)
+            )
         plan = self._longest_plan(self._empty_future, shape, prospect)
         if not plan or self._awaited.isdisjoint(portion.node for portion in plan.portions):
             return plan

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from stoker.images import placement_key
+
 from stoker import constraints, hostlist, licenses
 from stoker_protos.job_pb2 import Job, JobRequest
 from stoker_scheduler.core.demand import Demand, asks_about_gpus, demand_of
@@ -33,6 +35,8 @@ class Shape:
     # None leaves it to the partition, and 0 is no limit.
     minutes: int | None
     min_minutes: int
+    # Nodes that have this image are preferred.
+    image_key: str
 
 
 def shape_of(job: Job) -> Shape:
@@ -49,6 +53,7 @@ def shape_of(job: Job) -> Shape:
         licenses=licenses_of(job),
         minutes=request.time_limit_minutes if request.HasField("time_limit_minutes") else None,
         min_minutes=request.min_time_minutes,
+        image_key=placement_key(request.container_image, request.directory) if request.container_image else "",
     )
 
 

@@ -62,6 +62,8 @@ def _check(cluster: Cluster, job: Job, step: Step) -> None:
     request.directory = posixpath.join(job.request.directory, request.directory).rstrip(b"/") or b"/"
     if request.other_gres:
         raise StokerError(f"{INVALID_GRES}: a step can only ask for gpu")
+    if any(volume not in job.request.volumes for volume in request.volumes):
+        raise StokerError(f"--volume is for a whole job: give it to the sbatch or salloc of job {job.id}")
     most_tasks = MAX_TASKS_PER_NODE * len(node_names(job))
     if max(request.tasks, request.tasks_per_node, job.wanted.tasks) > most_tasks:
         raise StokerError(f"More processors requested than permitted: a node runs at most {MAX_TASKS_PER_NODE} tasks")

@@ -3,9 +3,9 @@
 from stoker import hostlist
 from stoker.errors import NotPermitted, StokerError
 from stoker.spelling import nearest, quoted
-from stoker.times import format_clock
 from stoker_protos.cluster_pb2 import Partition
 from stoker_protos.job_pb2 import Job, JobRequest, Totals
+from stoker_scheduler.core import retention, volumes
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.demand import GPU_FIELDS, INVALID_GRES, Per
 from stoker_scheduler.core.events import Caller
@@ -27,6 +27,9 @@ def vet(cluster: Cluster, job: Job) -> list[str]:
     _check_partitions(cluster, request)
     _check_names(cluster, job)
     _check_policy(cluster, request)
+    retention.check_length(cluster, job, request.retain_seconds)
+    volumes.check(cluster, job)
+    volumes.resolve(cluster, job)
 
     shape = shape_of(job)
     if shape.constraint and (unknown := shape.constraint.features - _features(cluster)):
@@ -144,8 +147,6 @@ def _check_names(cluster: Cluster, job: Job) -> None:
 
 
 def _check_policy(cluster: Cluster, request: JobRequest) -> None:
-    if request.retain_seconds > (most := cluster.config.jobs.max_retain_seconds):
-        raise StokerError(f"--retain may be at most {format_clock(most)} on this cluster")
     if 0 < request.time_limit_minutes < request.min_time_minutes:
         raise StokerError("Requested time limit is invalid: --time-min is longer than --time")
     minutes = request.min_time_minutes or request.time_limit_minutes

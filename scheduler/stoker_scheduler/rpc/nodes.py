@@ -140,4 +140,10 @@ def _settings(config: Config) -> NodeSettings:
         prolog=config.jobs.prolog,
         epilog=config.jobs.epilog,
         hook_timeout_seconds=config.jobs.hook_timeout_seconds,
+        container_runtime=config.containers.runtime,
+        image_cache_mb=config.containers.cache_mb,
+        pull_timeout_seconds=config.containers.pull_timeout_seconds,
+        retained_disk_mb=config.jobs.retained_disk_mb,
+        retained_jobs=config.jobs.retained_jobs,
+        upload_timeout_seconds=config.jobs.upload_timeout_seconds,
     )

@@ -17,7 +17,7 @@ from stoker.trust.scope import Scope
 from stoker_protos import controller_pb2 as api
 from stoker_protos.cluster_pb2 import Reservation
 from stoker_protos.job_pb2 import COMPLETED, PENDING, Attempt, Job
-from stoker_scheduler.core import events, lifecycle, listing, overview
+from stoker_scheduler.core import events, lifecycle, listing, overview, volumes
 from stoker_scheduler.core.cluster import is_over
 from stoker_scheduler.core.events import Caller, StepPlaced
 from stoker_scheduler.core.listing import JobFilter
@@ -111,6 +111,7 @@ class UserService:
         cluster = self._engine.cluster
         view = api.ClusterView(name=cluster.config.name) if request.brief else overview.describe(cluster)
         view.version, view.controller_host, view.started_at = stoker.__version__, socket.gethostname(), self._started_at
+        view.volumes.extend(() if request.brief else volumes.open_to(cluster, caller.user.name))
         view.caller.CopyFrom(caller.user)
         view.caller_is_admin = caller.is_admin
         return view
