@@ -13,6 +13,7 @@ from stoker_agent.core import events, reactor
 from stoker_agent.core.events import Effect, Event
 from stoker_agent.core.state import JobRecord, Node, StepKey
 from stoker_agent.hooks import Hooks
+from stoker_agent.hooks.hook import JobFault
 from stoker_agent.keeper.protocol import Status
 from stoker_agent.outbox import Outbox
 from stoker_agent.sampler import Sampler
@@ -119,11 +120,13 @@ class Agent:
         except (StokerError, OSError) as error:
             cause = str(error) if isinstance(error, StokerError) else f"cannot set job {record.job.id} up: {error}"
             log.warning("job %s: %s", record.key, cause)
-            return events.PreparationFailed(record.key, cause, node_fault=not isinstance(error, NotPermitted))
+            return events.PreparationFailed(
+                record.key, cause, node_fault=not isinstance(error, NotPermitted | JobFault)
+            )
         return events.Prepared(record.key, account)
 
     async def _clean(self, record: JobRecord) -> Event:
-        return events.Cleaned(record.key, await self._hooks.release(record))
+        return await self._hooks.release(record)
 
     async def _discard(self, record: JobRecord) -> Event:
         await self._hooks.discard(record)

@@ -22,7 +22,9 @@ def launch_step(site: Site, effect: LaunchStep) -> None:
 
     def describe(facts: NodeFacts) -> Launch:
         if key.step_id == BATCH_STEP:
-            return launches.for_script(key, record, facts, site.records.write_script(record, order.script))
+            return launches.for_script(
+                key, record, facts, site.records.write_for_owner(record, site.records.script(record.key), order.script)
+            )
         return launches.for_step(key, record, facts, order.step, order.inheritance)
 
     # The script has all that the job has.

@@ -21,6 +21,7 @@ from google.protobuf.message import DecodeError, Message
 from stoker.files import write_durably
 from stoker_agent.core.state import JobKey, JobRecord
 from stoker_agent.keeper.protocol import Account
+from stoker_protos.cluster_pb2 import NamedVolume
 from stoker_protos.job_pb2 import Inheritance, Job, Usage
 from stoker_protos.node_pb2 import NodeSettings, Order
 
@@ -33,7 +34,9 @@ log = logging.getLogger(__name__)
 class Records:
     def __init__(self, node_folder: Path) -> None:
         self._folder = node_folder / "jobs"
-        self._folder.mkdir(mode=0o711, exist_ok=True)
+        self._containers = node_folder / "containers"
+        for folder in (self._folder, self._containers):
+            folder.mkdir(mode=0o711, exist_ok=True)
 
     def incarnation(self) -> str:
         """Changes with a reboot, and when the records are removed."""
@@ -47,26 +50,42 @@ class Records:
         folder.mkdir(mode=0o711, exist_ok=True)
         if not (folder / _RECORD).exists():
             order = {name: _packed(getattr(record, name)) for name in ("job", "inheritance", "settings")}
-            self._append(record, order | {"keeper": record.keeper, "scratch": record.scratch}, os.O_CREAT)
+            local = {"keeper": record.keeper, "scratch": record.scratch, "volumes": list(map(_packed, record.volumes))}
+            self._append(record, order | local, os.O_CREAT)
 
     def save(self, record: JobRecord) -> None:
         progress = {
             "account": record.account and asdict(record.account),
             "gpus_confined": record.gpus_confined,
             "usage": _packed(record.usage),
+            "failed_step": record.failed_step,
             "end": record.end and _packed(record.end),
             "gone": record.gone,
         }
         self._append(record, progress)
 
-    def write_script(self, record: JobRecord, script: bytes) -> str:
-        """Only its owner may read it, and the folder is not theirs to change."""
+    def folder(self, key: JobKey) -> Path:
+        """The agent's own. What is put in it goes with the record."""
+        return self._folder / str(key)
+
+    def script(self, key: JobKey) -> Path:
+        return self.folder(key) / _SCRIPT
+
+    def layers(self, key: JobKey) -> Path:
+        """What the job's containers have written. It is the user's, as its parent is, so that they can remove it."""
+        return self._containers / str(key) / "layers"
+
+    def disk_paths(self, record: JobRecord) -> list[str]:
+        """The folders that a retained job keeps. They are its user's, and need not exist."""
+        return [record.scratch, str(self.layers(record.key))]
+
+    def write_for_owner(self, record: JobRecord, path: Path, content: bytes) -> str:
+        """Only the job's owner may read it, and the folder is not theirs to change."""
         assert record.account
-        path = self._folder / str(record.key) / _SCRIPT
         path.unlink(missing_ok=True)
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o500), "wb") as file:
             os.fchown(file.fileno(), record.account.uid, -1)
-            file.write(script)
+            file.write(content)
         return str(path)
 
     def remove(self, key: JobKey) -> None:
@@ -106,12 +125,14 @@ def _parse(content: bytes) -> JobRecord:
         NodeSettings.FromString(b64decode(order["settings"])),
         order["keeper"],
         order["scratch"],
+        [NamedVolume.FromString(b64decode(volume)) for volume in order.get("volumes", ())],
     )
     for line in reversed(later):
         with suppress(ValueError):
             progress = json.loads(line)
             record.account = progress["account"] and Account(**progress["account"])
             record.gpus_confined, record.gone = progress["gpus_confined"], progress["gone"]
+            record.failed_step = progress.get("failed_step")
             record.usage = Usage.FromString(b64decode(progress["usage"]))
             record.end = None if progress["end"] is None else Order.EndJob.FromString(b64decode(progress["end"]))
             break

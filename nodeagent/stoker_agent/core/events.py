@@ -35,6 +35,8 @@ class PreparationFailed:
 class Cleaned:
     job: JobKey
     drain_reason: str = ""
+    # Why the job has failed after all.
+    failure: str = ""
 
 
 @dataclass

@@ -28,7 +28,8 @@ def on_start(node: Node, order: Order.StartJob) -> list[Effect]:
     key = JobKey(order.job.id, order.job.attempt)
     if key in node.jobs:
         return []
-    record = JobRecord(order.job, order.inheritance, node.settings, node.keeper, _scratch_path(node, order))
+    scratch = _scratch_path(node, order)
+    record = JobRecord(order.job, order.inheritance, node.settings, node.keeper, scratch, list(order.volumes))
     node.jobs[key] = LocalJob(record)
     return [Prepare(record)]
 
@@ -86,11 +87,12 @@ def on_end(node: Node, order: Order.EndJob, now: float) -> list[Effect]:
     job = node.jobs.get(JobKey.of(order.attempt))
     if not job or job.phase > Phase.RETAINED:
         return [Send(Report(job_gone=Report.JobGone(attempt=order.attempt)))]
-    is_first = job.record.end is None
+    is_first, held_gpus = job.record.end is None, job.record.holds_gpus
     job.record.end = job.record.end or order
     job.record.end.retain_until = order.retain_until if order.retain_until > now else 0
+    job.record.end.retained_by_default, job.record.end.keeps_gpus = order.retained_by_default, order.keeps_gpus
     effects: list[Effect] = [Save(job.record)]
-    if is_first:
+    if is_first or (held_gpus and not order.keeps_gpus):
         effects += stop_steps(node, job)
     if job.phase is Phase.RETAINED:
         effects.append(_gone(node, job))
@@ -107,20 +109,25 @@ def stop_steps(node: Node, job: LocalJob) -> list[Effect]:
 
 def on_cleaned(node: Node, event: Cleaned) -> list[Effect]:
     job = node.jobs[event.job]
-    job.phase, job.drain_reason = Phase.LEAVING, job.drain_reason or event.drain_reason
+    job.phase, job.drain_reason, job.failure = Phase.LEAVING, job.drain_reason or event.drain_reason, event.failure
     return [_gone(node, job)]
 
 
 def _gone(node: Node, job: LocalJob) -> Effect:
-    attempt, reason = job.record.key.message(), legible(job.drain_reason)
-    return Send(Report(job_gone=Report.JobGone(attempt=attempt, usage=usage.of_job(node, job), drain_reason=reason)))
+    gone = Report.JobGone(
+        attempt=job.record.key.message(),
+        usage=usage.of_job(node, job),
+        drain_reason=legible(job.drain_reason),
+        failure=legible(job.failure),
+    )
+    return Send(Report(job_gone=gone))
 
 
 def on_gone_acknowledged(node: Node, gone: Report.JobGone, now: float) -> list[Effect]:
     job = node.jobs.get(JobKey.of(gone.attempt))
     if not job or job.phase is not Phase.LEAVING:
         return []
-    job.phase, job.record.gone, job.drain_reason = Phase.RETAINED, True, ""
+    job.phase, job.record.gone, job.drain_reason, job.failure = Phase.RETAINED, True, "", ""
     return [Save(job.record), *expire(node, job, now)]
 
 

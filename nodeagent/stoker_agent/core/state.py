@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from stoker.jobs import BATCH_STEP
 from stoker_agent.keeper.protocol import Account
+from stoker_protos.cluster_pb2 import NamedVolume
 from stoker_protos.job_pb2 import Attempt, Inheritance, Job, Share, Usage
 from stoker_protos.node_pb2 import NodeSettings, Order
 
@@ -33,8 +34,11 @@ class StepKey(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "StepKey | None":
         """None for what else the keeper runs, such as "7.0.prolog"."""
-        job_id, attempt, step_id = text.split(".")
-        return None if step_id.isalpha() else cls(JobKey(int(job_id), int(attempt)), int(step_id))
+        try:
+            job_id, attempt, step_id = map(int, text.split("."))
+        except ValueError:
+            return None
+        return cls(JobKey(job_id, attempt), step_id)
 
     @property
     def is_shell(self) -> bool:
@@ -55,12 +59,16 @@ class JobRecord:
     # The keeper of its steps.
     keeper: str
     scratch: str
+    # Those of its volumes that the configuration names.
+    volumes: list[NamedVolume] = field(default_factory=list)
 
     # Set once the hooks have run.
     account: Account | None = None
     gpus_confined: bool = False
     # Of the steps that the keeper has been told to forget.
     usage: Usage = field(default_factory=Usage)
+    # The first to fail on this node.
+    failed_step: int | None = None
     end: Order.EndJob | None = None
     # The controller knows that the job has left.
     gone: bool = False
@@ -72,6 +80,10 @@ class JobRecord:
     @property
     def retain_until(self) -> float:
         return self.end.retain_until if self.end else 0
+
+    @property
+    def holds_gpus(self) -> bool:
+        return not self.end or self.end.keeps_gpus
 
     def share(self, node: str) -> Share:
         return next(share for share in self.job.allocation if share.node == node)
@@ -101,6 +113,7 @@ class LocalJob:
     failed: bool = False
     suspended: bool = False
     drain_reason: str = ""
+    failure: str = ""
 
     def can_be_entered(self, now: float) -> bool:
         if self.phase is Phase.RUNNING:

@@ -2,16 +2,21 @@
 
 from abc import ABC, abstractmethod
 
+from stoker.errors import StokerError
 from stoker_agent.core.state import JobRecord
 from stoker_agent.keeper.protocol import Account
 from stoker_agent.site import Site
+
+
+class JobFault(StokerError):
+    """Fails the job, even one that has ended, and is no reason to drain the node."""
 
 
 class Hook(ABC):
     """Any method may run again after the agent was killed in it, and the last two also where `prepare` never ran.
 
     A `StokerError` or an `OSError` from the first two is the node's fault, and drains it;
-    but `NotPermitted` from `prepare` fails the job alone.
+    but a `JobFault` from either, or `NotPermitted` from `prepare`, fails the job alone.
     """
 
     def __init__(self, site: Site) -> None:

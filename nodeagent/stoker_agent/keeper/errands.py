@@ -18,6 +18,8 @@ def run(errand: Errand, agent: socket.socket) -> int:
     try:
         processes.replace_standard_streams()
         processes.become(errand.account)
+        if errand.sandbox:
+            processes.join(errand.sandbox)
         match errand:
             case ReadFile():
                 _read(errand, agent)

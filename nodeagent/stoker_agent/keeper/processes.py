@@ -4,18 +4,20 @@ import ctypes
 import gc
 import os
 import signal
+import sys
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
-from stoker_agent.keeper.protocol import Account
+from stoker_agent.keeper.protocol import Account, Sandbox
 
-_PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 4, 15, 36
+_PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 4, 15, 36, 38
 _HIGHEST_DESCRIPTOR = 2**31 - 1
 # A tree that still grows after so many passes is left to the next attempt.
 _FREEZING_PASSES = 50
-_prctl = ctypes.CDLL(None).prctl
+_libc = ctypes.CDLL(None, use_errno=True)
+_prctl, _setns = _libc.prctl, _libc.setns
 
 
 def fork(body: Callable[[], int], keep: Iterable[int]) -> int:
@@ -56,6 +58,25 @@ def become(account: Account) -> None:
         os.setuid(account.uid)
         # Until it execs, this process's memory holds other users' jobs.
         _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def enter_namespaces(paths: Iterable[str]) -> None:
+    # All are opened first, while /proc is still the one that they were named in.
+    for descriptor in [os.open(path, os.O_RDONLY) for path in paths]:
+        if _setns(descriptor, 0):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        os.close(descriptor)
+
+
+def join(sandbox: Sandbox) -> None:
+    """Only after `become`. Every path is the user's to fill from here on, so no code may be loaded any more.
+
+    That goes for the C library too, which loads some to look up a user or a host.
+    """
+    sys.meta_path.clear()
+    enter_namespaces(sandbox.namespaces)
+    if sandbox.no_new_privileges:
+        _prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
 
 
 def replace_standard_streams(descriptors: Iterable[int | None] = (None, None, None)) -> None:

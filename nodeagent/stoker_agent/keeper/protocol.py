@@ -11,6 +11,7 @@ A keeper may be older than its agent. Add only fields that have defaults, or rai
 """
 
 import json
+import os
 import socket
 import struct
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
-VERSION = 1
+VERSION = 2
 LENGTHS = struct.Struct(">II")
 # No variable can have this name, so an environment is never taken for a message.
 _KIND = "="
@@ -47,6 +48,36 @@ class Resize(Message):
 
 
 @dataclass
+class Bind(Message):
+    source: str
+    target: str
+    read_only: bool = False
+
+
+@dataclass
+class Mounts(Message):
+    """A job's volumes, ready to be bound into its sandboxes."""
+
+    binds: list[Bind] = field(default_factory=list)
+    # Where their sources are to be seen, as in Launch.
+    namespaces: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Sandbox(Message):
+    """A container, or a mount namespace with volumes in it, which a process joins once it is the user."""
+
+    # Files such as /proc/PID/ns/mnt, in the order of joining.
+    namespaces: list[str]
+    # The targets of its volumes. A task's streams are opened inside if they lie under one, and else on the host.
+    volumes: list[str] = field(default_factory=list)
+    no_new_privileges: bool = False
+
+    def holds(self, path: str) -> bool:
+        return any(f"{os.path.normpath(path)}/".startswith(f"{target.rstrip('/')}/") for target in self.volumes)
+
+
+@dataclass
 class Task(Message):
     rank: int
     arguments: list[str]
@@ -60,6 +91,8 @@ class Task(Message):
     processors: list[int] = field(default_factory=list)
     # Written to its stderr before it starts.
     preamble: str = ""
+    # The first of these that exists takes the place of arguments[0].
+    preferred_programs: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -77,6 +110,7 @@ class Launch(Message):
     directory: str
     # Where to run if `directory` cannot be entered. Without one, the launch fails.
     fallback_directory: str = ""
+    falls_back_quietly: bool = False
     umask: int = 0o022
     limits: dict[str, int] = field(default_factory=dict)
     append: bool = True
@@ -98,6 +132,11 @@ class Launch(Message):
     pmi: PmiWorld | None = None
     # As in Note.
     note: str = ""
+    # Joined in order, with the keeper's own rights.
+    namespaces: list[str] = field(default_factory=list)
+    sandbox: Sandbox | None = None
+    # The tasks do not run, but write this to their logs and fail.
+    refusal: str = ""
 
 
 @dataclass
@@ -229,6 +268,7 @@ class Output(Message):
 class Errand(Message):
     account: Account
     path: str
+    sandbox: Sandbox | None = field(default=None, kw_only=True)
 
 
 @dataclass

@@ -144,7 +144,10 @@ class _Shepherd:
         def append_as_user() -> int:
             processes.replace_standard_streams()
             processes.become(self._launch.account)
-            log = os.open(self._launch.tasks[0].error, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY)
+            path, sandbox = self._launch.tasks[0].error, self._launch.sandbox
+            if sandbox and sandbox.holds(path):
+                processes.join(sandbox)
+            log = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY)
             os.write(log, os.fsencode(line))
             return 0
 

@@ -7,12 +7,12 @@ import resource
 import signal
 import socket
 import termios
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from stoker_agent.keeper.processes import become, replace_standard_streams
-from stoker_agent.keeper.protocol import Launch, Task, TaskFailed, frame
+from stoker_agent.keeper.processes import become, enter_namespaces, join, replace_standard_streams
+from stoker_agent.keeper.protocol import Launch, Sandbox, Task, TaskFailed, frame
 
 ERROR_PREFIX = "slurmstepd: error: "
 _MAX_CAUSE_CHARACTERS = 1000
@@ -56,17 +56,34 @@ def run(launch: Launch, task: Task, ends: TaskEnds, keeper: socket.socket, barri
     try:
         replace_standard_streams((ends.stdin, ends.stdout, ends.stderr))
         _enter(launch, task, ends)
-        _open_streams(launch, task)
+        if launch.refusal:
+            return _refuse(launch, task, keeper)
+        if launch.sandbox:
+            _join_between_streams(launch, launch.sandbox, task)
+        else:
+            _change_directory(launch, task)
+            _open_streams(task, launch.append)
         # Tasks may share a log, so none may write until the last has truncated it.
         os.close(barrier[1])
         os.read(barrier[0], 1)
         _say(task.preamble)
         _execute(launch, task, ends)
     except _CannotStart as failure:
-        keeper.sendall(frame(TaskFailed(str(failure))))
-        _say(f"{ERROR_PREFIX}{failure}\n")
+        _report(str(failure), keeper)
         return failure.status
     raise AssertionError("exec returned")
+
+
+def _refuse(launch: Launch, task: Task, keeper: socket.socket) -> int:
+    with suppress(_CannotStart):
+        _open_streams(_on_the_host(task, launch.sandbox), launch.append)
+    _report(launch.refusal, keeper)
+    return 1
+
+
+def _report(cause: str, keeper: socket.socket) -> None:
+    keeper.sendall(frame(TaskFailed(cause)))
+    _say(f"{ERROR_PREFIX}{cause}\n")
 
 
 def _say(text: str) -> None:
@@ -85,6 +102,8 @@ def _enter(launch: Launch, task: Task, ends: TaskEnds) -> None:
     if task.processors:
         with _trying_to("bind the task to its processors"):
             os.sched_setaffinity(0, task.processors)
+    with _trying_to("reach the job's volumes"):
+        enter_namespaces(launch.namespaces)
     with _trying_to(f"run as {launch.account.name}"):
         if task.terminal:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
@@ -95,8 +114,27 @@ def _enter(launch: Launch, task: Task, ends: TaskEnds) -> None:
     os.umask(launch.umask)
 
 
-def _open_streams(launch: Launch, task: Task) -> None:
-    """Enter the working directory and open the task's files. Whatever fails, stderr is opened if it can be."""
+def _join_between_streams(launch: Launch, sandbox: Sandbox, task: Task) -> None:
+    """The files on the host are opened before they go out of sight, and those in volumes once they are in it."""
+    _open_streams(_on_the_host(task, sandbox), launch.append)
+    with _trying_to("join the job's container or volumes"):
+        join(sandbox)
+    _open_streams(_keeping(task, sandbox.holds), launch.append)
+    # It is open, and its path may mean another file in here.
+    task.error = ""
+    _change_directory(launch, task)
+
+
+def _on_the_host(task: Task, sandbox: Sandbox | None) -> Task:
+    return _keeping(task, lambda path: not (sandbox and sandbox.holds(path)))
+
+
+def _keeping(task: Task, wanted: Callable[[str], bool]) -> Task:
+    input, output, error = (path if wanted(path) else "" for path in (task.input, task.output, task.error))
+    return replace(task, input=input, output=output, error=error)
+
+
+def _change_directory(launch: Launch, task: Task) -> None:
     try:
         with _trying_to(f"enter the working directory {launch.directory}"):
             os.chdir(launch.directory)
@@ -106,19 +144,24 @@ def _open_streams(launch: Launch, task: Task) -> None:
             with suppress(_CannotStart):
                 _open_log(task.error, 2, launch.append, make_folders=False)
             raise
-        task.preamble += f"{ERROR_PREFIX}{failure}; running in {launch.fallback_directory}\n"
+        if not launch.falls_back_quietly:
+            task.preamble += f"{ERROR_PREFIX}{failure}; running in {launch.fallback_directory}\n"
         with _trying_to(f"enter {launch.fallback_directory}"):
             os.chdir(launch.fallback_directory)
+
+
+def _open_streams(task: Task, append: bool) -> None:
+    """Whatever fails, stderr is opened if it can be."""
     try:
-        _open_log(task.error, 2, launch.append)
+        _open_log(task.error, 2, append)
     except _CannotStart:
         with suppress(_CannotStart):
-            _open_log(task.output, 2, launch.append)
+            _open_log(task.output, 2, append)
         raise
     if task.output and task.output == task.error:
         os.dup2(2, 1)
     else:
-        _open_log(task.output, 1, launch.append)
+        _open_log(task.output, 1, append)
     if task.input:
         with _trying_to(f"read the input file {task.input}"):
             os.dup2(os.open(task.input, os.O_RDONLY | os.O_NOCTTY), 0)
@@ -142,6 +185,8 @@ def _execute(launch: Launch, task: Task, ends: TaskEnds) -> None:
     # Python ignores these two, and an ignored signal stays ignored across exec.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    if preferred := next(filter(os.path.isfile, task.preferred_programs), None):
+        task.arguments[0] = preferred
     command = task.arguments[0] if task.arguments else ""
     with _trying_to(f"run {command}"):
         program = _find_program(command, task.environment.get("PATH", os.defpath))
