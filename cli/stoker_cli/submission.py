@@ -12,6 +12,7 @@ from stoker.environment import as_entries, exported, from_entries
 from stoker.errors import StokerError
 from stoker.jobs import node_names
 from stoker.options.job import JobOptions
+from stoker.options.job.containers import CHOOSING_VARIABLES, names_container
 from stoker.text import decode, defused, encode, legible
 from stoker.times import format_moment
 from stoker_cli.invocation import Caller, Invocation
@@ -53,12 +54,14 @@ def refused_as(phrase: str) -> Iterator[None]:
 
 
 async def complete_request(call: Invocation, options: JobOptions) -> None:
-    """Fill in what depends on where the caller is: the working directory, and the files of node names."""
+    """Fill in what depends on where the caller is: the working directory, paths from it, and files of node names."""
     request = options.request
     directory = posixpath.join(encode(call.caller.directory), request.directory)
     if not posixpath.isabs(directory):
         raise StokerError("the working directory has been deleted; change to another, or give --chdir a full path")
     request.directory = directory.rstrip(b"/") or b"/"
+    for mount in request.container_mounts:
+        mount.source = posixpath.join(request.directory, mount.source.removeprefix(b"./"))
     if options.node_file:
         request.nodelist = await _read_hosts(call, options.node_file)
     if options.exclude_file:
@@ -78,7 +81,7 @@ async def inheritance(
     """What the processes get from the caller. `variables` are set whatever --export says."""
     caller = call.caller
     environ = await _read_variables(call, options.export_file) if options.export_file else caller.environ
-    entries, login_defaults = exported(environ, options.export or "", caller.command)
+    entries, login_defaults = exported(handed_on(environ, options), options.export or "", caller.command)
     return Inheritance(
         environment=as_entries(from_entries(entries) | dict(variables)) if variables else entries,
         umask=_umask(caller),
@@ -90,6 +93,13 @@ async def inheritance(
         arguments=map(encode, arguments),
         login_defaults=login_defaults or options.login_environment,
     )
+
+
+def handed_on(environ: Mapping[str, str], options: JobOptions) -> Mapping[str, str]:
+    """A variable that has chosen the job's container must not make each of its sruns start another."""
+    if not names_container(options.request):
+        return environ
+    return {name: value for name, value in environ.items() if name not in CHOOSING_VARIABLES}
 
 
 async def _read_variables(call: Invocation, name: str) -> dict[str, str]:

@@ -60,6 +60,8 @@ _LONG_DASH = re.compile("[\u2010-\u2015\u2212]")
 _NO_BREAK_SPACE = re.compile("[\xa0\u2007\u202f]")
 # A long dash in one of these may well be meant.
 _FREE_TEXT = frozenset({"--job-name", "--comment", "--output", "--error", "--input", "--chdir", "--export", "--wrap"})
+# Read as a comment, this # would leave a registry's name to be looked for on Docker Hub.
+_CUT_IMAGE = re.compile(r"--container-image[= ](?:docker://)?[\w.@:-]{0,255}(?:\.[a-z]{2,}|:[0-9]{3,5}|localhost)#\w")
 
 
 def with_directives(script: bytes, given: JobOptions) -> JobOptions:
@@ -157,7 +159,9 @@ def _plain_value(use: Use) -> str:
 
 
 def _split(line: str, number: int) -> list[str]:
-    code = line.partition("#")[0]
+    code, mark, comment = line.partition("#")
+    if mark and _CUT_IMAGE.search(f"{code[-512:]}#{comment[:1]}"):
+        raise StokerError(f"line {number}: # starts a comment in a directive; in an image's name, write \\# or /")
     if code.isascii() and '"' not in code and "'" not in code and "\\" not in code:
         return code.split()
     words: list[list[str]] = [[]]

@@ -11,10 +11,12 @@ from stoker.options.command import Use
 from stoker.options.job import JobOptions
 from stoker.spelling import quoted
 from stoker.text import decode
+from stoker_protos.job_pb2 import JobRequest
 
 # Up to this, a size with no unit is likelier to mean gigabytes.
 _FEW_MEGABYTES = 256
 _MOST_LINES = 10_000
+_ADDING_UP = frozenset({"--mail-type", "--container-mounts", "--container-env", "--volume"})
 
 _LOOKS_LIKE_DIRECTIVE = re.compile(r"(\s*+)(#?[ \t!]*+[A-Za-z_]{3,8}):?\s+[-\u2010-\u2015]")
 _CUT_BY_COMMENT = re.compile(r"""[^#"'\\]*[^#"'\\\s]#\S""")
@@ -82,7 +84,7 @@ def _surprises(use: Use, last: Use, options: JobOptions) -> Iterator[str]:
         return
     if use.option.support is Support.NO_EFFECT:
         yield f"{name} has no effect in Stoker. {use.option.help}"
-    elif use.value != last.value and name != "--mail-type":
+    elif use.value != last.value and name not in _ADDING_UP:
         yield f"{name} is given again on line {last.line}, which wins"
     if use.option.needs_value and value.startswith("--"):
         yield f"{name} has no value of its own, so it takes {quoted(value)} as one"
@@ -94,6 +96,12 @@ def _surprises(use: Use, last: Use, options: JobOptions) -> Iterator[str]:
         yield f"{name}={value} means {value} MB; write {value}G for gigabytes, or {value}M to confirm it"
     if name in ("--output", "--error") and options.request.array and not _separates_tasks(value):
         yield f"all of the array's tasks write to one file; put %a or %j in {name}"
+    if name == "--retain-allocation" and not _asks_for_gpus(options.request):
+        yield f"{name} keeps only GPUs, and the header asks for none"
+
+
+def _asks_for_gpus(request: JobRequest) -> bool:
+    return any(gpus.count for gpus in (request.gpus, request.gres_gpus, request.gpus_per_node, request.gpus_per_task))
 
 
 def _separates_tasks(pattern: str) -> bool:

@@ -79,7 +79,8 @@ class _Salloc:
     async def _run_command(self, job: Job) -> Exit:
         call = self._call
         cluster_name = (await call.cluster.describe_cluster(brief=True)).name
-        environ = without_scheduler_variables(call.caller.environ) | job_variables(job, cluster_name)
+        own = submission.handed_on(call.caller.environ, self._options)
+        environ = without_scheduler_variables(own) | job_variables(job, cluster_name)
         try:
             await call.spawn(self._command, environ | self._options.step_variables, decode(job.request.directory))
         except OSError as failure:

@@ -13,6 +13,8 @@ from stoker.spelling import nearest, quoted
 # The release whose behaviour Stoker follows. Clients parse it to choose their options.
 SLURM_VERSION = "25.11.0"
 
+_FALSE = ("0", "no", "false")
+
 Settings = TypeVar("Settings")
 
 
@@ -111,8 +113,10 @@ class Command(Generic[Settings]):
                 continue
             if option.placeholder and (value or not option.needs_value):
                 uses.append(Use(option, value, variable))
-            elif not option.placeholder and value.lower() not in ("0", "no", "false"):
+            elif not option.placeholder and value.lower() not in _FALSE:
                 uses.append(Use(option, "", variable))
+            elif opposite := self._by_denial.get(variable):
+                uses.append(Use(opposite, "", variable))
         return uses
 
     def apply(self, settings: Settings, uses: Iterable[Use]) -> None:
@@ -132,6 +136,10 @@ class Command(Generic[Settings]):
     @cached_property
     def _by_variable(self) -> dict[str, Option]:
         return {variable: option for option in self.options for variable in option.variables.split()}
+
+    @cached_property
+    def _by_denial(self) -> dict[str, Option]:
+        return {variable: option for option in self.options for variable in option.denials.split()}
 
     def _scan_long(self, word: str, words: Iterator[str]) -> Use:
         name, equals, value = word.partition("=")

@@ -8,6 +8,8 @@ _DISPLACES = {
     "other_gres": "gres_gpus",
     "cpus_per_task": "cpus_per_gpu",
     "cpus_per_gpu": "cpus_per_task",
+    "container_image": "container_bundle",
+    "container_bundle": "container_image",
 }
 
 

@@ -39,6 +39,8 @@ class Option:
     # Values for the shell to offer.
     choices: Sequence[str] = ()
     support: Support = Support.IMPLEMENTED
+    # For an option without a value: the variables that stand for it when they are 0, no or false.
+    denials: str = ""
 
     @cached_property
     def names(self) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from stoker.errors import StokerError
 from stoker.options.command import Command
-from stoker.options.job import table, unsupported
+from stoker.options.job import containers, table, unsupported
 from stoker.options.job.rules import settle, settle_step
 from stoker.options.job.settings import JobOptions
 from stoker.options.option import Option
@@ -20,11 +20,10 @@ def _command(
 ) -> Command[JobOptions]:
     def with_own_variables(option: Option) -> Option:
         variables = option.variables.replace("*", prefixes[0]).split()
-        return replace(option, variables=" ".join(name for name in variables if name.startswith(prefixes)))
+        return replace(option, variables=" ".join(name for name in variables if name.startswith((*prefixes, "PYXIS"))))
 
-    options = [
-        with_own_variables(option) for group in (table.FOR_ALL, unsupported.FOR_ALL, *groups) for option in group
-    ]
+    common = table.FOR_ALL, containers.FOR_ALL, unsupported.FOR_ALL
+    options = [with_own_variables(option) for group in (*common, *groups) for option in group]
     return Command(name, summary, operands, JobOptions, options, runs_program=True, exit_status=255)
 
 

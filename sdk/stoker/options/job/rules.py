@@ -1,6 +1,7 @@
 """How the options of sbatch, srun and salloc bear on one another."""
 
 from stoker.errors import StokerError
+from stoker.options.job.containers import ADJUSTMENTS, names_container
 from stoker.options.job.settings import JobOptions
 from stoker.text import counted
 from stoker_protos.job_pb2 import JobRequest, StepSpec
@@ -13,8 +14,10 @@ _MUTUALLY_EXCLUSIVE = (
     ("--exact", "--whole"),
     ("--exclusive", "--overlap"),
     ("--relative", "--nodelist"),
+    ("--container", "--container-image"),
 )
 _GPU_COUNTS = frozenset({"--gres", "--gpus", "--gpus-per-node", "--gpus-per-task"})
+_RETENTION = frozenset({"--retain", "--retain-on", "--retain-allocation"})
 
 
 def settle(options: JobOptions) -> None:
@@ -34,6 +37,8 @@ def settle(options: JobOptions) -> None:
             f"can't run {request.tasks} processes on {request.min_nodes} nodes, setting nnodes to {request.tasks}"
         )
         request.min_nodes = request.max_nodes = request.tasks
+    if not names_container(request):
+        _drop_idle_adjustments(options, typed)
 
 
 def settle_step(options: JobOptions) -> None:
@@ -44,6 +49,7 @@ def settle_step(options: JobOptions) -> None:
             request.ClearField("name")
         _displace_layout(request, typed)
         _displace_gpus(request, typed)
+        _leave_to_job(options, typed)
     settle(options)
     if 0 < request.max_nodes * request.tasks_per_node < request.tasks:
         options.warnings.append(
@@ -57,6 +63,24 @@ def settle_step(options: JobOptions) -> None:
         options.step.exact = True
     if options.pty:
         options.step.whole_lines = False
+
+
+def _drop_idle_adjustments(options: JobOptions, typed: set[str]) -> None:
+    """A step that names no container may be in its job's, on which the same variables have had their effect."""
+    for field, adjustments in ADJUSTMENTS.items():
+        given = [option.name for option in adjustments if option.name in typed]
+        if given and options.job:
+            continue
+        options.request.ClearField(field)  # type: ignore[arg-type]
+        if given:
+            options.warnings.append(f"{given[0]} has no effect without --container-image or --container-name")
+
+
+def _leave_to_job(options: JobOptions, typed: set[str]) -> None:
+    if "--volume" in typed:
+        raise StokerError("--volume is for a whole job, whose steps all see it; give it to sbatch or salloc")
+    for name in sorted(typed & _RETENTION):
+        options.warnings.append(f"{name} has no effect on a step; give it to sbatch or salloc, or use `stoker retain`")
 
 
 def _open_to_launcher(options: JobOptions) -> None:

@@ -1,15 +1,16 @@
 """A request in words, with its units and defaults spelt out, for its author to check."""
 
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from stoker.images import RegistryImage, parse_image
 from stoker.indices import parse_array
 from stoker.options.job.settings import JobOptions
 from stoker.text import counted, legible
 from stoker.times import format_moment
 from stoker.units import MAX_COUNT, format_memory
-from stoker_protos.job_pb2 import Distribution, GpuCount, TimeWarning
+from stoker_protos.job_pb2 import BindMount, Distribution, GpuCount, TimeWarning, Volume
 
 _SIGNAL_NAMES = {member.value: member.name for member in signal.Signals}
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
@@ -72,6 +73,24 @@ def _warning(warning: TimeWarning) -> str:
     return f"{name} to the {'script' if warning.batch_only else 'steps'}, {warning.seconds} s before the time limit"
 
 
+def _image(image: bytes) -> str:
+    """In full, which shows the registry and the tag that are implied."""
+    parsed = parse_image(image)
+    return parsed.name if isinstance(parsed, RegistryImage) else legible(image)
+
+
+def _mounts(mounts: Iterable[BindMount]) -> str:
+    return ", ".join(_placed(legible(mount.source), mount.target, "ro" in mount.flags) for mount in mounts)
+
+
+def _volumes(volumes: Iterable[Volume]) -> str:
+    return ", ".join(_placed(volume.source, volume.target, volume.read_only) for volume in volumes)
+
+
+def _placed(source: str, target: bytes, read_only: bool) -> str:
+    return f"{source} at {legible(target)}{' (read-only)' if read_only else ''}"
+
+
 _LABELS = {
     "min_nodes": "nodes",
     "tasks_per_gpu": "tasks per GPU",
@@ -92,9 +111,11 @@ _LABELS = {
     "warning": "signal",
     "mail_types": "mail on",
     "retain_seconds": "retain for",
+    "retain_allocation": "retain GPUs",
+    "container_env": "variables over the image's",
 }
 _SPELLERS: dict[str, Callable[[Any], str]] = {
-    **dict.fromkeys(("partitions", "other_gres", "mail_types"), ", ".join),
+    **dict.fromkeys(("partitions", "other_gres", "mail_types", "container_env"), ", ".join),
     **dict.fromkeys(("gpus", "gpus_per_node", "gpus_per_task", "gres_gpus"), _gpus),
     **dict.fromkeys(("time_limit_minutes", "min_time_minutes"), lambda minutes: _period(60 * minutes)),
     **dict.fromkeys(("memory_per_cpu_mb", "memory_per_gpu_mb"), format_memory),
@@ -103,4 +124,7 @@ _SPELLERS: dict[str, Callable[[Any], str]] = {
     "array": _array,
     "distribution": _distribution,
     "warning": _warning,
+    "container_image": _image,
+    "container_mounts": _mounts,
+    "volumes": _volumes,
 }

@@ -117,11 +117,13 @@ _RECORD = [
     _text("--mail-user=ADDRESS", "Whom to send mail to", "request.mail_user"),
     Option("-D --chdir=DIR", "The working directory", store("request.directory", encode),
            "SLURM_REMOTE_CWD SLURM_WORKING_DIR"),
-    Option("--retain=PERIOD", "Keep the job's environment and TMPDIR for `stoker shell` this long after it ends, "
-           "as in 30m or 2h (Stoker's own)", store("request.retain_seconds", parse_period)),
+    Option("--retain=PERIOD", "Keep the job's environment, TMPDIR and container for `stoker shell` this long after it "
+           "ends, as in 30m or 2h (Stoker's own)", store("request.retain_seconds", parse_period)),
     Option("--retain-on=always|failure", "Retain the job however it ends, or only if it fails (Stoker's own)",
            store("request.retain_only_on_failure", lambda text: one_of("always", "failure")(text) == "failure"),
            choices=("always", "failure")),
+    Option("--retain-allocation", "Keep the job's GPUs too while it is retained, and be charged for them "
+           "(Stoker's own)", switch("request.retain_allocation")),
     Option("-Q --quiet", "Print only errors", switch("quiet")),
     Option("-v --verbose", "Say more about what is being done", count("verbosity"), "*_DEBUG"),
 ]

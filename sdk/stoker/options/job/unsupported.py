@@ -68,10 +68,6 @@ FOR_ALL = [
     refused("--resources=LIST", "there are no hierarchical resources; use --licenses"),
     refused("--bb=SPEC", _NO_BURST_BUFFERS, "*_BURST_BUFFER"),
     refused("--bbf=FILE", _NO_BURST_BUFFERS),
-    refused(
-        "--container=BUNDLE", "start the container from the job", "SBATCH_CONTAINER SALLOC_CONTAINER SRUN_CONTAINER"
-    ),
-    refused("--container-id=NAME", "start the container from the job"),
     refused("--uid=USER", _ONE_IDENTITY),
     refused("--gid=GROUP", _ONE_IDENTITY),
 ]
