@@ -275,7 +275,13 @@ class ShellRequest(_message.Message):
     ARGUMENTS_FIELD_NUMBER: _builtins.int
     TERMINAL_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    STEP_ID_FIELD_NUMBER: _builtins.int
+    LENDER_PERMIT_FIELD_NUMBER: _builtins.int
     permit: _builtins.bytes
+    step_id: _builtins.int
+    """Whose container to enter. If absent, the node chooses."""
+    lender_permit: _builtins.bytes
+    """For another job of the same user that runs on this node. The shell has its resources, and ends with it."""
     @_builtins.property
     def arguments(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Empty for the user's login shell."""
@@ -293,12 +299,16 @@ class ShellRequest(_message.Message):
         arguments: _abc.Iterable[_builtins.bytes] | None = ...,
         terminal: _job_pb2.StepSpec.Terminal | None = ...,
         environment: _abc.Iterable[_builtins.bytes] | None = ...,
+        step_id: _builtins.int | None = ...,
+        lender_permit: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["terminal", b"terminal"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_step_id", b"_step_id", "step_id", b"step_id", "terminal", b"terminal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "environment", b"environment", "permit", b"permit", "terminal", b"terminal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_step_id", b"_step_id", "arguments", b"arguments", "environment", b"environment", "lender_permit", b"lender_permit", "permit", b"permit", "step_id", b"step_id", "terminal", b"terminal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__step_id: _TypeAlias = _typing.Literal["step_id"]  # noqa: Y015
+    _WhichOneofArgType__step_id: _TypeAlias = _typing.Literal["_step_id", b"_step_id"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__step_id) -> _WhichOneofReturnType__step_id | None: ...
 
 Global___ShellRequest: _TypeAlias = ShellRequest  # noqa: Y015
 
@@ -439,6 +449,151 @@ class FileWritten(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___FileWritten: _TypeAlias = FileWritten  # noqa: Y015
+
+@_typing.final
+class TreeRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PERMIT_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    STEP_ID_FIELD_NUMBER: _builtins.int
+    permit: _builtins.bytes
+    path: _builtins.bytes
+    """From the job's working directory, or from its TMPDIR if it begins with "$TMPDIR"."""
+    step_id: _builtins.int
+    """As in ShellRequest."""
+    def __init__(
+        self,
+        *,
+        permit: _builtins.bytes = ...,
+        path: _builtins.bytes = ...,
+        step_id: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_step_id", b"_step_id", "step_id", b"step_id"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_step_id", b"_step_id", "path", b"path", "permit", b"permit", "step_id", b"step_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__step_id: _TypeAlias = _typing.Literal["step_id"]  # noqa: Y015
+    _WhichOneofArgType__step_id: _TypeAlias = _typing.Literal["_step_id", b"_step_id"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__step_id) -> _WhichOneofReturnType__step_id | None: ...
+
+Global___TreeRequest: _TypeAlias = TreeRequest  # noqa: Y015
+
+@_typing.final
+class TreeEntry(_message.Message):
+    """Entries come depth first, and the first is the path that was asked for."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEPTH_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    MODE_FIELD_NUMBER: _builtins.int
+    MODIFIED_AT_FIELD_NUMBER: _builtins.int
+    INODE_FIELD_NUMBER: _builtins.int
+    LINK_TARGET_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    depth: _builtins.int
+    """0 for the first, and one more than its folder's for any other."""
+    name: _builtins.bytes
+    mode: _builtins.int
+    """With its type: a regular file, a folder or a symbolic link."""
+    modified_at: _builtins.float
+    inode: _builtins.int
+    """Lets a reader on the same file system see that it is copying something onto itself."""
+    link_target: _builtins.bytes
+    problem: _builtins.str
+    """Why it is left out. Only `depth` and `name` are set then."""
+    def __init__(
+        self,
+        *,
+        depth: _builtins.int = ...,
+        name: _builtins.bytes = ...,
+        mode: _builtins.int = ...,
+        modified_at: _builtins.float = ...,
+        inode: _builtins.int = ...,
+        link_target: _builtins.bytes = ...,
+        problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["depth", b"depth", "inode", b"inode", "link_target", b"link_target", "mode", b"mode", "modified_at", b"modified_at", "name", b"name", "problem", b"problem"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TreeEntry: _TypeAlias = TreeEntry  # noqa: Y015
+
+@_typing.final
+class TreePart(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENTRY_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    """More of the latest entry, which is a regular file."""
+    @_builtins.property
+    def entry(self) -> Global___TreeEntry: ...
+    def __init__(
+        self,
+        *,
+        entry: Global___TreeEntry | None = ...,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "entry", b"entry"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TreePart: _TypeAlias = TreePart  # noqa: Y015
+
+@_typing.final
+class Forwarded(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Open(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        PERMIT_FIELD_NUMBER: _builtins.int
+        PORT_FIELD_NUMBER: _builtins.int
+        permit: _builtins.bytes
+        port: _builtins.int
+        def __init__(
+            self,
+            *,
+            permit: _builtins.bytes = ...,
+            port: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["permit", b"permit", "port", b"port"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    OPEN_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    end: _builtins.bool
+    """This side will send no more."""
+    @_builtins.property
+    def open(self) -> Global___Forwarded.Open:
+        """In the caller's first message."""
+
+    def __init__(
+        self,
+        *,
+        open: Global___Forwarded.Open | None = ...,
+        data: _builtins.bytes = ...,
+        end: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["open", b"open"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "end", b"end", "open", b"open"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Forwarded: _TypeAlias = Forwarded  # noqa: Y015
 
 @_typing.final
 class MeasureRequest(_message.Message):

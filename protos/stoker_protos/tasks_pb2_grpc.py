@@ -54,6 +54,16 @@ class TasksStub(object):
                 request_serializer=stoker__protos_dot_tasks__pb2.FilePart.SerializeToString,
                 response_deserializer=stoker__protos_dot_tasks__pb2.FileWritten.FromString,
                 _registered_method=True)
+        self.ReadTree = channel.unary_stream(
+                '/stoker.v1.Tasks/ReadTree',
+                request_serializer=stoker__protos_dot_tasks__pb2.TreeRequest.SerializeToString,
+                response_deserializer=stoker__protos_dot_tasks__pb2.TreePart.FromString,
+                _registered_method=True)
+        self.Forward = channel.stream_stream(
+                '/stoker.v1.Tasks/Forward',
+                request_serializer=stoker__protos_dot_tasks__pb2.Forwarded.SerializeToString,
+                response_deserializer=stoker__protos_dot_tasks__pb2.Forwarded.FromString,
+                _registered_method=True)
         self.MeasureSteps = channel.unary_unary(
                 '/stoker.v1.Tasks/MeasureSteps',
                 request_serializer=stoker__protos_dot_tasks__pb2.MeasureRequest.SerializeToString,
@@ -93,6 +103,20 @@ class TasksServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadTree(self, request, context):
+        """Reads a file or a whole folder as a shell in the running or retained job would find it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Forward(self, request_iterator, context):
+        """One TCP connection to a port on which the owner of a running or retained job listens.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def MeasureSteps(self, request, context):
         """What the job's running steps have used so far, for sstat.
         """
@@ -122,6 +146,16 @@ def add_TasksServicer_to_server(servicer, server):
                     servicer.WriteFile,
                     request_deserializer=stoker__protos_dot_tasks__pb2.FilePart.FromString,
                     response_serializer=stoker__protos_dot_tasks__pb2.FileWritten.SerializeToString,
+            ),
+            'ReadTree': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadTree,
+                    request_deserializer=stoker__protos_dot_tasks__pb2.TreeRequest.FromString,
+                    response_serializer=stoker__protos_dot_tasks__pb2.TreePart.SerializeToString,
+            ),
+            'Forward': grpc.stream_stream_rpc_method_handler(
+                    servicer.Forward,
+                    request_deserializer=stoker__protos_dot_tasks__pb2.Forwarded.FromString,
+                    response_serializer=stoker__protos_dot_tasks__pb2.Forwarded.SerializeToString,
             ),
             'MeasureSteps': grpc.unary_unary_rpc_method_handler(
                     servicer.MeasureSteps,
@@ -237,6 +271,60 @@ class Tasks(object):
             '/stoker.v1.Tasks/WriteFile',
             stoker__protos_dot_tasks__pb2.FilePart.SerializeToString,
             stoker__protos_dot_tasks__pb2.FileWritten.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadTree(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/stoker.v1.Tasks/ReadTree',
+            stoker__protos_dot_tasks__pb2.TreeRequest.SerializeToString,
+            stoker__protos_dot_tasks__pb2.TreePart.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Forward(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/stoker.v1.Tasks/Forward',
+            stoker__protos_dot_tasks__pb2.Forwarded.SerializeToString,
+            stoker__protos_dot_tasks__pb2.Forwarded.FromString,
             options,
             channel_credentials,
             insecure,

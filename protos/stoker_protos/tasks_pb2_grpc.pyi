@@ -24,6 +24,10 @@ class TasksStub:
     """Reads a regular file as the job's owner, from an offset to its present end."""
     WriteFile: _aio.StreamUnaryMultiCallable[_tasks_pb2.FilePart, _tasks_pb2.FileWritten]
     """Writes a file as the job's owner, for sbcast."""
+    ReadTree: _aio.UnaryStreamMultiCallable[_tasks_pb2.TreeRequest, _tasks_pb2.TreePart]
+    """Reads a file or a whole folder as a shell in the running or retained job would find it."""
+    Forward: _aio.StreamStreamMultiCallable[_tasks_pb2.Forwarded, _tasks_pb2.Forwarded]
+    """One TCP connection to a port on which the owner of a running or retained job listens."""
     MeasureSteps: _aio.UnaryUnaryMultiCallable[_tasks_pb2.MeasureRequest, _tasks_pb2.Measurements]
     """What the job's running steps have used so far, for sstat."""
 
@@ -61,6 +65,22 @@ class TasksServicer(metaclass=_abc_1.ABCMeta):
         context: _aio.ServicerContext[_abc.AsyncIterator[_tasks_pb2.FilePart], _abc.Awaitable[_tasks_pb2.FileWritten]],
     ) -> _abc.Awaitable[_tasks_pb2.FileWritten]:
         """Writes a file as the job's owner, for sbcast."""
+
+    @_abc_1.abstractmethod
+    def ReadTree(
+        self,
+        request: _tasks_pb2.TreeRequest,
+        context: _aio.ServicerContext[_tasks_pb2.TreeRequest, _abc.AsyncIterator[_tasks_pb2.TreePart]],
+    ) -> _abc.AsyncIterator[_tasks_pb2.TreePart]:
+        """Reads a file or a whole folder as a shell in the running or retained job would find it."""
+
+    @_abc_1.abstractmethod
+    def Forward(
+        self,
+        request_iterator: _abc.AsyncIterator[_tasks_pb2.Forwarded],
+        context: _aio.ServicerContext[_abc.AsyncIterator[_tasks_pb2.Forwarded], _abc.AsyncIterator[_tasks_pb2.Forwarded]],
+    ) -> _abc.AsyncIterator[_tasks_pb2.Forwarded]:
+        """One TCP connection to a port on which the owner of a running or retained job listens."""
 
     @_abc_1.abstractmethod
     def MeasureSteps(
