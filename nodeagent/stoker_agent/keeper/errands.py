@@ -6,8 +6,19 @@ import socket
 import stat
 from contextlib import suppress
 
-from stoker_agent.keeper import processes
-from stoker_agent.keeper.protocol import Chunk, Errand, Finished, ReadFile, RemoveTree, WriteFile, frame, messages
+from stoker_agent.keeper import processes, trees
+from stoker_agent.keeper.protocol import (
+    Chunk,
+    Errand,
+    Finished,
+    MeasureTree,
+    ReadFile,
+    ReadTree,
+    RemoveTree,
+    WriteFile,
+    frame,
+    messages,
+)
 
 _CHUNK_BYTES = 1 << 20
 
@@ -25,6 +36,10 @@ def run(errand: Errand, agent: socket.socket) -> int:
                 _read(errand, agent)
             case WriteFile():
                 _write(errand, agent)
+            case ReadTree():
+                trees.send(errand.path, agent)
+            case MeasureTree():
+                agent.sendall(frame(Chunk(trees.disk_bytes(errand.path))))
             case RemoveTree():
                 _remove(errand.path)
     except OSError as error:

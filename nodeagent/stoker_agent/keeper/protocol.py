@@ -5,7 +5,7 @@ travels as surrogates. The first message of a connection says what it is for:
 
     Control    Launch, Abort, Signal, Stop, Note, Forget, Quit  ->   <- Holdings, then Status
     Attach     Written, Stdin, Signal, Stop, Resize, Fence      ->   <- Output
-    an Errand  Chunk                                            ->   <- Chunk, Finished
+    an Errand  Chunk                                            ->   <- Entry, Chunk, Finished
 
 A keeper may be older than its agent. Add only fields that have defaults, or raise VERSION.
 """
@@ -288,6 +288,29 @@ class WriteFile(Errand):
 @dataclass
 class RemoveTree(Errand):
     pass
+
+
+@dataclass
+class ReadTree(Errand):
+    """Answered with an Entry for all that is at and below the path, each followed by the rest of its Chunks."""
+
+
+@dataclass
+class MeasureTree(Errand):
+    """Answered with a Chunk whose size is the disk that the folder takes."""
+
+
+@dataclass
+class Entry(Message):
+    """As TreeEntry in tasks.proto. A file's first bytes are the payload."""
+
+    depth: int
+    name: str
+    mode: int = 0
+    modified_at: float = 0
+    inode: int = 0
+    link_target: str = ""
+    problem: str = ""
 
 
 @dataclass
