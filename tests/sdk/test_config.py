@@ -8,7 +8,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stoker.config import keys, toml
-from stoker.config.model import Config, ControllerConfig, GpuGroup, JobsConfig, NodeConfig, PartitionConfig
+from stoker.config.model import (
+    Config,
+    ContainersConfig,
+    ControllerConfig,
+    GpuGroup,
+    JobsConfig,
+    NodeConfig,
+    PartitionConfig,
+    VolumeConfig,
+)
 from stoker.config.ports import keep_ports, load_config
 from stoker.config.writer import render
 from stoker.errors import StokerError
@@ -96,6 +105,15 @@ def test_an_only_partition_is_the_default():
         ("[controller]\nlisten = '0.0.0.0'", "needs host"),
         ("[controller]\nlisten = 'head:7817'", "without a port"),
         ("[controller]\nport = 7818", "must differ"),
+        ("[containers]\nruntime = 'bin/runc'", "give the absolute path of a runtime"),
+        ("[[volumes]]\nname = 'v'", "[[volumes]] v has no uri"),
+        ("volumes = [{name='v', uri='/a'}, {name='v', uri='/b'}]", "volume v is declared more than once"),
+        ("volumes = [{name='v', uri='s3://key:secret@b'}]", "uri in [[volumes]] v: a volume's URI is shown"),
+        ("volumes = [{name='v', uri='/a', credentials_file='/c'}]", "is only for a bucket or an rclone remote"),
+        ("volumes = [{name='v', uri='/a', users=[]}]", "leave the key out for everyone"),
+        ("volumes = [{name='data', uri='/a'}]\npartitions = [{name='p', volumes='dta:/d'}]", "did you mean data?"),
+        ("volumes = [{name='v', uri='/a', users='ada'}]\npartitions = [{name='p', volumes='v:/d'}]", "some users"),
+        ("partitions = [{name='p', volumes=['/a:/d', '/b:/d/']}]", "each volume needs a path of its own"),
         ("[licenses]\nmatlab = 'two'", "matlab = 'two' in [licenses]: give a whole number"),
         ("\nname = lab", "(at line 2, column 8): name = lab; text, sizes and times go in quotes"),
         ("name = \u201clab\u201d", "use straight quotes"),
@@ -134,6 +152,8 @@ def test_chosen_ports_are_defaults(tmp_path):
     [
         (keys.CONTROLLER, ControllerConfig),
         (keys.JOBS, JobsConfig),
+        (keys.CONTAINERS, ContainersConfig),
+        (keys.VOLUME, VolumeConfig),
         (keys.NODE, NodeConfig),
         (keys.PARTITION, PartitionConfig),
     ],
@@ -159,13 +179,20 @@ nodes = st.builds(
     st.lists(names, unique=True).map(tuple),
 )
 partitions = st.builds(
-    PartitionConfig, names, st.none() | st.lists(names, unique=True).map(tuple), max_time_minutes=counts
+    PartitionConfig,
+    names,
+    st.none() | st.lists(names, unique=True).map(tuple),
+    max_time_minutes=counts,
+    max_retain_seconds=st.none() | counts,
+    volumes=st.sampled_from([(), ("/a:/b:ro", "s3://c:/d")]),
 )
 configs = st.builds(
     Config,
     personal=st.booleans(),
     enforce=st.booleans(),
     jobs=st.builds(JobsConfig, kill_wait_seconds=counts, prolog=st.sampled_from(["", '/a "b"\\é'])),
+    containers=st.builds(ContainersConfig, cache_mb=counts),
+    volumes=st.sampled_from([(), (VolumeConfig("v", "r:p", True, "/c", ("ada",)),)]),
     nodes=st.lists(nodes, unique_by=lambda node: node.name).map(tuple),
     partitions=st.lists(partitions, min_size=1, unique_by=lambda partition: partition.name).map(tuple),
     licenses=st.dictionaries(names, counts),

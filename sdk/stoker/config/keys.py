@@ -35,9 +35,25 @@ JOBS: Table = {
     "requeue": Key("requeue", values.FLAG),
     "backfill": Key("backfill", values.FLAG),
     "max_retain": Key("max_retain_seconds", values.SECONDS),
+    "retain_failed": Key("retain_failed_seconds", values.SECONDS),
+    "retained_disk": Key("retained_disk_mb", values.MEMORY),
+    "retained_jobs": Key("retained_jobs", whole_number()),
+    "upload_timeout": Key("upload_timeout_seconds", values.TIMEOUT),
     "prolog": Key("prolog", values.PROGRAM),
     "epilog": Key("epilog", values.PROGRAM),
     "hook_timeout": Key("hook_timeout_seconds", values.TIMEOUT),
+}
+CONTAINERS: Table = {
+    "runtime": Key("runtime", values.RUNTIME),
+    "cache": Key("cache_mb", values.MEMORY),
+    "pull_timeout": Key("pull_timeout_seconds", values.TIMEOUT),
+}
+VOLUME: Table = {
+    "name": Key("name", values.NAME),
+    "uri": Key("uri", values.URI),
+    "read_only": Key("read_only", values.FLAG),
+    "credentials_file": Key("credentials_file", values.FILE),
+    "users": Key("users", values.USERS),
 }
 NODE: Table = {
     "name": Key("name", values.HOSTS),
@@ -58,6 +74,8 @@ PARTITION: Table = {
     "default_memory_per_cpu": Key("default_memory_per_cpu_mb", values.MEMORY),
     "default_gpus_per_node": Key("default_gpus_per_node", whole_number(0, values.MAX_GPUS_PER_NODE)),
     "priority_tier": Key("priority_tier", whole_number(0, 65535)),
+    "volumes": Key("volumes", values.VOLUMES),
+    "max_retain": Key("max_retain_seconds", values.SECONDS),
 }
 LICENSE_COUNT = whole_number()
 
@@ -66,6 +84,8 @@ TABLES = {
     "": CLUSTER,
     "[controller]": CONTROLLER,
     "[jobs]": JOBS,
+    "[containers]": CONTAINERS,
+    "[[volumes]]": VOLUME,
     "[[nodes]]": NODE,
     "[[partitions]]": PARTITION,
 }

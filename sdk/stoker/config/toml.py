@@ -9,13 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from stoker.config import keys, values
-from stoker.config.model import Config, ControllerConfig, JobsConfig, NodeConfig, PartitionConfig
+from stoker.config.model import (
+    Config,
+    ContainersConfig,
+    ControllerConfig,
+    JobsConfig,
+    NodeConfig,
+    PartitionConfig,
+    VolumeConfig,
+)
 from stoker.config.source import read_text
 from stoker.errors import StokerError
 from stoker.spelling import nearest
 from stoker.text import legible
+from stoker.volumes import Store, is_name, parse_uri, parse_volume
 
-_SECTIONS = ("controller", "jobs", "nodes", "partitions", "licenses")
+_SECTIONS = ("controller", "jobs", "containers", "volumes", "nodes", "partitions", "licenses")
 _QUOTED_CHARACTERS = 80
 
 
@@ -39,11 +48,14 @@ def parse(text: str, controller_defaults: ControllerConfig = Config.controller) 
         **cluster,
         controller=replace(controller_defaults, **_fields(_table(document, "controller"), "[controller]")),
         jobs=JobsConfig(**_fields(_table(document, "jobs"), "[jobs]")),
+        containers=ContainersConfig(**_fields(_table(document, "containers"), "[containers]")),
+        volumes=_volumes(_entries(document, "volumes")),
         nodes=nodes,
         partitions=partitions or Config.partitions,
         licenses=_licenses(_table(document, "licenses")),
     )
     _check_controller(config.controller)
+    _check_partition_volumes(config)
     return config
 
 
@@ -100,6 +112,8 @@ def _value(kind: values.Kind, key: str, value: object, place: str) -> Any:
     try:
         return kind.read(value)
     except StokerError as error:
+        if not kind.quotable:
+            raise StokerError(f"{key}{place}: {error}") from None
         shown = str(value).lower() if isinstance(value, bool) else repr(value) if isinstance(value, str) else str(value)
         raise StokerError(f"{_shortened(key)} = {_shortened(shown)}{place}: {error}") from None
 
@@ -136,6 +150,29 @@ def _partitions(entries: list[dict[str, Any]]) -> tuple[PartitionConfig, ...]:
         if 0 < partition.max_time_minutes < partition.default_time_minutes:
             raise StokerError(f"default_time in [[partitions]] {partition.name} is longer than its max_time")
     return partitions
+
+
+def _volumes(entries: list[dict[str, Any]]) -> tuple[VolumeConfig, ...]:
+    for entry in entries:
+        place = f"[[volumes]] {entry['name']}"
+        if "uri" not in entry:
+            raise StokerError(f"{place} has no uri")
+        if entry.get("credentials_file") and not isinstance(parse_uri(entry["uri"]), Store):
+            raise StokerError(f"credentials_file in {place} is only for a bucket or an rclone remote")
+    _check_unique("volume", (entry["name"] for entry in entries))
+    return tuple(VolumeConfig(**entry) for entry in entries)
+
+
+def _check_partition_volumes(config: Config) -> None:
+    named = {volume.name: volume for volume in config.volumes}
+    for partition in config.partitions:
+        place = f"volumes in [[partitions]] {partition.name}"
+        for name in filter(is_name, (parse_volume(text).source for text in partition.volumes)):
+            if name not in named:
+                advice = f"did you mean {match}?" if (match := nearest(name, named)) else "declare it in [[volumes]]"
+                raise StokerError(f"{place}: there is no volume {name}; {advice}")
+            if named[name].users:
+                raise StokerError(f"{place}: {name} is for some users only, and every job there would have it")
 
 
 def _licenses(table: dict[str, Any]) -> dict[str, int]:

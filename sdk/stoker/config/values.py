@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from stoker import hostlist
@@ -11,6 +12,7 @@ from stoker.errors import StokerError
 from stoker.times import parse_period
 from stoker.trust.scope import check_node_name
 from stoker.units import MAX_COUNT, parse_memory_mb
+from stoker.volumes import check_uri, parse_volume
 
 MAX_GPUS_PER_NODE = 1024
 
@@ -27,6 +29,8 @@ class Kind:
 
     read: Callable[[Any], Any]
     write: Callable[[Any], object] = lambda value: value
+    # A value that is refused for holding a credential must not be repeated in a log.
+    quotable: bool = True
 
 
 def whole_number(least: int = 0, most: int = MAX_COUNT) -> Kind:
@@ -65,9 +69,22 @@ def _host(value: object) -> str:
     return value
 
 
-def _program(value: object) -> str:
+def _path(what: str, value: object) -> str:
     if not isinstance(value, str) or not value.isprintable() or (value and not value.startswith("/")):
-        raise StokerError("give the absolute path of a program")
+        raise StokerError(f"give the absolute path of {what}")
+    return value
+
+
+def _runtime(value: object) -> str:
+    return (
+        value if isinstance(value, str) and _NAME.fullmatch(value) else _path('a runtime, or "runc" or "crun"', value)
+    )
+
+
+def _uri(value: object) -> str:
+    if not isinstance(value, str):
+        raise StokerError('give a URI in quotes, such as "/srv/data", "nfs://filer/data" or "s3://bucket"')
+    check_uri(value)
     return value
 
 
@@ -84,6 +101,19 @@ def _words(value: object, example: str) -> list[str]:
 
 def _features(value: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_name(word) for word in _words(value, '["nvlink", "ib"]')))
+
+
+def _users(value: object) -> tuple[str, ...]:
+    if not (users := _words(value, '["ada", "grace"]')) or not all(map(str.isprintable, users)):
+        raise StokerError("name at least one user, or leave the key out for everyone")
+    return tuple(dict.fromkeys(users))
+
+
+def _volumes(value: object) -> tuple[str, ...]:
+    texts = _texts(value, '["datasets:/data:ro"]')
+    if len({parse_volume(text).target for text in texts}) < len(texts):
+        raise StokerError("each volume needs a path of its own")
+    return tuple(texts)
 
 
 def _hosts(value: object) -> tuple[str, ...]:
@@ -154,7 +184,12 @@ FLAG = Kind(_flag)
 NAME = Kind(_name)
 HOST = Kind(_host)
 PORT = whole_number(1, 65535)
-PROGRAM = Kind(_program)
+PROGRAM = Kind(partial(_path, "a program"))
+FILE = Kind(partial(_path, "a file"))
+RUNTIME = Kind(_runtime)
+URI = Kind(_uri, quotable=False)
+USERS = Kind(_users, list)
+VOLUMES = Kind(_volumes, list, quotable=False)
 FEATURES = Kind(_features, list)
 HOSTS = Kind(_hosts, hostlist.fold)
 GPUS = Kind(_gpus, _write_gpus)

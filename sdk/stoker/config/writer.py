@@ -8,7 +8,7 @@ from itertools import groupby
 
 from stoker import hostlist
 from stoker.config import keys
-from stoker.config.model import Config, NodeConfig, PartitionConfig
+from stoker.config.model import Config, NodeConfig, PartitionConfig, VolumeConfig
 
 
 def render(config: Config) -> str:
@@ -21,9 +21,12 @@ def _tables(config: Config) -> Iterator[list[str]]:
     for heading, table, defaults in (
         ("[controller]", config.controller, Config.controller),
         ("[jobs]", config.jobs, Config.jobs),
+        ("[containers]", config.containers, Config.containers),
     ):
         if lines := _changes(table, defaults, heading):
             yield [heading, *lines]
+    for volume in config.volumes:
+        yield ["[[volumes]]", *_changes(volume, VolumeConfig("", ""), "[[volumes]]")]
     for alike, nodes in groupby(config.nodes, key=lambda node: replace(node, name="")):
         names = hostlist.fold([node.name for node in nodes])
         yield ["[[nodes]]", _line("name", names), *_changes(alike, NodeConfig(""), "[[nodes]]")]
