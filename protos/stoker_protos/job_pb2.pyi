@@ -1527,7 +1527,7 @@ class JobEvent(_message.Message):
     attempt: _builtins.int
     kind: _builtins.str
     """submitted, hint, held, released, updated, started, suspended, resumed, signalled,
-    launch_failed, ended, requeued or retained.
+    pulling, launch_failed, upload_failed, ended, requeued or retained.
     """
     text: _builtins.str
     def __init__(
