@@ -6,7 +6,7 @@ import socket
 import stat
 from contextlib import suppress
 
-from stoker_agent.keeper import processes, trees
+from stoker_agent.keeper import processes, stamps, trees
 from stoker_agent.keeper.protocol import (
     Chunk,
     Errand,
@@ -15,6 +15,7 @@ from stoker_agent.keeper.protocol import (
     ReadFile,
     ReadTree,
     RemoveTree,
+    Stamp,
     WriteFile,
     frame,
     messages,
@@ -40,6 +41,8 @@ def run(errand: Errand, agent: socket.socket) -> int:
                 trees.send(errand.path, agent)
             case MeasureTree():
                 agent.sendall(frame(Chunk(trees.disk_bytes(errand.path))))
+            case Stamp():
+                agent.sendall(frame(Chunk(), stamps.stamp(errand.path).encode()))
             case RemoveTree():
                 _remove(errand.path)
     except OSError as error:

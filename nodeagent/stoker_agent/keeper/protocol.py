@@ -314,6 +314,11 @@ class Entry(Message):
 
 
 @dataclass
+class Stamp(Errand):
+    """Answered with a Chunk whose payload changes whenever the image at the path does."""
+
+
+@dataclass
 class Chunk(Message):
     file_size: int = 0
 
