@@ -4,15 +4,19 @@ Every form has /etc/greeting and the variables of `ENV`. All but the squashfs fi
 """
 
 import base64
+import contextlib
 import gzip
 import hashlib
 import io
 import json
+import select
 import shutil
 import socket
+import socketserver
 import subprocess
 import tarfile
 import tempfile
+import threading
 from functools import cached_property
 from pathlib import Path
 
@@ -173,6 +177,33 @@ class Registry:
         assert self._process.poll() is None, (self.home / "log").read_text()
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+class Throttle(socketserver.ThreadingTCPServer):
+    """A registry at a second address, which passes on `allowance` bytes of each connection until it is opened."""
+
+    daemon_threads = True
+
+    def __init__(self, registry, allowance):
+        super().__init__(("127.0.0.1", 0), None)
+        self.address = f"127.0.0.1:{self.server_address[1]}"
+        self.opened = threading.Event()
+        self._port, self._allowance = registry.port, allowance
+        threading.Thread(target=self.serve_forever, args=[0.02]).start()
+
+    def finish_request(self, client, address):
+        with socket.create_connection(("127.0.0.1", self._port)) as server, contextlib.suppress(OSError):
+            passed = 0
+            while data := (source := select.select([client, server], [], [])[0][0]).recv(1 << 16):
+                passed += len(data)
+                if passed > self._allowance:
+                    self.opened.wait()
+                (server if source is client else client).sendall(data)
+
+    def server_close(self):
+        self.opened.set()
+        self.shutdown()
+        super().server_close()
 
 
 @pytest.fixture(scope="session")
