@@ -2,25 +2,37 @@
 
 import asyncio
 import logging
+import secrets
 import time
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any, assert_never
 
-from stoker.errors import NotPermitted, StokerError
+from stoker.errors import NotFound, NotPermitted, StokerError
+from stoker.jobs import BATCH_STEP
+from stoker.text import legible
 from stoker_agent import launching
 from stoker_agent.accounts import Accounts
+from stoker_agent.containers.holders import Holders
+from stoker_agent.containers.job import Means
+from stoker_agent.containers.sandboxes import Sandboxes
 from stoker_agent.core import events, reactor
+from stoker_agent.core.containers import Venue
 from stoker_agent.core.events import Effect, Event
-from stoker_agent.core.state import JobRecord, Node, StepKey
+from stoker_agent.core.state import JobKey, JobRecord, Node, Phase, StepKey
 from stoker_agent.hooks import Hooks
 from stoker_agent.hooks.hook import JobFault
+from stoker_agent.images.cache import ImageCache
 from stoker_agent.keeper.protocol import Status
 from stoker_agent.outbox import Outbox
 from stoker_agent.sampler import Sampler
 from stoker_agent.site import Site
+from stoker_protos.tasks_pb2 import ShellRequest
 
 _TICK_SECONDS = 0.5
 _SAMPLE_SECONDS = 2
+_SHELL_IDS = 2**30
+_MAX_REFUSAL_CHARACTERS = 1000
 
 log = logging.getLogger(__name__)
 
@@ -35,13 +47,23 @@ class Agent:
         self.outbox = Outbox()
         # When the stream to the controller began, by the monotonic clock; None without one.
         self.connected_at: float | None = None
+        self.images = ImageCache(site.layout.node(site.name), site.keepers, tasks)
+        self._holders = Holders(site.keepers)
+        self.sandboxes = Sandboxes(Means(site, node, self._holders, self.images, None), tasks)
         self._tasks = tasks
-        self._hooks = Hooks(site)
+        self._hooks = Hooks(site, [self.sandboxes])
+        self._openings: dict[StepKey, asyncio.Task[None]] = {}
         self._sampler = Sampler(site)
         self._waiters: dict[asyncio.Event, Callable[[], object]] = {}
 
     def start(self, holdings: dict[str, list[Status]]) -> None:
-        self.handle(events.Recovered(self.site.records.load(), holdings))
+        records = self.site.records.load()
+        for keeper, statuses in holdings.items():
+            for status in statuses:
+                self._holders.on_status(keeper, status)
+        self.images.recover(record.key for record in records)
+        self.sandboxes.recover(records)
+        self.handle(events.Recovered(records, holdings))
         for keeper in self.site.keepers.names:
             self._tasks.create_task(self._follow(keeper))
         self._tasks.create_task(self._keep_time())
@@ -67,6 +89,25 @@ class Agent:
     async def sample(self) -> None:
         self.handle(await self._sampler.sample(self.node))
 
+    async def open_shell(
+        self, job: JobKey, request: ShellRequest, step_id: int | None = None, lender: JobKey | None = None
+    ) -> StepKey:
+        """In the container of `step_id`, if one is given, and with the resources of `lender`."""
+        gpus = self._running(lender).held_gpus(self.site.name) if lender else None
+        async with self.sandboxes.visit(job, step_id, gpus) as visit:
+            if lender:
+                self._running(lender)
+            # At random, so that no later agent gives out the number of a shell that someone still looks for.
+            step = StepKey(job, BATCH_STEP - 1 - secrets.randbelow(_SHELL_IDS))
+            self.handle(events.ShellRequested(step, request, visit.venue, lender))
+        return step
+
+    def _running(self, key: JobKey) -> JobRecord:
+        job = self.node.jobs.get(key)
+        if not job or job.phase is not Phase.RUNNING or job.failed:
+            raise NotFound(f"job {key.job_id} is not running on {self.site.name}")
+        return job.record
+
     def _perform(self, effect: Effect) -> None:
         match effect:
             case events.TellKeeper(keeper, message):
@@ -75,12 +116,14 @@ class Agent:
                 self.outbox.add(report)
             case events.Save(record):
                 self._save(record)
+            case events.OpenSandbox(step=key):
+                self._openings[key] = self._answer_with(self._open_sandbox(effect))
             case events.LaunchStep():
                 launching.launch_step(self.site, effect)
             case events.LaunchShell():
                 launching.launch_shell(self.site, effect)
-            case events.ReleaseStep(key):
-                self._tasks.create_task(self.site.cgroups.remove_step(key))
+            case events.ReleaseStep():
+                self._release_step(effect)
             case events.Prepare(record):
                 self._answer_with(self._prepare(record, self._create(record)))
             case events.Clean(record):
@@ -90,11 +133,31 @@ class Agent:
             case _:
                 assert_never(effect)
 
-    def _answer_with(self, work: Coroutine[Any, Any, Event]) -> None:
+    def _answer_with(self, work: Coroutine[Any, Any, Event]) -> asyncio.Task[None]:
         async def answer() -> None:
             self.handle(await work)
 
-        self._tasks.create_task(answer())
+        return self._tasks.create_task(answer())
+
+    async def _open_sandbox(self, effect: events.OpenSandbox) -> Event:
+        key = effect.step
+        try:
+            venue = await self.sandboxes.open(
+                effect.record, effect.order, lambda pull: self.handle(events.PullProgressed(key, pull))
+            )
+        except Exception as error:
+            # As at a launch: the step would come again to an agent that died of it.
+            expected = isinstance(error, StokerError | OSError)
+            log.warning("step %s has no sandbox: %s", key, legible(str(error)), exc_info=not expected)
+            venue = Venue(refusal=legible(str(error) or repr(error))[:_MAX_REFUSAL_CHARACTERS])
+        return events.SandboxOpened(key, venue)
+
+    def _release_step(self, effect: events.ReleaseStep) -> None:
+        key = effect.step
+        if opening := self._openings.pop(key, None):
+            opening.cancel()
+        self.sandboxes.on_step_ended(key)
+        self._tasks.create_task(self.site.cgroups.remove_step(StepKey(effect.lender or key.job, key.step_id)))
 
     def _create(self, record: JobRecord) -> OSError | None:
         """Not left to a task, for the very next order may have progress to save."""
@@ -135,7 +198,7 @@ class Agent:
 
     async def _follow(self, keeper: str) -> None:
         keepers = self.site.keepers
-        if not await keepers.follow(keeper, self._on_status):
+        if not await keepers.follow(keeper, partial(self._on_status, keeper)):
             return
         log.error("keeper %s was lost, and its jobs with it", keeper)
         if keeper == keepers.current:
@@ -143,10 +206,13 @@ class Agent:
             self._tasks.create_task(self._follow(keepers.current))
         self.handle(events.KeeperLost(keeper, keepers.current))
         keepers.fail_runs(keeper)
+        self._holders.on_keeper_lost(keeper)
 
-    def _on_status(self, status: Status) -> None:
+    def _on_status(self, keeper: str, status: Status) -> None:
         if key := StepKey.parse(status.key):
             self.handle(events.StepChanged(key, status))
+        else:
+            self._holders.on_status(keeper, status)
 
     async def _keep_time(self) -> None:
         keepers = self.site.keepers

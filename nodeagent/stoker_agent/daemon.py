@@ -11,6 +11,7 @@ from stoker.trust.node import NodeIdentity
 from stoker_agent.accounts import Accounts
 from stoker_agent.agent import Agent
 from stoker_agent.cgroups import Cgroups
+from stoker_agent.containers.job import remove_layers
 from stoker_agent.core.state import Node
 from stoker_agent.door import open_door
 from stoker_agent.hooks.scratch import remove_scratch, scratch_root
@@ -92,5 +93,6 @@ async def _dismantle(folder: Path) -> None:
         await keepers.ensure_current()
         for record in jobs:
             await remove_scratch(record, keepers)
+            await remove_layers(record, records, keepers)
         await keepers.end(keepers.names)
     records.remove_all()

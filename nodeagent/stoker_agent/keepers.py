@@ -25,7 +25,7 @@ _PROTOCOL_PREFIX = f"{protocol.VERSION}-"
 _BUILD_PREFIX = f"{_PROTOCOL_PREFIX}{__version__}-"
 _BUFFER_BYTES = 2 << 20
 # What the interpreter and the clock may need. A job never sees the keeper's variables.
-_INHERITED_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "TZ")
+INTERPRETER_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "TZ")
 
 log = logging.getLogger(__name__)
 
@@ -172,7 +172,7 @@ class Keepers:
 
     async def _start(self) -> str:
         name = _BUILD_PREFIX + secrets.token_hex(4)
-        environment = {variable: os.environ[variable] for variable in _INHERITED_VARIABLES if variable in os.environ}
+        environment = {variable: os.environ[variable] for variable in INTERPRETER_VARIABLES if variable in os.environ}
         with listen_at(self._folder / name, 0o600) as listener:
             arguments = [str(listener.fileno()), str(self._folder / name)]
             self._children[name] = subprocess.Popen(

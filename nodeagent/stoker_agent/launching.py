@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 
 from stoker.errors import StokerError
 from stoker.jobs import BATCH_STEP
@@ -18,14 +19,16 @@ log = logging.getLogger(__name__)
 
 
 def launch_step(site: Site, effect: LaunchStep) -> None:
-    record, key, order = effect.record, effect.step.key, effect.order
+    record, key, order, venue = effect.record, effect.step.key, effect.order, effect.venue
 
     def describe(facts: NodeFacts) -> Launch:
-        if key.step_id == BATCH_STEP:
-            return launches.for_script(
-                key, record, facts, site.records.write_for_owner(record, site.records.script(record.key), order.script)
-            )
-        return launches.for_step(key, record, facts, order.step, order.inheritance)
+        if key.step_id != BATCH_STEP:
+            return launches.for_step(key, record, facts, order.step, order.inheritance, venue)
+        script = site.records.script(record.key)
+        # A sandbox has had it written, since a container mounts it.
+        if not (venue.sandbox or venue.refusal):
+            site.records.write_for_owner(record, script, order.script)
+        return launches.for_script(key, record, facts, str(script), venue)
 
     # The script has all that the job has.
     share = Share() if key.step_id == BATCH_STEP else steps.share_of(order.step, site.name)
@@ -33,12 +36,15 @@ def launch_step(site: Site, effect: LaunchStep) -> None:
 
 
 def launch_shell(site: Site, effect: LaunchShell) -> None:
-    record = effect.record
+    record, lender = effect.record, effect.lender
 
     def describe(facts: NodeFacts) -> Launch:
-        if record.end:
+        if lender:
+            facts = replace(facts, gpus_confined=lender.gpus_confined)
+        elif record.end:
             site.cgroups.make_job(record.key, retained_limits(site, record))
-        return launches.for_shell(effect.step.key, record, facts, effect.request)
+        gpus = (lender or record).held_gpus(site.name)
+        return launches.for_shell(effect.step.key, record, facts, effect.request, effect.venue, gpus)
 
     _launch(site, record, effect.step, Share(), [0], describe)
 
@@ -54,8 +60,8 @@ def _launch(
     assert record.account
     try:
         launch = describe(site.facts(record, record.account))
-        launch.cgroup_entrances = site.cgroups.make_step(step.key, step_limits(site, record, share))
-        launch.oom_counter, launch.note = site.cgroups.oom_counter(step.key), usage.note_of(step)
+        launch.cgroup_entrances = site.cgroups.make_step(step.cgroup, step_limits(site, record, share))
+        launch.oom_counter, launch.note = site.cgroups.oom_counter(step.cgroup), usage.note_of(step)
     except Exception as error:
         # Whatever is wrong with one step must fail that step. It would come again to an agent that died of it.
         log.error("step %s cannot start: %s", step.key, error, exc_info=not isinstance(error, StokerError | OSError))

@@ -11,7 +11,7 @@ from stoker import __version__
 from stoker.channels import CONTROLLER_TLS_NAME, open_channel
 from stoker.trust.node import NodeIdentity
 from stoker_agent.agent import Agent
-from stoker_agent.core.events import Acknowledged
+from stoker_agent.core.events import Acknowledged, Connected
 from stoker_agent.core.state import Phase
 from stoker_protos.node_pb2 import Hello, Orders, Report, Reports
 from stoker_protos.node_pb2_grpc import NodesStub
@@ -97,6 +97,7 @@ class Uplink:
         if orders.HasField("settings"):
             agent.node.settings = orders.settings
             agent.connected_at = time.monotonic()
+            agent.handle(Connected())
             log.info("connected to the controller at %s", self._identity.nodes_address)
             if orders.settings.enforce and (lax := {"cpus", "memory", "gpus"} - agent.site.cgroups.enforces()):
                 log.warning("this node's cgroups cannot hold jobs to their %s", ", ".join(sorted(lax)))

@@ -1,9 +1,11 @@
 """What happens to a node, beside the controller's orders; and what the core wants done."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from stoker_agent.core.containers import Venue
 from stoker_agent.core.state import JobKey, JobRecord, LocalStep, StepKey
 from stoker_agent.keeper.protocol import Account, Message, Status
+from stoker_protos.job_pb2 import Pull
 from stoker_protos.node_pb2 import Order, Report
 from stoker_protos.tasks_pb2 import ShellRequest
 
@@ -45,6 +47,23 @@ class Discarded:
 
 
 @dataclass
+class PullProgressed:
+    step: StepKey
+    pull: Pull
+
+
+@dataclass
+class SandboxOpened:
+    step: StepKey
+    venue: Venue
+
+
+@dataclass
+class Connected:
+    """A new stream to the controller has begun."""
+
+
+@dataclass
 class StepChanged:
     step: StepKey
     status: Status
@@ -66,6 +85,9 @@ class Acknowledged:
 class ShellRequested:
     step: StepKey
     request: ShellRequest
+    venue: Venue = field(default_factory=Venue)
+    # A job that is running here, and whose resources the shell is to have.
+    lender: JobKey | None = None
 
 
 @dataclass
@@ -107,6 +129,9 @@ Event = (
     | PreparationFailed
     | Cleaned
     | Discarded
+    | PullProgressed
+    | SandboxOpened
+    | Connected
     | StepChanged
     | KeeperLost
     | Acknowledged
@@ -144,10 +169,20 @@ class Discard:
 
 
 @dataclass
+class OpenSandbox:
+    """Answered by SandboxOpened, unless ReleaseStep comes first."""
+
+    record: JobRecord
+    step: StepKey
+    order: Order.StartStep
+
+
+@dataclass
 class LaunchStep:
     record: JobRecord
     step: LocalStep
     order: Order.StartStep
+    venue: Venue
 
 
 @dataclass
@@ -155,13 +190,16 @@ class LaunchShell:
     record: JobRecord
     step: LocalStep
     request: ShellRequest
+    venue: Venue
+    lender: JobRecord | None
 
 
 @dataclass
 class ReleaseStep:
-    """Remove its cgroup, with any process that got away from the shepherd."""
+    """Remove its cgroup, with any process that got away from the shepherd, and a container that was its alone."""
 
     step: StepKey
+    lender: JobKey | None = None
 
 
 @dataclass
@@ -177,4 +215,4 @@ class Send:
     report: Report
 
 
-Effect = Prepare | Save | Clean | Discard | LaunchStep | LaunchShell | ReleaseStep | TellKeeper | Send
+Effect = Prepare | Save | Clean | Discard | OpenSandbox | LaunchStep | LaunchShell | ReleaseStep | TellKeeper | Send

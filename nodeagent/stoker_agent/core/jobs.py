@@ -102,6 +102,7 @@ def on_end(node: Node, order: Order.EndJob, now: float) -> list[Effect]:
 def stop_steps(node: Node, job: LocalJob) -> list[Effect]:
     # The script is last, so that its sruns are there to pass on why their steps ended.
     ordered = sorted(node.steps_of(job.record.key), key=lambda step: step.key, reverse=True)
+    ordered += [step for step in node.all_steps() if step.lender == job.record.key]
     notice = job.record.end.notice if job.record.end else ""
     # An interactive shell ignores TERM, and would hold the job's resources for the whole grace.
     return [effect for step in ordered for effect in steps.stop(node, step, step.key.is_shell, notice)]

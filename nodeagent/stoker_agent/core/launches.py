@@ -7,11 +7,12 @@ from itertools import groupby
 
 from stoker import patterns
 from stoker.text import decode
-from stoker_agent.core import environment
+from stoker_agent.core import containers, environment
+from stoker_agent.core.containers import Interior, Venue
 from stoker_agent.core.environment import NodeFacts
 from stoker_agent.core.state import JobRecord, StepKey
 from stoker_agent.keeper.protocol import Launch, PmiWorld, Resize, Task
-from stoker_protos.job_pb2 import Inheritance, Share, Step, StepSpec
+from stoker_protos.job_pb2 import Gpu, Inheritance, Job, Share, Step, StepSpec
 from stoker_protos.tasks_pb2 import ShellRequest
 
 NULL_DEVICE = decode(patterns.NULL_DEVICE)
@@ -21,15 +22,19 @@ _STEP_FALLBACK_DIRECTORY = "/tmp"
 _MAX_MAPPING_CHARACTERS = 1000
 
 
-def for_script(key: StepKey, record: JobRecord, facts: NodeFacts, script: str) -> Launch:
+def for_script(key: StepKey, record: JobRecord, facts: NodeFacts, script: str, venue: Venue) -> Launch:
     job, inheritance = record.job, record.inheritance
-    variables = environment.batch_environment(job, inheritance, facts)
+    variables = environment.batch_environment(job, *_as_seen(venue, record, inheritance, facts))
+    script = containers.USER_SCRIPT if venue.interior else script
     input, output, error = map(decode, patterns.batch_streams(job))
     task = Task(0, [script, *_texts(inheritance.arguments)], variables, input, output, error)
-    return replace(_launch(key, record, inheritance, [task]), title=f"JOB {job.id} ON {facts.name}")
+    launch = replace(_launch(key, record, inheritance, [task], venue), title=f"JOB {job.id} ON {facts.name}")
+    return _coming_in(launch, venue.interior) if venue.interior else launch
 
 
-def for_step(key: StepKey, record: JobRecord, facts: NodeFacts, step: Step, inheritance: Inheritance) -> Launch:
+def for_step(
+    key: StepKey, record: JobRecord, facts: NodeFacts, step: Step, inheritance: Inheritance, venue: Venue
+) -> Launch:
     spec = step.spec
     node_index = [share.node for share in step.layout].index(facts.name)
 
@@ -38,7 +43,7 @@ def for_step(key: StepKey, record: JobRecord, facts: NodeFacts, step: Step, inhe
         return decode(posixpath.join(step.request.directory, name)) if pattern else ""
 
     tasks = []
-    for setting in environment.task_settings(record.job, step, inheritance, facts):
+    for setting in environment.task_settings(record.job, step, *_as_seen(venue, record, inheritance, facts)):
         rank = setting.rank
         arguments = _texts(spec.programs[rank].arguments if spec.programs else inheritance.arguments)
         task = Task(rank, arguments, setting.environment, processors=setting.processors, preamble=setting.notice)
@@ -51,8 +56,8 @@ def for_step(key: StepKey, record: JobRecord, facts: NodeFacts, step: Step, inhe
             task.input = task.output = task.error = NULL_DEVICE
         tasks.append(task)
 
-    launch = _launch(key, record, inheritance, tasks)
-    return replace(
+    launch = _launch(key, record, inheritance, tasks, venue)
+    launch = replace(
         launch,
         directory=decode(step.request.directory),
         fallback_directory=_STEP_FALLBACK_DIRECTORY,
@@ -64,22 +69,68 @@ def for_step(key: StepKey, record: JobRecord, facts: NodeFacts, step: Step, inhe
         kill_on_bad_exit=spec.kill_on_bad_exit,
         pmi=_pmi_world(step) if spec.pmi else None,
     )
+    if not (venue.interior and venue.sandbox):
+        return launch
+    if not containers.is_from_inside(venue.interior, inheritance):
+        return _coming_in(launch, venue.interior)
+    # Every path that srun gave is one of the container's.
+    launch.sandbox = replace(venue.sandbox, volumes=["/"])
+    if step.request.container_workdir:
+        launch.directory, launch.fallback_directory = venue.interior.directory, ""
+    return launch
 
 
-def for_shell(key: StepKey, record: JobRecord, facts: NodeFacts, request: ShellRequest) -> Launch:
-    variables = environment.shell_environment(
-        record.job, record.inheritance, facts, request.environment, holds_gpus=record.end is None
-    )
+def for_shell(
+    key: StepKey, record: JobRecord, facts: NodeFacts, request: ShellRequest, venue: Venue, gpus: Sequence[Gpu]
+) -> Launch:
+    job, interior = _with_gpus(record.job, facts.name, gpus), venue.interior
+    seen = _as_seen(venue, record, interior.choice.inheritance if interior else record.inheritance, facts)
+    variables = environment.shell_environment(job, *seen, request.environment, holds_gpus=bool(gpus))
     # Not a login shell, whose profile would undo the job's PATH.
     task = Task(0, _texts(request.arguments) or [facts.account.pw_shell or "/bin/sh"], variables)
+    if interior and not request.arguments:
+        task.preferred_programs = [task.arguments[0], "/bin/bash", "/bin/sh"]
     if request.HasField("terminal"):
         task.terminal = Resize(request.terminal.rows, request.terminal.columns)
-    return replace(_launch(key, record, record.inheritance, [task]), fallback_directory=record.scratch, streamed=True)
+    launch = _launch(key, record, record.inheritance, [task], venue)
+    directory = interior.directory if interior else launch.directory
+    return replace(launch, directory=directory, fallback_directory=record.scratch, streamed=True)
 
 
-def _launch(key: StepKey, record: JobRecord, inheritance: Inheritance, tasks: list[Task]) -> Launch:
+def _with_gpus(job: Job, node: str, gpus: Sequence[Gpu]) -> Job:
+    changed = Job()
+    changed.CopyFrom(job)
+    share = next(share for share in changed.allocation if share.node == node)
+    del share.gpus[:]
+    share.gpus.extend(gpus)
+    return changed
+
+
+def _as_seen(
+    venue: Venue, record: JobRecord, inheritance: Inheritance, facts: NodeFacts
+) -> tuple[Inheritance, NodeFacts]:
+    """What a task's variables are made of, on the host or in its container."""
+    assert record.account
+    if not (interior := venue.interior):
+        return inheritance, facts
+    confined = facts.gpus_confined or interior.hides_gpus
+    return containers.inheritance_within(interior, inheritance, record.account), replace(facts, gpus_confined=confined)
+
+
+def _coming_in(launch: Launch, interior: Interior) -> Launch:
+    """From the host, whose working directory means nothing there."""
+    if interior.choice.options.container_entrypoint:
+        for task in launch.tasks:
+            task.arguments[:0] = interior.contents.entrypoint
+    return replace(launch, directory=interior.directory, fallback_directory="")
+
+
+def _launch(key: StepKey, record: JobRecord, inheritance: Inheritance, tasks: list[Task], venue: Venue) -> Launch:
     assert record.account
     request = record.job.request
+    if venue.interior:
+        for task in tasks:
+            task.environment |= containers.mark_variables(venue.interior)
     return Launch(
         str(key),
         record.account,
@@ -89,6 +140,8 @@ def _launch(key: StepKey, record: JobRecord, inheritance: Inheritance, tasks: li
         limits={limit.name: limit.soft for limit in inheritance.limits},
         append=request.append if request.HasField("append") else record.job.attempt > 0,
         kill_wait_seconds=record.settings.kill_wait_seconds,
+        sandbox=venue.sandbox,
+        refusal=venue.refusal,
     )
 
 

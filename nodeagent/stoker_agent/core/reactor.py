@@ -2,7 +2,7 @@
 
 from typing import assert_never
 
-from stoker_agent.core import events, jobs, steps, usage
+from stoker_agent.core import events, jobs, pulls, steps, usage
 from stoker_agent.core.events import Effect, Event, Prepare
 from stoker_agent.core.state import JobKey, LocalJob, LocalStep, Node, Phase, StepKey
 from stoker_protos.node_pb2 import Order, Report
@@ -17,6 +17,14 @@ def apply(node: Node, event: Event, now: float) -> list[Effect]:
         case events.StepChanged(key, status):
             step = node.step(key)
             return steps.on_status(node, step, status) + _advance(node, key.job) if step else []
+        case events.PullProgressed(key, pull):
+            if step := node.step(key):
+                step.pull = pull
+            return []
+        case events.SandboxOpened(key):
+            return steps.on_sandbox_opened(node, event) + pulls.tell(node, key.job)
+        case events.Connected():
+            return pulls.on_connected(node)
         case events.Prepared():
             return jobs.on_prepared(node, event)
         case events.PreparationFailed():
@@ -37,7 +45,8 @@ def apply(node: Node, event: Event, now: float) -> list[Effect]:
             return usage.on_sampled(node, event)
         case events.Tick(seconds):
             expiries = [effect for job in node.jobs.values() for effect in jobs.expire(node, job, now)]
-            return expiries + [effect for step in node.all_steps() for effect in steps.on_tick(node, step, seconds)]
+            losses = [effect for step in node.all_steps() for effect in steps.on_tick(node, step, seconds)]
+            return expiries + losses + pulls.tell_all(node)
         case events.KeeperLost():
             return _on_keeper_lost(node, event, now)
         case events.Recovered():

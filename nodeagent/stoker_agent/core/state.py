@@ -1,6 +1,6 @@
 """The jobs and steps that a node holds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from stoker.jobs import BATCH_STEP
 from stoker_agent.keeper.protocol import Account
 from stoker_protos.cluster_pb2 import NamedVolume
-from stoker_protos.job_pb2 import Attempt, Inheritance, Job, Share, Usage
+from stoker_protos.job_pb2 import Attempt, Gpu, Inheritance, Job, Pull, Share, Usage
 from stoker_protos.node_pb2 import NodeSettings, Order
 
 
@@ -85,6 +85,9 @@ class JobRecord:
     def holds_gpus(self) -> bool:
         return not self.end or self.end.keeps_gpus
 
+    def held_gpus(self, node: str) -> Sequence[Gpu]:
+        return self.share(node).gpus if self.holds_gpus else []
+
     def share(self, node: str) -> Share:
         return next(share for share in self.job.allocation if share.node == node)
 
@@ -114,6 +117,8 @@ class LocalJob:
     suspended: bool = False
     drain_reason: str = ""
     failure: str = ""
+    # What the controller was last told that its steps wait for.
+    pulls_told: list[Pull] = field(default_factory=list)
 
     def can_be_entered(self, now: float) -> bool:
         if self.phase is Phase.RUNNING:
@@ -128,8 +133,11 @@ class LocalStep:
 
     key: StepKey
     keeper: str
-    # Kept while it waits for its job's hooks.
+    # Kept while it waits for its job's hooks, and then for its sandbox.
     order: Order.StartStep | None = None
+    pull: Pull | None = None
+    # The job whose resources a shell has, if not its own.
+    lender: JobKey | None = None
     # The keeper has confirmed that it has the step.
     kept: bool = False
     shepherd: int = 0
@@ -146,6 +154,10 @@ class LocalStep:
     @property
     def running(self) -> bool:
         return self.order is None and not self.ended
+
+    @property
+    def cgroup(self) -> StepKey:
+        return StepKey(self.lender or self.key.job, self.key.step_id)
 
 
 @dataclass

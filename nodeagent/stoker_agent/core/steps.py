@@ -9,12 +9,15 @@ from signal import SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, 
 from stoker.exits import worst
 from stoker.jobs import BATCH_STEP
 from stoker.text import legible
-from stoker_agent.core import usage
+from stoker_agent.core import containers, usage
+from stoker_agent.core.containers import Venue
 from stoker_agent.core.events import (
     Effect,
     LaunchShell,
     LaunchStep,
+    OpenSandbox,
     ReleaseStep,
+    SandboxOpened,
     Save,
     Send,
     ShellRequested,
@@ -27,8 +30,10 @@ from stoker_protos.node_pb2 import Order, Report
 
 # A step that nobody has read for this long is killed, and its output dropped.
 READER_PATIENCE_SECONDS = 600
+# These end a step that has yet to start.
+_FATAL = frozenset({SIGHUP, SIGINT, SIGQUIT, SIGKILL, SIGTERM})
 # As from a terminal, these reach all that a task has started. Others would kill helpers that do not expect them.
-_FOR_EVERYONE = frozenset({SIGHUP, SIGINT, SIGQUIT, SIGKILL, SIGTERM, SIGSTOP, SIGTSTP, SIGCONT})
+_FOR_EVERYONE = _FATAL | {SIGSTOP, SIGTSTP, SIGCONT}
 
 
 def signal_for(key: StepKey, number: int) -> Signal:
@@ -59,18 +64,37 @@ def launch(node: Node, job: LocalJob, step: LocalStep) -> list[Effect]:
     """Start a step, if it is waiting."""
     if not (order := step.order):
         return []
+    if containers.needs_sandbox(job.record.job, order.step):
+        return [OpenSandbox(job.record, step.key, order)]
+    return _launch_through(node, job, step, order, Venue())
+
+
+def on_sandbox_opened(node: Node, event: SandboxOpened) -> list[Effect]:
+    step, job = node.step(event.step), node.jobs.get(event.step.job)
+    if not (job and step and step.order):
+        return []
+    # A script has no srun to tell why, so it starts far enough to write that to its log.
+    if event.venue.refusal and step.streamed:
+        return _abort(node, step, cause=event.venue.refusal)
+    return _launch_through(node, job, step, step.order, event.venue)
+
+
+def _launch_through(node: Node, job: LocalJob, step: LocalStep, order: Order.StartStep, venue: Venue) -> list[Effect]:
     share = job.record.share(node.name) if step.key.step_id == BATCH_STEP else share_of(order.step, node.name)
     step.order, step.gpu_uuids = None, [gpu.uuid for gpu in share.gpus if gpu.uuid]
-    return [LaunchStep(job.record, step, order), *(suspend(step, True) if job.suspended else [])]
+    return [LaunchStep(job.record, step, order, venue), *(suspend(step, True) if job.suspended else [])]
 
 
 def on_shell_requested(node: Node, event: ShellRequested) -> list[Effect]:
-    step = node.add_step(LocalStep(event.step, node.keeper_for(event.step.job), streamed=True))
-    return [LaunchShell(node.jobs[event.step.job].record, step, event.request)]
+    step = node.add_step(LocalStep(event.step, node.keeper_for(event.step.job), streamed=True, lender=event.lender))
+    lender = node.jobs[event.lender].record if event.lender else None
+    return [LaunchShell(node.jobs[event.step.job].record, step, event.request, event.venue, lender)]
 
 
 def on_signal(node: Node, order: Order.SignalStep) -> list[Effect]:
     step = node.step(StepKey(JobKey.of(order.attempt), order.step_id))
+    if step and step.order and order.signal in _FATAL:
+        return _abort(node, step, signal=order.signal)
     return [TellKeeper(step.keeper, signal_for(step.key, order.signal))] if step and step.running else []
 
 
@@ -106,7 +130,7 @@ def _abort(node: Node, step: LocalStep, cause: str = "", signal: int = 0) -> lis
 def on_status(node: Node, step: LocalStep, status: Status) -> list[Effect]:
     step.kept, step.shepherd, step.streamed = True, status.shepherd, status.streamed
     step.drained |= status.drained
-    ending = _end(step, status.outcome) if status.outcome else []
+    ending = _end(node, step, status.outcome) if status.outcome else []
     return ending + _forget_if_done(node, step)
 
 
@@ -114,17 +138,20 @@ def on_keeper_lost(node: Node, step: LocalStep, now: float) -> list[Effect]:
     if step.order:
         return []
     step.kept, step.drained = False, True
-    return _end(step, Outcome([[0, SIGKILL]], now)) + _forget_if_done(node, step)
+    return _end(node, step, Outcome([[0, SIGKILL]], now)) + _forget_if_done(node, step)
 
 
-def _end(step: LocalStep, outcome: Outcome) -> list[Effect]:
+def _end(node: Node, step: LocalStep, outcome: Outcome) -> list[Effect]:
     if step.ended:
         return []
     step.ended = True
     usage.conclude(step.usage, outcome)
     if step.key.is_shell:
         step.acknowledged = True
-        return [ReleaseStep(step.key)]
+        return [ReleaseStep(step.key, step.lender)]
+    job = node.jobs.get(step.key.job)
+    if job and job.record.failed_step is None and any(map(any, outcome.exits)):
+        job.record.failed_step = step.key.step_id
     ended = Report.StepEnded(
         attempt=step.key.job.message(),
         step_id=step.key.step_id,

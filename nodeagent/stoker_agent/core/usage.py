@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 
 from stoker_agent.core.events import Effect, GpuLoad, Sampled, TellKeeper
-from stoker_agent.core.state import LocalJob, LocalStep, Node
+from stoker_agent.core.state import JobKey, LocalJob, LocalStep, Node
 from stoker_agent.keeper.protocol import Note, Outcome
 from stoker_protos.job_pb2 import Usage
 
@@ -31,13 +31,14 @@ def conclude(usage: Usage, outcome: Outcome) -> None:
 
 
 def note_of(step: LocalStep) -> str:
-    return json.dumps({"gpus": step.gpu_uuids, "usage": step.usage.SerializeToString().hex()})
+    return json.dumps({"gpus": step.gpu_uuids, "lender": step.lender, "usage": step.usage.SerializeToString().hex()})
 
 
 def restore(step: LocalStep, note: str) -> None:
     if note:
         noted = json.loads(note)
         step.gpu_uuids, step.usage = noted["gpus"], Usage.FromString(bytes.fromhex(noted["usage"]))
+        step.lender = noted["lender"] and JobKey(*noted["lender"])
 
 
 def on_sampled(node: Node, sample: Sampled) -> list[Effect]:

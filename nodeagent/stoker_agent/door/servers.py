@@ -23,16 +23,19 @@ def make_folders(layout: Layout) -> None:
         folder.chmod(0o755)
 
 
+def make_user_folder(layout: Layout, uid: int, gid: int) -> None:
+    layout.user_run(uid).mkdir(mode=0o700, exist_ok=True)
+    if os.geteuid() == 0:
+        os.chown(layout.user_run(uid), uid, gid)
+
+
 async def ensure_server(layout: Layout, account: pwd.struct_passwd) -> None:
     """Return once the user has a server that listens. It detaches itself, and so outlives the agent.
 
     Whether one is running already is for the new process to find out: root looks at nothing in a user's folder.
     """
     try:
-        folder = layout.user_run(account.pw_uid)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        if os.geteuid() == 0:
-            os.chown(folder, account.pw_uid, account.pw_gid)
+        make_user_folder(layout, account.pw_uid, account.pw_gid)
         status, complaint = await _run(_command(layout, account), _environment(account))
     except TimeoutError:
         raise StokerError(f"your command server did not start within {_START_SECONDS} seconds") from None

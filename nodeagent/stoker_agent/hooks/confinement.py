@@ -11,6 +11,8 @@ from stoker_agent.keeper.protocol import Account
 from stoker_agent.site import Site
 from stoker_protos.job_pb2 import Share
 
+_RETAINED_PROCESSORS, _RETAINED_MEMORY_MB = 1, 2048
+
 
 class Confinement(Hook):
     async def prepare(self, record: JobRecord, account: Account) -> None:
@@ -38,10 +40,13 @@ def step_limits(site: Site, record: JobRecord, share: Share) -> Limits | None:
 
 
 def retained_limits(site: Site, record: JobRecord) -> Limits | None:
-    """For shells in a job that has ended: no more memory than it had, and no GPU."""
+    """For all the shells of a job that has ended. Its resources are others' now, but for any GPUs that it keeps."""
     if not record.settings.enforce:
         return None
-    return Limits(memory_bytes=record.share(site.name).memory_mb << 20, denied_gpus=_gpu_minors(site))
+    share = record.share(site.name)
+    processors = [processor.id for processor in processors_of(share, site.machine.topology)][:_RETAINED_PROCESSORS]
+    memory_mb = min(share.memory_mb or _RETAINED_MEMORY_MB, _RETAINED_MEMORY_MB)
+    return Limits(processors, memory_mb << 20, _gpu_minors(site, but={gpu.uuid for gpu in record.held_gpus(site.name)}))
 
 
 def _gpu_minors(site: Site, but: Container[str] = ()) -> list[int]:

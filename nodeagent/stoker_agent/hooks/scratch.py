@@ -46,15 +46,20 @@ class Scratch(Hook):
 
 
 async def remove_scratch(record: JobRecord, keepers: Keepers) -> None:
-    """What a job has put there is removed as its user. What cannot be is left: a job must not drain a node."""
     with suppress(OSError):
         os.rmdir(record.scratch)
-    if not record.account or not os.path.lexists(record.scratch):
+    if os.path.lexists(record.scratch):
+        await remove_as_user(record, record.scratch, keepers)
+
+
+async def remove_as_user(record: JobRecord, path: str, keepers: Keepers) -> None:
+    """What cannot be removed is left: a job must not drain a node."""
+    if not record.account:
         return
     result = None
     with suppress(Unavailable):
-        async with keepers.converse(keepers.current, RemoveTree(record.account, record.scratch)) as link:
+        async with keepers.converse(keepers.current, RemoveTree(record.account, path)) as link:
             result, _ = await link.receive()
     if result != Finished():
         cause = result.error if isinstance(result, Finished) else "the keeper was lost"
-        log.warning("job %s: cannot remove %s: %s", record.key, record.scratch, cause)
+        log.warning("job %s: cannot remove %s: %s", record.key, path, cause)

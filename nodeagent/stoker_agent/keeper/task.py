@@ -144,8 +144,7 @@ def _change_directory(launch: Launch, task: Task) -> None:
             with suppress(_CannotStart):
                 _open_log(task.error, 2, launch.append, make_folders=False)
             raise
-        if not launch.falls_back_quietly:
-            task.preamble += f"{ERROR_PREFIX}{failure}; running in {launch.fallback_directory}\n"
+        task.preamble += f"{ERROR_PREFIX}{failure}; running in {launch.fallback_directory}\n"
         with _trying_to(f"enter {launch.fallback_directory}"):
             os.chdir(launch.fallback_directory)
 

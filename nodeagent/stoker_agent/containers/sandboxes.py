@@ -1,0 +1,174 @@
+"""When a sandbox is opened, for a step or a visitor, and when it goes."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from stoker.errors import NotFound, StokerError
+from stoker.jobs import BATCH_STEP, step_name
+from stoker.text import decode
+from stoker_agent.containers.holders import holder_key
+from stoker_agent.containers.job import JobSandboxes, Means, OnProgress, remove_layers
+from stoker_agent.core import containers
+from stoker_agent.core.containers import Choice, Venue
+from stoker_agent.core.state import JobKey, JobRecord, Phase, StepKey
+from stoker_agent.hooks.hook import Hook
+from stoker_agent.keeper.protocol import Account, Sandbox
+from stoker_protos.job_pb2 import Gpu
+from stoker_protos.node_pb2 import Order
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Visit:
+    venue: Venue
+    # Where a shell starts.
+    directory: str
+
+    @property
+    def sandbox(self) -> Sandbox | None:
+        return self.venue.sandbox
+
+
+class Sandboxes(Hook):
+    def __init__(self, means: Means, tasks: asyncio.TaskGroup) -> None:
+        super().__init__(means.site)
+        self._means = means
+        self._tasks = tasks
+        # Only those that have had a sandbox, so that others cost nothing.
+        self._jobs: dict[JobKey, JobSandboxes] = {}
+
+    def recover(self, records: Sequence[JobRecord]) -> None:
+        for record in records:
+            if record.job.volumes or self._site.records.layers(record.key).parent.exists():
+                self._tidy(self._rest(self._of(record)))
+
+    async def prepare(self, record: JobRecord, account: Account) -> None:
+        """Nothing: each step opens what it needs, so that no other waits for its image."""
+
+    async def release(self, record: JobRecord) -> None:
+        if job := self._jobs.get(record.key):
+            await job.close()
+            if not record.retain_until:
+                await self._remove_files(record)
+
+    async def discard(self, record: JobRecord) -> None:
+        if job := self._jobs.pop(record.key, None):
+            await job.close()
+            await self._remove_files(record)
+
+    async def open(self, record: JobRecord, order: Order.StartStep, on_progress: OnProgress) -> Venue:
+        job, step, records = self._of(record), order.step, self._site.records
+        choice = containers.step_choice(record, step, order.inheritance)
+        if not choice and (option := containers.stray_option(step)):
+            raise StokerError(f"{option} needs a container: give --container-image too")
+        if choice:
+            job.ledger.add_step(step.id, choice, record.inheritance if step.id == BATCH_STEP else order.inheritance)
+        if step.id == BATCH_STEP:
+            records.write_for_owner(record, records.script(record.key), order.script)
+        return await self._open(job, choice, record.held_gpus(self._site.name), on_progress)
+
+    @asynccontextmanager
+    async def visit(
+        self, key: JobKey, step_id: int | None = None, gpus: Sequence[Gpu] | None = None
+    ) -> AsyncIterator[Visit]:
+        """A running or retained job's sandbox, which stays open meanwhile. It has `gpus`, or else those of the job."""
+        record = self._enterable(key)
+        directory = decode(record.job.request.directory)
+        if key not in self._jobs and not record.job.volumes and not containers.job_choice(record):
+            yield Visit(Venue(), directory)
+            return
+        job = self._of(record)
+        if gpus is None:
+            gpus = record.held_gpus(self._site.name)
+        job.visitors += 1
+        try:
+            venue = await self._open(job, self._choice_to_visit(job, step_id), gpus, lambda pull: None)
+            self._enterable(key)
+            yield Visit(venue, venue.interior.directory if venue.interior else directory)
+        finally:
+            job.visitors -= 1
+            self._tidy(self._rest(job))
+
+    def on_step_ended(self, key: StepKey) -> None:
+        if not (job := self._jobs.get(key.job)):
+            return
+        record, layer = job.record, containers.own_layer(key.step_id)
+        if key.is_shell:
+            self._tidy(self._rest(job))
+        elif self._means.holders.has(holder_key(key.job, layer)) and not record.end and not self._is_visited(job):
+            # A job may run thousands of steps, so only a container that someone may want to see outlasts its own.
+            is_wanted = bool(record.job.request.retain_seconds) or record.failed_step == key.step_id
+            self._tidy(job.close_layer(layer, keep_files=is_wanted))
+
+    def _of(self, record: JobRecord) -> JobSandboxes:
+        if record.key not in self._jobs:
+            self._jobs[record.key] = JobSandboxes(self._means, record)
+        return self._jobs[record.key]
+
+    def _enterable(self, key: JobKey) -> JobRecord:
+        job = self._means.node.jobs.get(key)
+        if not job or not job.can_be_entered(time.time()):
+            raise NotFound(f"job {key.job_id} is neither running nor retained on {self._site.name}")
+        return job.record
+
+    def _choice_to_visit(self, job: JobSandboxes, step_id: int | None) -> Choice | None:
+        record, ledger = job.record, job.ledger
+        jobs = containers.job_choice(record)
+        if step_id is not None:
+            if not (choice := ledger.choice(step_id)) and jobs:
+                raise NotFound(f"step {record.job.id}.{step_name(step_id)} has not run on {self._site.name}")
+            return choice
+        if not record.end:
+            return jobs
+        failed = [] if record.failed_step is None else [ledger.choice(record.failed_step)]
+        candidates = chain(failed, [jobs], map(ledger.choice, reversed(ledger.steps())))
+        return next((choice for choice in candidates if choice and ledger.contents(choice.layer)), jobs)
+
+    async def _open(
+        self, job: JobSandboxes, choice: Choice | None, gpus: Sequence[Gpu], on_progress: OnProgress
+    ) -> Venue:
+        """In a task of its own, which the job's end can cancel without cancelling the caller."""
+        opening = asyncio.create_task(job.open(choice, gpus, on_progress))
+        job.openings.add(opening)
+        opening.add_done_callback(job.openings.discard)
+        try:
+            await asyncio.wait([opening])
+        finally:
+            opening.cancel()
+        if opening.cancelled():
+            raise NotFound(f"job {job.record.job.id} has ended")
+        try:
+            return opening.result()
+        except OSError as error:
+            raise StokerError(f"cannot set the container up on {self._site.name}: {error.strerror}") from None
+
+    def _is_visited(self, job: JobSandboxes) -> bool:
+        steps = self._means.node.steps_of(job.record.key)
+        return bool(job.visitors) or any(step.key.is_shell and not step.ended for step in steps)
+
+    async def _rest(self, job: JobSandboxes) -> None:
+        def is_idle() -> bool:
+            local = self._means.node.jobs.get(job.record.key)
+            return bool(local and local.phase in (Phase.LEAVING, Phase.RETAINED)) and not self._is_visited(job)
+
+        await job.rest(is_idle)
+
+    def _tidy(self, work: Coroutine[Any, Any, None]) -> None:
+        async def tidy() -> None:
+            try:
+                await work
+            except (StokerError, OSError) as fault:
+                log.error("cannot close a sandbox: %s", fault)
+
+        self._tasks.create_task(tidy())
+
+    async def _remove_files(self, record: JobRecord) -> None:
+        await remove_layers(record, self._site.records, self._site.keepers)
+        self._means.images.release(record.key)
