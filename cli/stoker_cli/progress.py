@@ -12,6 +12,8 @@ from stoker_cli.invocation import STDERR, Invocation
 
 Piece = tuple[int, bytes]
 
+_ERASE_LINE = b"\r\x1b[K"
+
 
 @dataclass
 class NodeProgress:
@@ -47,6 +49,8 @@ class Progress:
         self._unsaved = False
         self._writing = asyncio.Lock()
         self._milestones: list[str] = []
+        # What is on the terminal's last line for the time being. None once no more may be put there.
+        self._status: str | None = ""
         self.step = StepProgress()
         if call.caller.resume_token:
             self._milestones, step = json.loads(call.caller.resume_token)
@@ -70,9 +74,24 @@ class Progress:
 
     async def write(self, pieces: Iterable[Piece] = ()) -> None:
         """Write the pieces and save the progress. What gathers during one write goes out together in the next."""
+        if (pieces := list(pieces)) and self._status:
+            self._status = ""
+            self._unwritten.append((STDERR, _ERASE_LINE))
         self._unwritten += pieces
         self._unsaved = True
         await self.flush()
+
+    async def show_status(self, line: str) -> None:
+        """A line for a terminal, which whatever is written next replaces."""
+        if self._status not in (None, line):
+            self._status = line
+            self._unwritten.append((STDERR, _ERASE_LINE + encode(line)))
+            await self.write()
+
+    async def end_status(self) -> None:
+        shown, self._status = self._status, None
+        if shown:
+            await self.write([(STDERR, _ERASE_LINE)])
 
     async def flush(self) -> None:
         """Return once all that anyone has asked to be written is."""

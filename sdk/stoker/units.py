@@ -46,6 +46,14 @@ def format_memory(mb: int) -> str:
     return f"{amount:.{0 if amount.is_integer() else 2}f}{units[0]}"
 
 
+def format_bytes(count: int) -> str:
+    """For people to read: "340 KB", "2.1 GB"."""
+    amount, units = float(count), ["B", "KB", "MB", "GB", "TB"]
+    while amount >= 999.5 and len(units) > 1:
+        amount, units = amount / 1024, units[1:]
+    return f"{amount:.{1 if amount < 9.95 and amount != count else 0}f} {units[0]}"
+
+
 def parse_signal(text: str) -> int:
     """From "USR1", "sigusr1" or "10"."""
     name = text.strip().upper().removeprefix("SIG")

@@ -18,8 +18,9 @@ from stoker_cli.admin.listings import AsJson, print_json, print_table
 from stoker_cli.admin.messages import say
 from stoker_cli.admin.processes import advice_on_outage
 from stoker_cli.format.display import Display
-from stoker_cli.format.jobs import JobView
+from stoker_cli.format.jobs import JobView, is_uploading
 from stoker_cli.format.nodes import state_word
+from stoker_cli.format.pulls import describe_pulls
 from stoker_cli.format.resources import node_list
 from stoker_protos.cluster_pb2 import Node
 from stoker_protos.controller_pb2 import ClusterView, JobQuery
@@ -87,6 +88,9 @@ class JobStatus:
     reason: str
     explanation: str
     retained_until: float | None
+    kept_gpus: int
+    # What it waits for on its nodes: images, or its writes to reach a store.
+    transfer: str
 
     @classmethod
     def of(cls, job: Job, display: Display) -> Self:
@@ -100,12 +104,15 @@ class JobStatus:
             reason=job.reason,
             explanation=job.explanation,
             retained_until=job.retained_until if has_ended(job) and job.retained_until > display.now else None,
+            kept_gpus=view.kept_gpus,
+            transfer="uploading its writes" if is_uploading(job) else describe_pulls(job.pulls),
         )
 
     def row(self, now: float) -> list[str | Text]:
-        notes = [self.explanation or self.reason]
+        notes = [self.explanation or self.reason, self.transfer]
         if self.retained_until:
-            notes.append(f"retained for {format_duration(self.retained_until - now)}")
+            gpus = f" with {counted(self.kept_gpus, 'GPU')}" if self.kept_gpus else ""
+            notes.append(f"retained for {format_duration(self.retained_until - now)}{gpus}")
         time, nodes = format_duration(self.run_seconds), node_list(self.nodes) if self.nodes else "-"
         return [self.id, self.name, _coloured(self.state), time, nodes, "; ".join(filter(None, notes))]
 

@@ -13,7 +13,7 @@ from stoker_cli import listing
 from stoker_cli.format import documents
 from stoker_cli.format.account_fields import ACCOUNT_FIELDS, Entry
 from stoker_cli.format.display import Display
-from stoker_cli.format.jobs import JobView, StepView, steps_of
+from stoker_cli.format.jobs import JobView, StepView, is_uploading, steps_of
 from stoker_cli.invocation import STDOUT, Invocation
 from stoker_cli.selection import JobFilter, Selectors, job_query, selector_of, user_names
 from stoker_protos.controller_pb2 import ClusterView, JobQuery
@@ -38,6 +38,8 @@ class _Window:
             return self.overlaps(job.eligible_at, job.started_at or job.ended_at)
         if state == "RUNNING":
             return self.overlaps(job.started_at, job.ended_at)
+        if is_uploading(job):
+            return state == "COMPLETING"
         return State.Name(job.state) == state and self.overlaps(job.ended_at or job.suspended_at, job.ended_at)
 
     def truncate(self, record: Job | Step, now: float) -> None:

@@ -11,10 +11,12 @@ from stoker.errors import StokerError
 from stoker.jobs import node_names
 from stoker.options.job import JobOptions, parse_salloc
 from stoker.text import decode, defused
+from stoker.volumes import writes_to_store
 from stoker_cli import allocation, submission
 from stoker_cli.background import in_background
 from stoker_cli.invocation import STDERR, Invocation
 from stoker_cli.progress import Progress
+from stoker_cli.uploads import await_uploads
 from stoker_protos.controller_pb2 import JobControl, JobSelector, JobWait
 from stoker_protos.job_pb2 import TIMEOUT, Exit, Job
 
@@ -65,7 +67,8 @@ class _Salloc:
                 return 0
             exit = await self._run_command(job)
             await self._relinquish(job, exit)
-        return exit.code or int(exit.signal not in (0, *_DELIBERATE))
+        is_lost = writes_to_store(job) and exit.signal != SIGHUP and not await await_uploads(call, job.id)
+        return exit.code or int(is_lost or exit.signal not in (0, *_DELIBERATE))
 
     async def _announce_grant(self, job: Job) -> None:
         options = self._options

@@ -8,16 +8,19 @@ from contextlib import suppress
 from stoker import hostlist
 from stoker.errors import StokerError
 from stoker.options.job import JobOptions, parse_srun
+from stoker.options.job.containers import names_container
 from stoker.text import decode, encode
+from stoker.volumes import writes_to_store
 from stoker_cli import allocation, submission
 from stoker_cli.background import in_background
-from stoker_cli.invocation import STDIN, Invocation
+from stoker_cli.invocation import STDERR, STDIN, Invocation
 from stoker_cli.progress import Progress
 from stoker_cli.reading import read_file
 from stoker_cli.steps import programs, signals
 from stoker_cli.steps.attachment import Attachment, Manner, Target, terminal_of
 from stoker_cli.steps.start import start_step
-from stoker_cli.steps.streams import Streams, hand_files_to_tasks
+from stoker_cli.steps.streams import Streams, hand_files_to_tasks, hand_volume_files_to_tasks
+from stoker_cli.uploads import await_uploads
 from stoker_protos.controller_pb2 import JobSelector, JobWait, StepStarted, StepSubmission
 from stoker_protos.job_pb2 import Inheritance, Job, StepSpec
 
@@ -88,8 +91,10 @@ async def _run_job(call: Invocation, progress: Progress, options: JobOptions, in
     # From here on, giving up would leave a job behind.
     call.cluster = call.cluster.patient()
     async with allocation.cancelled_on_failure(call, job.id):
-        await allocation.await_start(call, progress, options, submitted)
+        job = await allocation.await_start(call, progress, options, submitted)
         status = await _run_step(call, progress, options, inherited, JobSelector(job_id=job.id))
+    if writes_to_store(job):
+        return status if await await_uploads(call, job.id) else status or 1
     # So that the user's next command finds the job ended. The controller ends it, whether or not srun waits.
     with suppress(TimeoutError, StokerError):
         async with asyncio.timeout(allocation.PARTING_SECONDS):
@@ -100,6 +105,7 @@ async def _run_job(call: Invocation, progress: Progress, options: JobOptions, in
 async def _run_step(
     call: Invocation, progress: Progress, options: JobOptions, inherited: Inheritance, job: JobSelector
 ) -> int:
+    await hand_volume_files_to_tasks(call, options, job)
     streams = Streams(call, options)
     await streams.open_plain_names()
     step = StepSubmission(
@@ -108,7 +114,7 @@ async def _run_step(
     started = await start_step(call, progress, options, step)
     target = Target.of(started.step, started.access.routes)
     try:
-        manner = await _manner(options, streams, started.access.job, target)
+        manner = await _manner(call, options, streams, started.access.job, target)
         await progress.reach("started", map(progress.note, _launch_notes(options, started, target)))
     except BaseException:
         await Attachment(call, progress, target, Manner()).leave()
@@ -121,8 +127,9 @@ async def _run_step(
         return await attachment.run()
 
 
-async def _manner(options: JobOptions, streams: Streams, job: Job, target: Target) -> Manner:
+async def _manner(call: Invocation, options: JobOptions, streams: Streams, job: Job, target: Target) -> Manner:
     stdin, stdin_nodes = await streams.stdin(job, target)
+    awaits_image = names_container(options.request) or names_container(job.request)
     return Manner(
         display=await streams.display(job, target),
         stdin=stdin,
@@ -130,6 +137,8 @@ async def _manner(options: JobOptions, streams: Streams, job: Job, target: Targe
         raw_terminal=options.pty,
         kill_on_bad_exit=options.step.kill_on_bad_exit,
         straggler_seconds=options.wait_seconds,
+        awaits_image=awaits_image,
+        shows_pulls=awaits_image and STDERR in call.caller.terminals and not options.quiet,
     )
 
 

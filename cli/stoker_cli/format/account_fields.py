@@ -5,11 +5,11 @@ from collections.abc import Callable
 from stoker.jobs import has_ended, node_names
 from stoker.text import decode
 from stoker.times import format_clock
-from stoker_cli.format.jobs import JobView, StepView
+from stoker_cli.format.jobs import JobView, StepView, is_uploading
 from stoker_cli.format.resources import exit_code, node_list, tres_text
 from stoker_cli.format.specs import Ledger
 from stoker_cli.format.table import Column, Field
-from stoker_protos.job_pb2 import CANCELLED, Job, State, Step
+from stoker_protos.job_pb2 import Job, Step
 
 Entry = JobView | StepView
 Value = str | int
@@ -57,9 +57,14 @@ def _record(row: Entry) -> Job | Step:
 
 def _state(row: Entry) -> str:
     record = _record(row)
-    if record.state == CANCELLED and record.HasField("cancelled_by"):
+    state = row.accounted_state if isinstance(row, JobView) else row.state
+    if state == "CANCELLED" and record.HasField("cancelled_by"):
         return f"CANCELLED by {record.cancelled_by.uid}"
-    return State.Name(record.state)
+    return state
+
+
+def _end(row: Entry) -> str:
+    return row.display.moment(0 if isinstance(row, JobView) and is_uploading(row.job) else _record(row).ended_at)
 
 
 def _start(row: Entry) -> str:
@@ -166,6 +171,7 @@ _RECORD_COLUMNS = [
     _split("SystemComment", 15, lambda row: row.job.explanation, lambda row: row.step.launch_error),
     _of_job("SubmitLine", 20, lambda row: decode(row.job.submit_line)),
     _of_job("WorkDir", 20, lambda row: row.directory),
+    _column("Container", 19, lambda row: row.container),
     _stream("StdIn", 0),
     _stream("StdOut", 1),
     _stream("StdErr", 2),
@@ -180,7 +186,7 @@ _RECORD_COLUMNS = [
     _split("Submit", 19, lambda row: row.display.moment(row.job.submitted_at), _start),
     _split("Eligible", 19, lambda row: row.display.moment(row.eligible), _start),
     _column("Start", 19, _start),
-    _column("End", 19, lambda row: row.display.moment(_record(row).ended_at)),
+    _column("End", 19, _end),
     _column("Elapsed", 10, lambda row: format_clock(row.seconds)),
     _column("ElapsedRaw", 10, lambda row: row.seconds),
     _split("Suspended", 10, lambda row: format_clock(row.job.suspended_seconds), lambda _: format_clock(0)),
@@ -194,6 +200,8 @@ _RECORD_COLUMNS = [
     _column("UserCPU", 10, lambda row: _precise_clock(_record(row).usage.user_seconds)),
     _column("SystemCPU", 10, lambda row: _precise_clock(_record(row).usage.system_seconds)),
     _column("TotalCPU", 10, lambda row: _precise_clock(_cpu_seconds(row))),
+    _of_job("KeptGPUTime", 11, lambda row: format_clock(row.kept_gpu_seconds)),
+    _of_job("KeptGPUTimeRAW", 14, lambda row: row.kept_gpu_seconds),
     # Resources.
     _split("NodeList", 15, lambda row: node_list(node_names(row.job)) or "None assigned", lambda row: row.nodes),
     _column("AllocCPUS", 10, _cpus),
@@ -206,7 +214,7 @@ _RECORD_COLUMNS = [
     _of_job("ReqMem", 10, lambda row: row.display.memory(row.job.wanted.memory_mb or row.totals.memory_mb)),
     _of_job("ReqTRES", 10, lambda row: _tres(row.wanted_tres, row)),
     _of_step("Layout", 9, lambda row: row.distribution),
-    *_blanks({"AdminComment": 15, "AssocID": 7, "BlockID": 16, "Container": 19, "DBIndex": -10, "Extra": 14}),
+    *_blanks({"AdminComment": 15, "AssocID": 7, "BlockID": 16, "DBIndex": -10, "Extra": 14}),
     *_blanks({"FailedNode": 15, "Flags": 19, "McsLabel": 12, "QOSRAW": 6, "ReservationId": 8, "WCKeyID": 10}),
 ]
 

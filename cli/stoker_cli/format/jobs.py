@@ -7,6 +7,7 @@ from stoker import dependencies, patterns
 from stoker.indices import IndexSet
 from stoker.jobs import BATCH_STEP, LIVE_STATES, node_names, state_name, step_name, time_limit_at
 from stoker.text import decode
+from stoker.volumes import writes_to_store
 from stoker_cli.format.display import Display
 from stoker_cli.format.resources import node_list, totals_of, tres_counts
 from stoker_protos.job_pb2 import (
@@ -17,6 +18,7 @@ from stoker_protos.job_pb2 import (
     TIMEOUT,
     Distribution,
     Job,
+    JobRequest,
     Share,
     State,
     Step,
@@ -102,6 +104,27 @@ class JobView:
     @property
     def state(self) -> str:
         return state_name(self.job)
+
+    @property
+    def accounted_state(self) -> str:
+        """The accounts have an end state at once, unless an upload may yet change it."""
+        return "COMPLETING" if is_uploading(self.job) else State.Name(self.job.state)
+
+    @property
+    def container(self) -> str:
+        return container_of(self.job.request)
+
+    @property
+    def kept_gpus(self) -> int:
+        """Those that --retain-allocation holds at present."""
+        return self.totals.gpus if self.job.gpus_kept_until > self.display.now else 0
+
+    @property
+    def kept_gpu_seconds(self) -> int:
+        """What --retain-allocation has been charged so far."""
+        if not self.job.gpus_kept_until:
+            return 0
+        return self.totals.gpus * _whole_seconds(self.job.ended_at, min(self.job.gpus_kept_until, self.display.now))
 
     @property
     def reason(self) -> str:
@@ -261,6 +284,11 @@ class StepView:
         return State.Name(self.step.state)
 
     @property
+    def container(self) -> str:
+        request = self.step.request
+        return container_of(request) or ("" if request.container_name else self.owner.container)
+
+    @property
     def is_live(self) -> bool:
         return self.step.state in LIVE_STATES
 
@@ -292,6 +320,14 @@ class StepView:
     def seconds(self) -> int:
         step = self.step
         return _whole_seconds(step.started_at, step.ended_at or self.display.now) if step.started_at else 0
+
+
+def container_of(request: JobRequest) -> str:
+    return decode(request.container_image or request.container_bundle)
+
+
+def is_uploading(job: Job) -> bool:
+    return bool(job.completing_nodes) and writes_to_store(job)
 
 
 def steps_of(views: Iterable[JobView], steps: Iterable[Step]) -> Iterator[tuple[JobView, list[StepView]]]:

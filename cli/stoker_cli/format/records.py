@@ -8,6 +8,7 @@ from stoker.times import format_clock
 from stoker_cli.format import nodes
 from stoker_cli.format.display import NULL, Display
 from stoker_cli.format.jobs import JobView, StepView
+from stoker_cli.format.pulls import describe_pulls
 from stoker_cli.format.resources import (
     exit_code,
     gres,
@@ -20,6 +21,7 @@ from stoker_cli.format.resources import (
     tres_text,
 )
 from stoker_protos.cluster_pb2 import License, Node, Partition, Reservation
+from stoker_protos.job_pb2 import JobRequest, Volume
 
 
 def render(record: Iterator[str], *, one_line: bool) -> str:
@@ -102,7 +104,31 @@ def _job_program(view: JobView) -> Iterator[str]:
     yield from _optional(tres_requests(request))
     if request.mail_types:
         yield f"MailUser={request.mail_user or record.user.name} MailType={','.join(request.mail_types)}"
+    yield from _container(view.container, request)
+    yield from _optional({"Volumes": ",".join(map(_volume, record.volumes or request.volumes))})
+    yield from _optional({"Pulling": describe_pulls(record.pulls)})
     yield from _optional({"RetainedUntil": view.display.moment(record.retained_until, "")})
+    if view.kept_gpus:
+        yield f"RetainedGRES={gres(gpu for share in view.shares for gpu in share.gpus)}"
+
+
+def _container(container: str, request: JobRequest) -> Iterator[str]:
+    mounts = (
+        ":".join(filter(None, (decode(mount.source), decode(mount.target), "+".join(mount.flags))))
+        for mount in request.container_mounts
+    )
+    return _optional(
+        {
+            "Container": container,
+            "ContainerName": request.container_name,
+            "ContainerMounts": ",".join(mounts),
+            "ContainerWorkDir": decode(request.container_workdir),
+        }
+    )
+
+
+def _volume(volume: Volume) -> str:
+    return f"{volume.source}:{decode(volume.target)}{':ro' if volume.read_only else ''}"
 
 
 def step(view: StepView) -> Iterator[str]:
@@ -117,6 +143,7 @@ def step(view: StepView) -> Iterator[str]:
     yield f"ResvPorts={NULL}"
     yield "CPUFreqReq=Default" + ("" if view.step.id == BATCH_STEP else f" Dist={view.distribution}")
     yield from _optional(tres_requests(request))
+    yield from _container(view.container, request)
 
 
 def node(record: Node, display: Display, *, details: bool) -> Iterator[str]:

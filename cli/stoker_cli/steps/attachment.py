@@ -16,6 +16,7 @@ from stoker_cli.progress import Piece, Progress
 from stoker_cli.steps.fences import Fences
 from stoker_cli.steps.link import Link, Session
 from stoker_cli.steps.output import Display, describe_exit, name_tasks
+from stoker_cli.steps.pulling import show_pulls
 from stoker_cli.steps.stdin import StdinFeed
 from stoker_protos.controller_pb2 import JobControl, JobSelector, Route
 from stoker_protos.job_pb2 import Attempt, Step, StepSpec
@@ -74,6 +75,9 @@ class Manner:
     kill_on_bad_exit: bool = False
     # Kill the other tasks this long after the first has ended; 0 for never.
     straggler_seconds: int = 0
+    # The step may have to wait for an image, and takes no input until it has begun.
+    awaits_image: bool = False
+    shows_pulls: bool = False
 
 
 async def terminal_of(call: Invocation) -> StepSpec.Terminal:
@@ -97,6 +101,8 @@ class Attachment:
         self._first_exit = asyncio.Event()
         self._failed = asyncio.Event()
         self._leaving = False
+        self._unheard = {link.node for link in self._links if not link.progress.finished}
+        self._begun = asyncio.Event()
 
     async def run(self) -> int:
         """Returns the highest shell status among the tasks. If the caller goes first, its step goes with it."""
@@ -105,6 +111,8 @@ class Attachment:
             chores.append(self._stdin.pump(self._wake))
         if self._manner.straggler_seconds:
             chores.append(self._kill_stragglers())
+        if self._manner.shows_pulls:
+            chores.append(self._show_pulls())
         try:
             async with self._terminal(), in_background(*chores):
                 await all_of(*map(self._follow, self._links))
@@ -174,13 +182,28 @@ class Attachment:
 
     @asynccontextmanager
     async def _terminal(self) -> AsyncIterator[None]:
-        if not self._manner.raw_terminal:
+        if not self._manner.awaits_image:
+            await self._begin()
+        try:
             yield
-            return
-        await self._call.set_raw(True)
-        yield
-        with suppress(OSError):  # The terminal has hung up.
-            await self._call.set_raw(False)
+        finally:
+            with suppress(OSError):  # The terminal has hung up.
+                await self._progress.end_status()
+        if self._manner.raw_terminal:
+            with suppress(OSError):
+                await self._call.set_raw(False)
+
+    async def _begin(self) -> None:
+        """Until now the terminal was left as it is, so that Ctrl-C could end the wait for an image."""
+        if not self._begun.is_set():
+            self._begun.set()
+            await self._progress.end_status()
+            if self._manner.raw_terminal:
+                await self._call.set_raw(True)
+
+    async def _show_pulls(self) -> None:
+        async with in_background(show_pulls(self._call, self._progress, self.target.attempt.job_id)):
+            await self._begun.wait()
 
     async def _follow(self, link: Link) -> None:
         if link.progress.ended_ranks:
@@ -197,6 +220,9 @@ class Attachment:
         self._stdin.drop(link.node)
 
     async def _deliver(self, link: Link, output: StepOutput) -> None:
+        self._unheard.discard(link.node)
+        if (output.events or not self._unheard) and not self._leaving:
+            await self._begin()
         if not self._manner.observe:
             self._stdin.acknowledge(link.node, output.stdin_offset)
             if not self._leaving and await self._fences.take(link.node, output):

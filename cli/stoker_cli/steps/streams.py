@@ -1,6 +1,13 @@
-"""srun's --input, --output and --error. Tasks open the names that differ between them; srun opens the rest."""
+"""srun's --input, --output and --error.
 
-from stoker.errors import StokerError
+Tasks open the names that differ between them, and those in volumes that srun cannot see. srun opens the rest.
+"""
+
+import posixpath
+from collections.abc import Callable
+from contextlib import suppress
+
+from stoker.errors import NotFound, StokerError
 from stoker.options.job import JobOptions
 from stoker.patterns import expand, is_per_task
 from stoker.text import decode
@@ -8,6 +15,7 @@ from stoker_cli.invocation import STDERR, STDIN, STDOUT, Invocation, OpenMode
 from stoker_cli.reading import open_file
 from stoker_cli.steps.attachment import Target
 from stoker_cli.steps.output import Display, Outlet, label_width
+from stoker_protos.controller_pb2 import AccessRequest, JobSelector
 from stoker_protos.job_pb2 import Job, StepSpec
 
 
@@ -18,13 +26,35 @@ def hand_files_to_tasks(options: JobOptions) -> None:
         options.error_rank = options.output_rank
         if request.output:
             request.error = request.output
-    spec.input, spec.output, spec.error = (
-        pattern if is_per_task(pattern) else b"" for pattern in (request.input, request.output, request.error)
-    )
-    if spec.input:
-        spec.stdin = StepSpec.TO_NONE
+    _hand_over(options, is_per_task)
     if options.label and (spec.output or spec.error):
         options.warnings.append("--label does not reach files that the tasks open themselves (%t, %n, %N)")
+
+
+async def hand_volume_files_to_tasks(call: Invocation, options: JobOptions, job: JobSelector) -> None:
+    """The job must have started, for its partition adds volumes. An srun that runs inside it has them itself."""
+    request, environ = options.request, call.caller.environ
+    is_inside = "SLURMD_NODENAME" in environ and environ.get("SLURM_JOB_ID") == str(job.job_id)
+    if is_inside or not (request.input or request.output or request.error):
+        return
+    with suppress(NotFound):  # Asking for the step will tell of that.
+        volumes = (await call.cluster.access_job(AccessRequest(job=job))).job.volumes
+        targets = tuple(volume.target.rstrip(b"/") + b"/" for volume in volumes)
+        _hand_over(
+            options, lambda name: posixpath.normpath(posixpath.join(request.directory, name)).startswith(targets)
+        )
+
+
+def _hand_over(options: JobOptions, is_for_tasks: Callable[[bytes], bool]) -> None:
+    for stream in ("input", "output", "error"):
+        if (pattern := getattr(options.request, stream)) and is_for_tasks(pattern):
+            setattr(options.step, stream, pattern)
+    if options.step.input:
+        options.step.stdin = StepSpec.TO_NONE
+
+
+def _is_plain(name: bytes) -> bool:
+    return bool(name) and b"%" not in name and b"\\" not in name
 
 
 class Streams:
@@ -36,11 +66,11 @@ class Streams:
 
     async def open_plain_names(self) -> None:
         """Find out before any task starts, where no pattern has to wait for the step's id."""
-        request = self._options.request
-        if request.input and b"%" not in request.input and b"\\" not in request.input:
+        request, spec = self._options.request, self._options.step
+        if _is_plain(request.input) and not spec.input:
             await open_file(self._call, decode(request.input))
         for name in (request.output, request.error):
-            if name and b"%" not in name and b"\\" not in name:
+            if _is_plain(name) and name not in (spec.output, spec.error):
                 await open_file(self._call, decode(name), self._writing_mode)
 
     async def stdin(self, job: Job, target: Target) -> tuple[int, list[str]]:
@@ -60,7 +90,7 @@ class Streams:
             if rank is not None and rank >= target.tasks:  # A number that is no task's is a file's name.
                 pattern = b"%d" % rank
             # What the tasks cannot put in their own files, such as why they could not open them, still comes here.
-            if not pattern or is_per_task(pattern):
+            if not pattern or pattern in (options.step.output, options.step.error):
                 return Outlet(own, 0 if options.pty and own == STDOUT else rank)
             return Outlet(await self._open(pattern, self._writing_mode, job, target))
 

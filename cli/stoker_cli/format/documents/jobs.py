@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from stoker.jobs import node_names
 from stoker.text import decode
 from stoker_cli.format.documents.values import Document, exit_code, limit, number, seconds, tres_list
-from stoker_cli.format.jobs import JobView, StepView
+from stoker_cli.format.jobs import JobView, StepView, is_uploading
 from stoker_cli.format.resources import node_list, share_gres, tres_requests, tres_text
-from stoker_protos.job_pb2 import State, Usage
+from stoker_protos.job_pb2 import Usage
 
 
 def queued_job(view: JobView) -> Document:
@@ -36,6 +36,7 @@ def queued_job(view: JobView) -> Document:
         "submit_line": decode(job.submit_line),
         "allocating_node": job.submit_host,
         "batch_flag": view.is_batch,
+        "container": view.container,
         "current_working_directory": view.directory,
         "standard_input": stdin,
         "standard_output": stdout,
@@ -51,7 +52,7 @@ def queued_job(view: JobView) -> Document:
 def _standing(view: JobView) -> Document:
     job = view.job
     return {
-        "job_state": list(dict.fromkeys([State.Name(job.state), view.state])),
+        "job_state": list(dict.fromkeys([view.accounted_state, view.state])),
         "state_reason": view.reason,
         "state_description": job.explanation,
         "hold": bool(job.hold),
@@ -148,9 +149,10 @@ def accounted_job(view: JobView, steps: Sequence[StepView]) -> Document:
         "comment": {"administrator": "", "job": view.comment, "system": job.explanation},
         "submit_line": decode(job.submit_line),
         "working_directory": view.directory,
+        "container": view.container,
         **dict(zip(("stdin", "stdout", "stderr"), view.streams(expand=False), strict=True)),
         **dict(zip(("stdin_expanded", "stdout_expanded", "stderr_expanded"), view.streams(expand=True), strict=True)),
-        "state": {"current": [State.Name(job.state)], "reason": view.reason},
+        "state": {"current": [view.accounted_state], "reason": view.reason},
         "hold": bool(job.hold),
         "priority": number(job.priority),
         "restart_cnt": job.attempt,
@@ -177,10 +179,11 @@ def _job_times(view: JobView) -> Document:
         "eligible": int(view.eligible),
         "planned": number(view.waited_seconds),
         "start": int(job.started_at),
-        "end": int(job.ended_at),
+        "end": 0 if is_uploading(job) else int(job.ended_at),
         "elapsed": view.seconds,
         "suspended": int(job.suspended_seconds),
         "limit": limit(job.time_limit_minutes),
+        "kept_gpu_seconds": view.kept_gpu_seconds,
         **_cpu_times(job.usage),
     }
 
