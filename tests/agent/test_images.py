@@ -176,6 +176,13 @@ def test_this_nodes_platform_is_chosen_from_a_list(node, registry, home):
         node.acquire(2, home / "0")
 
 
+def test_dockers_format_and_zstd_layers_are_read(node, registry, home):
+    for job, option in enumerate(("--format=v2s2", "--dest-compress-format=zstd")):
+        source = write_layout(home / str(job), [layer(("option", option.encode()))])
+        skopeo("copy", "--dest-tls-verify=false", option, f"oci:{source}", f"docker://{registry.address}/format{job}")
+        assert read(node.acquire(job, f"{registry.address}#format{job}"), "option") == option
+
+
 def test_jobs_and_users_share_a_download_that_outlives_the_first_job(node, registry, slow, user):
     registry.push("shared:1")
     name = f"{slow.address}#shared:1"
@@ -306,7 +313,7 @@ def test_bad_sources_fail_with_their_cause_and_leave_nothing(node, images, regis
     for source, cause in {
         home / "missing": "No such file or directory",
         home / "text": "is not a squashfs file",
-        home / "cut.sqsh": "read|EOF",
+        home / "cut.sqsh": "corrupt",
         home / "cut.tar": "damaged",
         home / "pipe": "Not a file or a folder",
         tampered: "digest|size",

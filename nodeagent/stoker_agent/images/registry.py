@@ -82,7 +82,7 @@ class Registry:
 
     def download(self, manifest: Manifest, folder: Path, measure: Callable[[], int]) -> None:
         """Make an OCI layout of `folder`. `measure` is called all the while, and says how much has arrived."""
-        command = self._command("copy", "--quiet", "--remove-signatures", "--retry-times=2", prefix="src-")
+        command = tools.skopeo_copy("--retry-times=2", *self._access_options(prefix="src-"))
         command += [f"docker://{self._image.origin}@{manifest.platform_digest}", f"oci:.:{TAG}"]
         with tempfile.TemporaryFile(dir=folder) as complaints:
             with subprocess.Popen(command, cwd=folder, stderr=complaints, **self._process_options()) as skopeo:
@@ -92,7 +92,7 @@ class Registry:
                 raise self._explained(tools.failure("skopeo", skopeo.returncode, complaints.read()))
 
     def _fetch_manifest(self, name: str) -> tuple[str, Any]:
-        command = [*self._command("inspect", "--raw"), f"docker://{name}"]
+        command = [*tools.skopeo(), "inspect", "--raw", *self._access_options(), f"docker://{name}"]
         try:
             text = tools.run(command, timeout=_ANSWER_SECONDS, **self._process_options())
             return f"sha256:{hashlib.sha256(text).hexdigest()}", json.loads(text)
@@ -103,10 +103,10 @@ class Registry:
         except StokerError as error:
             raise self._explained(error) from None
 
-    def _command(self, *words: str, prefix: str = "") -> list[str]:
+    def _access_options(self, prefix: str = "") -> list[str]:
         login = f"--{prefix}authfile=/proc/self/fd/{self._auth_file}" if self._login else f"--{prefix}no-creds"
         plain_http = [f"--{prefix}tls-verify=false"] if self._image.on_loopback else []
-        return [*tools.skopeo(), *words, login, *plain_http]
+        return [login, *plain_http]
 
     def _process_options(self) -> dict[str, Any]:
         options: dict[str, Any] = {"pass_fds": [self._auth_file]}

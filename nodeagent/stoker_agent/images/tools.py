@@ -43,6 +43,12 @@ def skopeo() -> list[str]:
     ]
 
 
+def skopeo_copy(*options: str) -> list[str]:
+    """To an OCI layout that any umoci reads: layers that are not in gzip already are put in it, quickly."""
+    compression = ["--dest-compress-format=gzip", "--dest-compress-level=1"]
+    return [*skopeo(), "copy", "--quiet", "--remove-signatures", *compression, *options]
+
+
 def run(command: list[str], success: Collection[int] = (0,), **options: Any) -> bytes:
     ended = subprocess.run(command, capture_output=True, **options)
     if ended.returncode not in success or _NO_ROOM.search(decode(ended.stderr)):

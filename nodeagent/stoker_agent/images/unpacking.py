@@ -112,10 +112,8 @@ def _from_archive(transport: str, image: LocalImage, destination: Path) -> Image
     # skopeo takes no path that has a colon.
     (work / "source").symlink_to(image.path)
     source = f"{transport}:source:{image.member}".removesuffix(":")
-    options = ["--quiet", "--remove-signatures", "--dest-oci-accept-uncompressed-layers"]
-    environment = dict.fromkeys(("HOME", "XDG_RUNTIME_DIR", "TMPDIR"), str(work))
-    command = [*tools.skopeo(), f"--tmpdir={work}", "copy", *options, source, f"oci:layout:{TAG}"]
-    tools.run(command, cwd=work, env=environment)
+    environment = dict.fromkeys(("HOME", "XDG_RUNTIME_DIR"), str(work))
+    tools.run(tools.skopeo_copy(f"--tmpdir={work}", source, f"oci:layout:{TAG}"), cwd=work, env=environment)
     unpacked = from_layout(work / "layout", destination)
     shutil.rmtree(work)
     return unpacked
