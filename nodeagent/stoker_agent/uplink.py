@@ -47,11 +47,18 @@ class Uplink:
                 await asyncio.sleep(_REDIAL_SECONDS if was_connected else _RETRY_SECONDS)
 
     async def keep_inventory_fresh(self) -> None:
-        site = self._agent.site
+        """A new image is told at once, for the next job that wants it may be only moments behind."""
+        site, images = self._agent.site, self._agent.images
         while True:
-            await asyncio.sleep(_INVENTORY_SECONDS)
-            site.inventory = await asyncio.to_thread(site.machine.inventory)
+            site.inventory.images[:] = images.keys()
             self._agent.outbox.add(Report(inventory=site.inventory))
+            try:
+                await asyncio.wait_for(images.changed.wait(), _INVENTORY_SECONDS)
+                images.changed.clear()
+            except TimeoutError:
+                fresh = await asyncio.to_thread(site.machine.inventory)
+                fresh.retained.extend(site.inventory.retained)
+                site.inventory = fresh
 
     async def _converse(self, call: "grpc.aio.StreamStreamCall[Reports, Orders]") -> str:
         """Returns why it ended."""
