@@ -18,6 +18,7 @@ from stoker_agent.hooks.scratch import remove_scratch, scratch_root
 from stoker_agent.inventory import Machine
 from stoker_agent.keepers import Keepers
 from stoker_agent.records import Records
+from stoker_agent.retention import Retention
 from stoker_agent.service import is_loopback, serve_tasks
 from stoker_agent.site import Site
 from stoker_agent.uplink import Uplink
@@ -61,7 +62,10 @@ async def _serve(layout: Layout, name: str, listen: str) -> None:
         async with asyncio.TaskGroup() as tasks:
             agent = Agent(site, node, Accounts(identity.scope), tasks)
             agent.start(holdings)
-            async with open_door(layout, identity), serve_tasks(agent, identity, listen) as address:
+            retention = Retention(agent)
+            tasks.create_task(retention.keep_measuring())
+            tasks.create_task(retention.keep_to_budget())
+            async with open_door(layout, identity), serve_tasks(agent, identity, retention, listen) as address:
                 uplink = Uplink(agent, identity, address)
                 tasks.create_task(uplink.stay_connected())
                 tasks.create_task(uplink.keep_inventory_fresh())

@@ -5,11 +5,13 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from stoker.errors import NotFound, NotPermitted, StokerError, Unavailable
-from stoker.text import decode
-from stoker_agent.keeper.protocol import Account, Chunk, Finished, Message, ReadFile, WriteFile
+from stoker.text import decode, encode
+from stoker_agent.containers.sandboxes import Visit
+from stoker_agent.core.state import JobRecord
+from stoker_agent.keeper.protocol import Account, Chunk, Entry, Finished, Message, ReadFile, ReadTree, WriteFile
 from stoker_agent.keepers import Link
 from stoker_agent.site import Site
-from stoker_protos.tasks_pb2 import FileChunk, FilePart, FileRequest
+from stoker_protos.tasks_pb2 import FileChunk, FilePart, FileRequest, TreeEntry, TreePart
 
 _ERRORS: dict[int, type[StokerError]] = {errno.ENOENT: NotFound, errno.EACCES: NotPermitted}
 
@@ -24,6 +26,25 @@ async def read(
             if not isinstance(reply, Chunk):
                 return _check(reply, f"cannot read {path} on {site.name}")
             await write(FileChunk(data=data, size=reply.file_size))
+
+
+async def read_tree(
+    site: Site, record: JobRecord, visit: Visit, typed: bytes, write: Callable[[TreePart], Awaitable[None]]
+) -> None:
+    assert record.account
+    first, slash, rest = decode(typed).partition("/")
+    path = os.path.join(visit.directory, (record.scratch if first == "$TMPDIR" else first) + slash + rest)
+    errand = ReadTree(record.account, path, sandbox=visit.sandbox)
+    async with site.keepers.converse(site.keepers.current, errand) as link:
+        while True:
+            reply, data = await link.receive()
+            if not isinstance(reply, Entry | Chunk):
+                return _check(reply, f"cannot read {path} on {site.name}")
+            await write(TreePart(entry=_tree_entry(reply) if isinstance(reply, Entry) else None, data=data))
+
+
+def _tree_entry(entry: Entry) -> TreeEntry:
+    return TreeEntry(**vars(entry) | {"name": encode(entry.name), "link_target": encode(entry.link_target)})
 
 
 async def write(site: Site, account: Account, first: FilePart, rest: AsyncIterator[FilePart]) -> None:

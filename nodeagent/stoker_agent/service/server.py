@@ -10,15 +10,16 @@ from stoker import channels
 from stoker.errors import StokerError
 from stoker.trust.node import NodeIdentity
 from stoker_agent.agent import Agent
+from stoker_agent.retention import Retention
 from stoker_agent.service.servicer import Servicer
 from stoker_protos.tasks_pb2_grpc import add_TasksServicer_to_server
 
 
 @asynccontextmanager
-async def serve_tasks(agent: Agent, identity: NodeIdentity, host: str) -> AsyncIterator[str]:
+async def serve_tasks(agent: Agent, identity: NodeIdentity, retention: Retention, host: str) -> AsyncIterator[str]:
     """Yields its address. The controller fills in a host that stands for every address."""
     server = channels.new_server()
-    add_TasksServicer_to_server(Servicer(agent, identity), server)
+    add_TasksServicer_to_server(Servicer(agent, identity, retention), server)
     # With the port that it had before, an srun finds a restarted agent even while the controller is away.
     port_file, port = agent.site.layout.node(agent.site.name) / "port", 0
     with suppress(OSError, ValueError, StokerError):

@@ -1,22 +1,20 @@
 """The calls of the Tasks service: each checks its permit, then does its work."""
 
 import asyncio
-import secrets
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 import grpc
 
 from stoker.channels import status_of
-from stoker.errors import NotFound, StokerError
-from stoker.jobs import BATCH_STEP
+from stoker.errors import NotFound, NotPermitted, StokerError
 from stoker.trust.node import NodeIdentity
 from stoker_agent.agent import Agent
-from stoker_agent.core.events import ShellRequested
-from stoker_agent.core.state import JobKey, Phase, StepKey
-from stoker_agent.service import attach, files
+from stoker_agent.core.state import JobKey, JobRecord, Phase, StepKey
+from stoker_agent.retention import Retention
+from stoker_agent.service import attach, files, forward
 from stoker_protos import tasks_pb2 as tasks
 from stoker_protos.tasks_pb2_grpc import TasksServicer
 
@@ -26,12 +24,13 @@ Context = grpc.aio.ServicerContext[Any, Any]
 _FIRST_MESSAGE_SECONDS = 60
 # For a job to finish starting, or to finish ending, before a shell is refused.
 _SETTLING_SECONDS = 60
-_SHELL_IDS = 2**30
+_IN_BETWEEN = (Phase.PREPARING, Phase.STOPPING, Phase.CLEANING)
 
 
 class Servicer(TasksServicer):
-    def __init__(self, agent: Agent, identity: NodeIdentity) -> None:
+    def __init__(self, agent: Agent, identity: NodeIdentity, retention: Retention) -> None:
         self._agent = agent
+        self._retention = retention
         self._identity = identity
 
     async def Attach(self, requests: AsyncIterator[tasks.StepInput], context: Context) -> None:  # type: ignore[override]
@@ -42,17 +41,26 @@ class Servicer(TasksServicer):
 
     async def OpenShell(self, request: tasks.ShellRequest, context: Context) -> tasks.ShellOpened:
         async with _refusals(context):
-            key, node = self._job_of(request.permit), self._agent.node
-            in_between = (Phase.PREPARING, Phase.STOPPING, Phase.CLEANING)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_SETTLING_SECONDS):
-                    await self._agent.until(lambda: key not in node.jobs or node.jobs[key].phase not in in_between)
-            if key not in node.jobs or not node.jobs[key].can_be_entered(time.time()):
-                raise NotFound(f"job {key.job_id} is neither running nor retained on {node.name}")
-            # At random, so that no later agent gives out the number of a shell that someone still looks for.
-            step = StepKey(key, BATCH_STEP - 1 - secrets.randbelow(_SHELL_IDS))
-            self._agent.handle(ShellRequested(step, request))
+            key = (await self._enterable(request.permit)).key
+            lender = await self._lender(request) if request.lender_permit else None
+            step = await self._agent.open_shell(key, request, _step_of(request), lender)
+            self._retention.note_shell(key)
             return tasks.ShellOpened(step_id=step.step_id)
+
+    async def ReadTree(self, request: tasks.TreeRequest, context: Context) -> None:  # type: ignore[override]
+        async with _refusals(context):
+            record = await self._enterable(request.permit)
+            async with self._agent.sandboxes.visit(record.key, _step_of(request)) as visit:
+                await files.read_tree(self._agent.site, record, visit, request.path, context.write)
+            if not self._can_enter(record.key):
+                raise NotFound(f"job {record.job.id} has ended or been released meanwhile, so files may be missing")
+
+    async def Forward(self, requests: AsyncIterator[tasks.Forwarded], context: Context) -> None:  # type: ignore[override]
+        async with _refusals(context):
+            opening = (await _first(requests)).open
+            account = (await self._enterable(opening.permit)).account
+            assert account
+            await forward.relay(account, opening.port, requests, context.write)
 
     async def ReadFile(self, request: tasks.FileRequest, context: Context) -> None:  # type: ignore[override]
         async with _refusals(context):
@@ -75,6 +83,35 @@ class Servicer(TasksServicer):
 
     def _job_of(self, permit: bytes) -> JobKey:
         return JobKey.of(self._identity.check_permit(permit).attempt)
+
+    def _can_enter(self, key: JobKey) -> bool:
+        job = self._agent.node.jobs.get(key)
+        return job is not None and job.can_be_entered(time.time())
+
+    async def _enterable(self, permit: bytes) -> JobRecord:
+        key, node = self._job_of(permit), self._agent.node
+        await self._settle(lambda: key not in node.jobs or node.jobs[key].phase not in _IN_BETWEEN)
+        if not self._can_enter(key):
+            raise NotFound(f"job {key.job_id} is neither running nor retained on {node.name}")
+        return node.jobs[key].record
+
+    async def _lender(self, request: tasks.ShellRequest) -> JobKey:
+        borrower, lender = map(self._identity.check_permit, (request.permit, request.lender_permit))
+        if lender.user != borrower.user:
+            raise NotPermitted("a shell can borrow only from another job of the same user")
+        key, jobs = JobKey.of(lender.attempt), self._agent.node.jobs
+        # The caller may have heard of its start before this node has.
+        await self._settle(lambda: key in jobs and jobs[key].phase is not Phase.PREPARING)
+        return key
+
+    async def _settle(self, condition: Callable[[], object]) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SETTLING_SECONDS):
+                await self._agent.until(condition)
+
+
+def _step_of(request: tasks.ShellRequest | tasks.TreeRequest) -> int | None:
+    return request.step_id if request.HasField("step_id") else None
 
 
 @asynccontextmanager
