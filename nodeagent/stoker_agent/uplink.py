@@ -50,15 +50,16 @@ class Uplink:
         """A new image is told at once, for the next job that wants it may be only moments behind."""
         site, images = self._agent.site, self._agent.images
         while True:
-            site.inventory.images[:] = images.keys()
-            self._agent.outbox.add(Report(inventory=site.inventory))
-            try:
-                await asyncio.wait_for(images.changed.wait(), _INVENTORY_SECONDS)
-                images.changed.clear()
-            except TimeoutError:
-                fresh = await asyncio.to_thread(site.machine.inventory)
-                fresh.retained.extend(site.inventory.retained)
-                site.inventory = fresh
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_INVENTORY_SECONDS):
+                    while True:
+                        images.changed.clear()
+                        site.inventory.images[:] = images.keys()
+                        self._agent.outbox.add(Report(inventory=site.inventory))
+                        await images.changed.wait()
+            fresh = await asyncio.to_thread(site.machine.inventory)
+            fresh.retained.extend(site.inventory.retained)
+            site.inventory = fresh
 
     async def _converse(self, call: "grpc.aio.StreamStreamCall[Reports, Orders]") -> str:
         """Returns why it ended."""
