@@ -15,6 +15,7 @@ from stoker_agent.containers.job import remove_layers
 from stoker_agent.core.state import Node
 from stoker_agent.door import open_door
 from stoker_agent.hooks.scratch import remove_scratch, scratch_root
+from stoker_agent.images.folders import remove_images
 from stoker_agent.inventory import Machine
 from stoker_agent.keepers import Keepers
 from stoker_agent.records import Records
@@ -42,7 +43,7 @@ def run(layout: Layout, name: str, listen: str = "127.0.0.1") -> None:
 
 
 def dismantle(layout: Layout, name: str) -> None:
-    """End the node's keepers and all that they run, and remove its jobs' files and cgroups."""
+    """End the node's keepers and all that they run, and remove its jobs' files, its images and its cgroups."""
     if layout.node(name).is_dir():
         asyncio.run(_dismantle(layout.node(name)))
 
@@ -100,3 +101,4 @@ async def _dismantle(folder: Path) -> None:
             await remove_layers(record, records, keepers)
         await keepers.end(keepers.names)
     records.remove_all()
+    await remove_images(folder, keepers)
