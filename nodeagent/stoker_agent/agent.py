@@ -10,14 +10,12 @@ from typing import Any, assert_never
 
 from stoker.errors import NotFound, NotPermitted, StokerError
 from stoker.jobs import BATCH_STEP
-from stoker.text import legible
 from stoker_agent import launching
 from stoker_agent.accounts import Accounts
 from stoker_agent.containers.holders import Holders
 from stoker_agent.containers.job import Means
 from stoker_agent.containers.sandboxes import Sandboxes
 from stoker_agent.core import events, reactor
-from stoker_agent.core.containers import Venue
 from stoker_agent.core.events import Effect, Event
 from stoker_agent.core.state import JobKey, JobRecord, Node, Phase, StepKey
 from stoker_agent.hooks import Hooks
@@ -27,12 +25,12 @@ from stoker_agent.keeper.protocol import Status
 from stoker_agent.outbox import Outbox
 from stoker_agent.sampler import Sampler
 from stoker_agent.site import Site
+from stoker_protos.job_pb2 import Pull
 from stoker_protos.tasks_pb2 import ShellRequest
 
 _TICK_SECONDS = 0.5
 _SAMPLE_SECONDS = 2
 _SHELL_IDS = 2**30
-_MAX_REFUSAL_CHARACTERS = 1000
 
 log = logging.getLogger(__name__)
 
@@ -140,17 +138,10 @@ class Agent:
         return self._tasks.create_task(answer())
 
     async def _open_sandbox(self, effect: events.OpenSandbox) -> Event:
-        key = effect.step
-        try:
-            venue = await self.sandboxes.open(
-                effect.record, effect.order, lambda pull: self.handle(events.PullProgressed(key, pull))
-            )
-        except Exception as error:
-            # As at a launch: the step would come again to an agent that died of it.
-            expected = isinstance(error, StokerError | OSError)
-            log.warning("step %s has no sandbox: %s", key, legible(str(error)), exc_info=not expected)
-            venue = Venue(refusal=legible(str(error) or repr(error))[:_MAX_REFUSAL_CHARACTERS])
-        return events.SandboxOpened(key, venue)
+        def on_progress(pull: Pull) -> None:
+            self.handle(events.PullProgressed(effect.step, pull))
+
+        return events.SandboxOpened(effect.step, await self.sandboxes.open(effect.record, effect.order, on_progress))
 
     def _release_step(self, effect: events.ReleaseStep) -> None:
         key = effect.step

@@ -26,7 +26,7 @@ def launch_step(site: Site, effect: LaunchStep) -> None:
             return launches.for_step(key, record, facts, order.step, order.inheritance, venue)
         script = site.records.script(record.key)
         # A sandbox has had it written, since a container mounts it.
-        if not (venue.sandbox or venue.refusal):
+        if not venue.sandbox:
             site.records.write_for_owner(record, script, order.script)
         return launches.for_script(key, record, facts, str(script), venue)
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -52,10 +53,9 @@ class Holders:
     async def find(self, prefix: str) -> Held | None:
         """Any that is alive, once it is ready."""
         for key in self._named(prefix):
-            try:
-                return await self._await_ready(key) if key in self._holders else None
-            except StokerError:
-                continue
+            with suppress(StokerError):
+                if key in self._holders:
+                    return await self._await_ready(key)
         return None
 
     async def start(self, key: str, keeper: str, account: Account, plan: str, namespaces: list[str]) -> Held:

@@ -76,7 +76,8 @@ class JobSandboxes:
         for opening in self.openings:
             opening.cancel()
         await asyncio.gather(*self.openings, return_exceptions=True)
-        await self._means.holders.end(holder_key(self.record.key))
+        async with self._mounting:
+            await self._means.holders.end(holder_key(self.record.key))
 
     async def rest(self, is_idle: Callable[[], bool]) -> None:
         """Retention keeps files, never processes or mounts."""
@@ -121,7 +122,8 @@ class JobSandboxes:
         outer_users, inner_users, files = held.namespaces
         as_root = choice.options.container_remap_root or self._account.uid == 0
         volumes = [bind.target for bind in mounts.binds]
-        sandbox = Sandbox([inner_users if as_root else outer_users, files], volumes, no_new_privileges=True)
+        users = inner_users if as_root else outer_users
+        sandbox = Sandbox([users, files], volumes, no_new_privileges=True, as_root=as_root)
         mark = f"{record.key}.{choice.layer}"
         return Venue(sandbox, Interior(mark, choice, contents, edits.variables, edits.search_paths, bool(uuids)))
 

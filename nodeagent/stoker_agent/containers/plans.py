@@ -17,6 +17,8 @@ from stoker_agent.site import Site
 
 # crun refuses most hosts with hybrid cgroups.
 _RUNTIMES = ("runc", "crun")
+# apt would switch to a user of its own, and notice that it had not.
+_APT_AS_ROOT = {"/etc/apt/apt.conf.d/00-stoker": 'APT::Sandbox::User "root";'}
 
 
 def find_runtime(site: Site, record: JobRecord) -> str:
@@ -58,7 +60,7 @@ def for_container(
         layer=layer,
         donor=donor,
         folders=[home_of(choice.options, account), contents.directory or "/"],
-        identities=_identities(account),
+        lines=_APT_AS_ROOT | _identities(account),
     )
     return Plan(binds=[], container=container)
 

@@ -4,14 +4,15 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Coroutine, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+from stoker import patterns
 from stoker.errors import NotFound, StokerError
 from stoker.jobs import BATCH_STEP, step_name
-from stoker.text import decode
+from stoker.text import decode, legible
 from stoker_agent.containers.holders import holder_key
 from stoker_agent.containers.job import JobSandboxes, Means, OnProgress, remove_layers
 from stoker_agent.core import containers
@@ -21,6 +22,8 @@ from stoker_agent.hooks.hook import Hook
 from stoker_agent.keeper.protocol import Account, Sandbox
 from stoker_protos.job_pb2 import Gpu
 from stoker_protos.node_pb2 import Order
+
+_MAX_REFUSAL_CHARACTERS = 1000
 
 log = logging.getLogger(__name__)
 
@@ -64,15 +67,15 @@ class Sandboxes(Hook):
             await self._remove_files(record)
 
     async def open(self, record: JobRecord, order: Order.StartStep, on_progress: OnProgress) -> Venue:
-        job, step, records = self._of(record), order.step, self._site.records
-        choice = containers.step_choice(record, step, order.inheritance)
-        if not choice and (option := containers.stray_option(step)):
-            raise StokerError(f"{option} needs a container: give --container-image too")
-        if choice:
-            job.ledger.add_step(step.id, choice, record.inheritance if step.id == BATCH_STEP else order.inheritance)
-        if step.id == BATCH_STEP:
-            records.write_for_owner(record, records.script(record.key), order.script)
-        return await self._open(job, choice, record.held_gpus(self._site.name), on_progress)
+        job = self._of(record)
+        try:
+            return await self._open_for_step(job, order, on_progress)
+        except Exception as error:
+            # As at a launch: the step would come again to an agent that died of it.
+            cause = legible(str(error) or repr(error))[:_MAX_REFUSAL_CHARACTERS]
+            is_expected = isinstance(error, StokerError | OSError)
+            log.warning("step %s.%s: %s", record.key, step_name(order.step.id), cause, exc_info=not is_expected)
+        return Venue(await self._way_to_log(job) if order.step.id == BATCH_STEP else None, refusal=cause)
 
     @asynccontextmanager
     async def visit(
@@ -106,6 +109,25 @@ class Sandboxes(Hook):
             # A job may run thousands of steps, so only a container that someone may want to see outlasts its own.
             is_wanted = bool(record.job.request.retain_seconds) or record.failed_step == key.step_id
             self._tidy(job.close_layer(layer, keep_files=is_wanted))
+
+    async def _open_for_step(self, job: JobSandboxes, order: Order.StartStep, on_progress: OnProgress) -> Venue:
+        record, step, records = job.record, order.step, self._site.records
+        choice = containers.step_choice(record, step, order.inheritance)
+        if not choice and (option := containers.stray_option(step)):
+            raise StokerError(f"{option} needs a container: give --container-image too")
+        if choice:
+            job.ledger.add_step(step.id, choice, record.inheritance if step.id == BATCH_STEP else order.inheritance)
+        if step.id == BATCH_STEP:
+            records.write_for_owner(record, records.script(record.key), order.script)
+        return await self._open(job, choice, record.held_gpus(self._site.name), on_progress)
+
+    async def _way_to_log(self, job: JobSandboxes) -> Sandbox | None:
+        """A log in a volume is to say why the script did not start, and not a file of that name on the host."""
+        volumes = Sandbox([], [decode(volume.target) for volume in job.record.job.volumes])
+        if volumes.holds(decode(patterns.batch_streams(job.record.job)[2])):
+            with suppress(StokerError):
+                return (await self._open(job, None, [], lambda pull: None)).sandbox
+        return volumes
 
     def _of(self, record: JobRecord) -> JobSandboxes:
         if record.key not in self._jobs:
@@ -147,7 +169,9 @@ class Sandboxes(Hook):
         try:
             return opening.result()
         except OSError as error:
-            raise StokerError(f"cannot set the container up on {self._site.name}: {error.strerror}") from None
+            raise StokerError(
+                f"cannot set the container or the volumes up on {self._site.name}: {error.strerror}"
+            ) from None
 
     def _is_visited(self, job: JobSandboxes) -> bool:
         steps = self._means.node.steps_of(job.record.key)
@@ -170,5 +194,6 @@ class Sandboxes(Hook):
         self._tasks.create_task(tidy())
 
     async def _remove_files(self, record: JobRecord) -> None:
-        await remove_layers(record, self._site.records, self._site.keepers)
+        # In this order, because the next agent looks only at jobs that still have their folder.
         self._means.images.release(record.key)
+        await remove_layers(record, self._site.records, self._site.keepers)

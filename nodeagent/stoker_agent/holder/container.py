@@ -95,7 +95,7 @@ def _furnish(plan: ContainerPlan) -> None:
     try:
         for folder in ("/etc", *plan["folders"]):
             _if_possible(os.makedirs, folder)
-        for path, line in plan["identities"].items():
+        for path, line in plan["lines"].items():
             _if_possible(_put_first, path, os.fsencode(line))
     finally:
         os.fchdir(host)
@@ -110,7 +110,7 @@ def _if_possible(act: Callable[..., None], *arguments: object) -> None:
 
 
 def _put_first(path: str, line: bytes) -> None:
-    """Ahead of any other name that the image has for the same id."""
+    """Ahead of any other name that the image has for the same id, and instead of any line for the same name."""
     if os.path.lexists(path) and not os.path.isfile(path):
         return
     name = line.partition(b":")[0]

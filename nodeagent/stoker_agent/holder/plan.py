@@ -19,8 +19,8 @@ class ContainerPlan(TypedDict):
     donor: int
     # Made in a new layer, if the image lacks them.
     folders: list[str]
-    # By file, the line that names the user or their group.
-    identities: dict[str, str]
+    # By file, a line to put first in it.
+    lines: dict[str, str]
 
 
 class Plan(TypedDict):

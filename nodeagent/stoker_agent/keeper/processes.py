@@ -4,15 +4,18 @@ import ctypes
 import gc
 import os
 import signal
+import struct
 import sys
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
+from stoker_agent.keeper.pretence import seccomp_filter
 from stoker_agent.keeper.protocol import Account, Sandbox
 
 _PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 4, 15, 36, 38
+_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER = 22, 2
 _HIGHEST_DESCRIPTOR = 2**31 - 1
 # A tree that still grows after so many passes is left to the next attempt.
 _FREEZING_PASSES = 50
@@ -77,6 +80,10 @@ def join(sandbox: Sandbox) -> None:
     enter_namespaces(sandbox.namespaces)
     if sandbox.no_new_privileges:
         _prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    if sandbox.as_root and (instructions := seccomp_filter()):
+        code = ctypes.create_string_buffer(b"".join(instructions))
+        program = struct.pack("HP", len(instructions), ctypes.addressof(code))
+        _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, program, 0, 0)
 
 
 def replace_standard_streams(descriptors: Iterable[int | None] = (None, None, None)) -> None:

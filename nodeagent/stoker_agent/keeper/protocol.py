@@ -72,6 +72,8 @@ class Sandbox(Message):
     # The targets of its volumes. A task's streams are opened inside if they lie under one, and else on the host.
     volumes: list[str] = field(default_factory=list)
     no_new_privileges: bool = False
+    # The user is root there.
+    as_root: bool = False
 
     def holds(self, path: str) -> bool:
         return any(f"{os.path.normpath(path)}/".startswith(f"{target.rstrip('/')}/") for target in self.volumes)
@@ -110,7 +112,6 @@ class Launch(Message):
     directory: str
     # Where to run if `directory` cannot be entered. Without one, the launch fails.
     fallback_directory: str = ""
-    falls_back_quietly: bool = False
     umask: int = 0o022
     limits: dict[str, int] = field(default_factory=dict)
     append: bool = True

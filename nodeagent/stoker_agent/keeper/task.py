@@ -60,8 +60,9 @@ def run(launch: Launch, task: Task, ends: TaskEnds, keeper: socket.socket, barri
             return _refuse(launch, task, keeper)
         if launch.sandbox:
             _join_between_streams(launch, launch.sandbox, task)
+            _change_directory(launch, task, unopened_log="")
         else:
-            _change_directory(launch, task)
+            _change_directory(launch, task, unopened_log=task.error)
             _open_streams(task, launch.append)
         # Tasks may share a log, so none may write until the last has truncated it.
         os.close(barrier[1])
@@ -76,7 +77,10 @@ def run(launch: Launch, task: Task, ends: TaskEnds, keeper: socket.socket, barri
 
 def _refuse(launch: Launch, task: Task, keeper: socket.socket) -> int:
     with suppress(_CannotStart):
-        _open_streams(_on_the_host(task, launch.sandbox), launch.append)
+        if launch.sandbox and launch.sandbox.namespaces:
+            _join_between_streams(launch, launch.sandbox, task)
+        else:
+            _open_streams(_on_the_host(task, launch.sandbox), launch.append)
     _report(launch.refusal, keeper)
     return 1
 
@@ -120,9 +124,6 @@ def _join_between_streams(launch: Launch, sandbox: Sandbox, task: Task) -> None:
     with _trying_to("join the job's container or volumes"):
         join(sandbox)
     _open_streams(_keeping(task, sandbox.holds), launch.append)
-    # It is open, and its path may mean another file in here.
-    task.error = ""
-    _change_directory(launch, task)
 
 
 def _on_the_host(task: Task, sandbox: Sandbox | None) -> Task:
@@ -134,7 +135,7 @@ def _keeping(task: Task, wanted: Callable[[str], bool]) -> Task:
     return replace(task, input=input, output=output, error=error)
 
 
-def _change_directory(launch: Launch, task: Task) -> None:
+def _change_directory(launch: Launch, task: Task, unopened_log: str) -> None:
     try:
         with _trying_to(f"enter the working directory {launch.directory}"):
             os.chdir(launch.directory)
@@ -142,7 +143,7 @@ def _change_directory(launch: Launch, task: Task) -> None:
         if not launch.fallback_directory:
             # Making the log's folders could make the missing directory, and so hide the mistake next time.
             with suppress(_CannotStart):
-                _open_log(task.error, 2, launch.append, make_folders=False)
+                _open_log(unopened_log, 2, launch.append, make_folders=False)
             raise
         task.preamble += f"{ERROR_PREFIX}{failure}; running in {launch.fallback_directory}\n"
         with _trying_to(f"enter {launch.fallback_directory}"):
