@@ -16,7 +16,8 @@ from stoker.text import legible
 
 # In the order of --help. Each is the function of its name, in the module of its name.
 SUBCOMMANDS = {
-    "Jobs": ("status", "logs", "shell", "release", "check"),
+    "Jobs": ("status", "logs", "check"),
+    "Inside a running or retained job": ("shell", "cp", "forward", "retain", "retained", "release"),
     "A cluster on this machine": ("up", "down", "link", "doctor", "completion"),
     "A cluster of many machines": ("controller", "agent", "invite", "import_"),
 }

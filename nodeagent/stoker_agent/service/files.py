@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from stoker.errors import NotFound, NotPermitted, StokerError, Unavailable
-from stoker.text import decode, encode
+from stoker.text import decode, encode, legible
 from stoker_agent.containers.sandboxes import Visit
 from stoker_agent.core.state import JobRecord
 from stoker_agent.keeper.protocol import Account, Chunk, Entry, Finished, Message, ReadFile, ReadTree, WriteFile
@@ -44,7 +44,15 @@ async def read_tree(
 
 
 def _tree_entry(entry: Entry) -> TreeEntry:
-    return TreeEntry(**vars(entry) | {"name": encode(entry.name), "link_target": encode(entry.link_target)})
+    return TreeEntry(
+        depth=entry.depth,
+        name=encode(entry.name),
+        mode=entry.mode,
+        modified_at=entry.modified_at,
+        inode=entry.inode,
+        link_target=encode(entry.link_target),
+        problem=legible(entry.problem),
+    )
 
 
 async def write(site: Site, account: Account, first: FilePart, rest: AsyncIterator[FilePart]) -> None:

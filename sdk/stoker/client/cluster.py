@@ -25,7 +25,7 @@ Reply = TypeVar("Reply")
 Send = Callable[[ControllerStub, Metadata], Awaitable[Reply]]
 
 # Doing these twice leaves a job as doing them once does.
-_REPEATABLE_ACTIONS = frozenset({"cancel", "hold", "finish", "end_retention"})
+_REPEATABLE_ACTIONS = frozenset({"cancel", "hold", "finish", "end_retention", "retain"})
 # A controller that stops in good order cancels the calls that it holds.
 _AWAY = frozenset({grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED})
 # A call that the controller held for this long found it well.
