@@ -146,6 +146,11 @@ def test_a_moved_tag_is_noticed_and_only_new_layers_are_downloaded(node, registr
     assert node.acquire(1, name) == first
 
 
+def test_the_agents_user_can_pull_into_a_folder_that_is_closed_to_others(node, registry):
+    node.folder.chmod(0o700)
+    assert read(node.acquire(1, registry.image), "etc/greeting")
+
+
 def test_a_digest_needs_no_registry_once_it_is_cached(node, images, always_asks):
     registry = Registry(images)
     try:
@@ -254,16 +259,17 @@ def test_a_private_image_is_served_only_after_each_users_own_login(
     assert registry.downloads("secret") == 2
 
 
-def test_a_login_is_in_no_command_line_variable_or_file(node, private_registry, home):
+def test_a_login_is_in_no_command_line_variable_or_file(node, private_registry, home, user):
     with Throttle(private_registry, allowance=300_000) as slow:
         (home / ".credentials").write_text(f"machine 127.0.0.1 login alice password {PASSWORD}\n")
         name = private_registry.image.replace(private_registry.address, slow.address)
-        waiting = node.begin(1, name, ENROOT_CONFIG_PATH=str(home))
+        waiting = node.begin(1, name, user, ENROOT_CONFIG_PATH=str(home))
         await_download(node, 1)
         tools = [child for child in psutil.Process().children(recursive=True) if child.name() == "skopeo"]
         seen = repr([(tool.cmdline(), tool.environ()) for tool in tools])
         seen += repr([path.read_bytes() for path in node.fetches()[0].glob("[!.]*")])
         assert tools and all(tool.uids().real != 0 for tool in tools)
+        assert not user or all(tool.username() != user for tool in tools)
         slow.opened.set()
         waiting.result()
     assert PASSWORD not in seen

@@ -34,7 +34,9 @@ _STALL_SECONDS = 120
 # Ids from here down belong neither to people nor to systemd's dynamic users.
 _HIGHEST_SPARE_ID = 65533
 _DIGEST = re.compile("sha256:[0-9a-f]{64}")
-_REFUSED = re.compile(r"unauthorized|denied|authentication required|invalid username|forbidden|\b40[13] ", re.I)
+_REFUSED = re.compile(
+    r"unauthorized|(?<!permission )denied|authentication required|invalid username|forbidden|\b40[13] ", re.I
+)
 _UNKNOWN = re.compile("manifest unknown|name unknown|not known to registry|not found", re.I)
 _UNREACHABLE = re.compile("dial tcp|connection reset|i/o timeout|tls|x509|EOF$", re.I)
 
@@ -61,9 +63,11 @@ def downloader_id() -> int:
 
 
 class Registry:
-    def __init__(self, image: RegistryImage, login: Login | None) -> None:
+    def __init__(self, image: RegistryImage, login: Login | None, uid: int) -> None:
         self._image = image
         self._login = login
+        # Root may be the only user who can reach the cluster's folder, and has nothing to gain by cheating.
+        self._changes_user = os.geteuid() == 0 and uid != 0
         # In memory, the secret is neither on a disk nor in a list of processes.
         self._auth_file = os.memfd_create("auth")
         os.write(self._auth_file, json.dumps({"auths": {image.registry: login.entry} if login else {}}).encode())
@@ -110,7 +114,7 @@ class Registry:
 
     def _process_options(self) -> dict[str, Any]:
         options: dict[str, Any] = {"pass_fds": [self._auth_file]}
-        if os.geteuid() == 0:
+        if self._changes_user:
             spare, nowhere = downloader_id(), "/nonexistent"
             environment = os.environ | {"HOME": nowhere, "XDG_RUNTIME_DIR": nowhere}
             options |= {"user": spare, "group": spare, "extra_groups": [], "env": environment}

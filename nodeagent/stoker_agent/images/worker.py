@@ -42,7 +42,7 @@ def main(order_path: Path, news_path: Path) -> int:
 
 def _pull(order: Order, image: RegistryImage, tell: Tell) -> News:
     login = tools.as_user(order.account, partial(find_login, image, order.environment, order.account.home))
-    registry = Registry(image, login and Login(**login))
+    registry = Registry(image, login and Login(**login), order.account.uid)
     manifest = registry.resolve()
     if manifest.digest in order.known:
         return News(version=manifest.digest)
