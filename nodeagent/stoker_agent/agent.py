@@ -25,6 +25,7 @@ from stoker_agent.keeper.protocol import Status
 from stoker_agent.outbox import Outbox
 from stoker_agent.sampler import Sampler
 from stoker_agent.site import Site
+from stoker_agent.volumes.hook import Volumes
 from stoker_protos.job_pb2 import Pull
 from stoker_protos.tasks_pb2 import ShellRequest
 
@@ -47,9 +48,10 @@ class Agent:
         self.connected_at: float | None = None
         self.images = ImageCache(site.layout.node(site.name), site.keepers, tasks)
         self._holders = Holders(site.keepers)
-        self.sandboxes = Sandboxes(Means(site, node, self._holders, self.images, None), tasks)
+        volumes = Volumes(site)
+        self.sandboxes = Sandboxes(Means(site, node, self._holders, self.images, volumes), tasks)
         self._tasks = tasks
-        self._hooks = Hooks(site, [self.sandboxes])
+        self._hooks = Hooks(site, [volumes, self.sandboxes])
         self._openings: dict[StepKey, asyncio.Task[None]] = {}
         self._sampler = Sampler(site)
         self._waiters: dict[asyncio.Event, Callable[[], object]] = {}

@@ -23,6 +23,7 @@ from stoker_agent.retention import Retention
 from stoker_agent.service import is_loopback, serve_tasks
 from stoker_agent.site import Site
 from stoker_agent.uplink import Uplink
+from stoker_agent.volumes.hook import flush_abandoned
 
 # For processes to die of KILL. One that is stuck in a driver or a file system may never.
 _DISMANTLE_SECONDS = 30
@@ -97,6 +98,7 @@ async def _dismantle(folder: Path) -> None:
     if jobs := records.load():
         await keepers.ensure_current()
         for record in jobs:
+            await flush_abandoned(record, records)
             await remove_scratch(record, keepers)
             await remove_layers(record, records, keepers)
         await keepers.end(keepers.names)

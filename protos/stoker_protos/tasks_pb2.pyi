@@ -338,19 +338,23 @@ class FileRequest(_message.Message):
     PERMIT_FIELD_NUMBER: _builtins.int
     PATH_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
+    IN_VOLUME_FIELD_NUMBER: _builtins.int
     permit: _builtins.bytes
     path: _builtins.bytes
     offset: _builtins.int
+    in_volume: _builtins.bool
+    """The path is one that the job sees, in one of its volumes. The job must be running or retained."""
     def __init__(
         self,
         *,
         permit: _builtins.bytes = ...,
         path: _builtins.bytes = ...,
         offset: _builtins.int = ...,
+        in_volume: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["offset", b"offset", "path", b"path", "permit", b"permit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["in_volume", b"in_volume", "offset", b"offset", "path", b"path", "permit", b"permit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -32,7 +32,7 @@ _BUCKET_SETTINGS = {
     "provider": (r"\w{1,64}", "Minio"),
     "anonymous": ("true", "true"),
 }
-_EXPORT_SETTINGS = {"version": (r"3|4|4\.[012]", "4.1")}
+_EXPORT_SETTINGS = {"version": (r"3|4|4\.[012]", "4.1"), "mountport": ("[0-9]{1,5}", "20048")}
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,9 @@ class Export:
 
     host: str
     path: str
+    # 0 for wherever the server says that they are.
     port: int = 0
+    mountport: int = 0
     version: str = ""
 
 
@@ -128,14 +130,20 @@ def _parse_url(scheme: str, authority: str, path: str, query: str) -> Place:
     if ".." in path.split("/"):
         raise StokerError("a volume's URI may not have .. in its path")
     if scheme == "nfs":
-        server = _SERVER.fullmatch(authority)
-        if not server or not path or int(server["port"] or 0) > 65535:
-            raise StokerError("write an NFS export as nfs://HOST/PATH or nfs://HOST:PORT/PATH")
-        return Export(server["host"], path, int(server["port"] or 0), **_settings(query, _EXPORT_SETTINGS))
+        return _parse_export(authority, path, _settings(query, _EXPORT_SETTINGS))
     if not _BUCKET.fullmatch(authority):
         raise StokerError(f"write a bucket as {scheme}://BUCKET/PREFIX, and its server as ?endpoint=URL after that")
     implied = {"provider": "Alibaba"} if scheme == "oss" else {}
     return Bucket(authority, path.strip("/"), implied | _settings(query, _BUCKET_SETTINGS))
+
+
+def _parse_export(authority: str, path: str, settings: dict[str, str]) -> Export:
+    if not (server := _SERVER.fullmatch(authority)) or not path:
+        raise StokerError("write an NFS export as nfs://HOST/PATH or nfs://HOST:PORT/PATH")
+    port, mountport = int(server["port"] or 0), int(settings.get("mountport", 0))
+    if max(port, mountport) > 65535:
+        raise StokerError("a port is at most 65535")
+    return Export(server["host"], path, port, mountport, settings.get("version", ""))
 
 
 def _settings(query: str, known: dict[str, tuple[str, str]]) -> dict[str, str]:

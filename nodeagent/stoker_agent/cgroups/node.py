@@ -56,6 +56,10 @@ class Cgroups:
         """Returns the files by which a process joins."""
         return self._make(_step_name(key), limits, leaf=True)
 
+    def make_volume_servers(self, key: JobKey, limits: Limits | None) -> list[str]:
+        """Beside the job's own, which is emptied before its volumes are flushed."""
+        return self._make(f"volumes-{key}", limits, leaf=True)
+
     def oom_counter(self, key: StepKey) -> str:
         return str(self._tracker.base / _step_name(key) / self._tracker.oom_counter) if self._tracker else ""
 
@@ -70,6 +74,9 @@ class Cgroups:
 
     async def remove_job(self, key: JobKey) -> None:
         await self._remove(_job_name(key))
+
+    async def remove_volume_servers(self, key: JobKey) -> None:
+        await self._remove(f"volumes-{key}")
 
     async def remove_all(self) -> None:
         await self._remove("")

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 from stoker.environment import from_entries
 from stoker.errors import NotFound
@@ -28,6 +27,7 @@ from stoker_agent.keeper.protocol import Account, Mounts, Sandbox
 from stoker_agent.keepers import Keepers
 from stoker_agent.records import Records
 from stoker_agent.site import Site
+from stoker_agent.volumes.hook import Volumes
 from stoker_protos.job_pb2 import Gpu, Pull
 
 OnProgress = Callable[[Pull], None]
@@ -43,7 +43,7 @@ class Means:
     node: Node
     holders: Holders
     images: ImageCache
-    volumes: Any
+    volumes: Volumes
 
 
 class JobSandboxes:

@@ -17,10 +17,15 @@ _ERRORS: dict[int, type[StokerError]] = {errno.ENOENT: NotFound, errno.EACCES: N
 
 
 async def read(
-    site: Site, account: Account, request: FileRequest, write: Callable[[FileChunk], Awaitable[None]]
+    site: Site,
+    account: Account,
+    request: FileRequest,
+    write: Callable[[FileChunk], Awaitable[None]],
+    visit: Visit | None = None,
 ) -> None:
     path = _absolute(request.path)
-    async with site.keepers.converse(site.keepers.current, ReadFile(account, path, request.offset)) as link:
+    errand = ReadFile(account, path, request.offset, sandbox=visit.sandbox if visit else None)
+    async with site.keepers.converse(site.keepers.current, errand) as link:
         while True:
             reply, data = await link.receive()
             if not isinstance(reply, Chunk):

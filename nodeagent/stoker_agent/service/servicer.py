@@ -65,7 +65,11 @@ class Servicer(TasksServicer):
     async def ReadFile(self, request: tasks.FileRequest, context: Context) -> None:  # type: ignore[override]
         async with _refusals(context):
             account = await self._agent.accounts.find(self._identity.check_permit(request.permit).user)
-            await files.read(self._agent.site, account, request, context.write)
+            if request.in_volume:
+                async with self._agent.sandboxes.visit((await self._enterable(request.permit)).key) as visit:
+                    await files.read(self._agent.site, account, request, context.write, visit)
+            else:
+                await files.read(self._agent.site, account, request, context.write)
 
     async def WriteFile(self, parts: AsyncIterator[tasks.FilePart], context: Context) -> tasks.FileWritten:
         async with _refusals(context):
