@@ -824,16 +824,20 @@ class ClusterQuery(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     BRIEF_FIELD_NUMBER: _builtins.int
+    WITH_RETAINED_FIELD_NUMBER: _builtins.int
     brief: _builtins.bool
     """Leave out the nodes, partitions, reservations, licenses and settings."""
+    with_retained: _builtins.bool
+    """Keep each inventory's `retained`, which may be far longer than all else about its node."""
     def __init__(
         self,
         *,
         brief: _builtins.bool = ...,
+        with_retained: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "with_retained", b"with_retained"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

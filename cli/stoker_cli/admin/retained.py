@@ -89,7 +89,7 @@ def retained(
 
 async def _ask(everyone: bool) -> tuple[ClusterView, list[Job]]:
     async with Cluster.at(find_layout(os.environ)) as cluster:
-        view = await cluster.describe_cluster()
+        view = await cluster.describe_cluster(with_retained=True)
         users = [] if everyone else [view.caller.name]
         page = await cluster.list_jobs(JobQuery(users=users, include_ended=True, only_retained=True))
     return view, sorted(page.jobs, key=lambda job: job.id)

@@ -8,7 +8,7 @@ from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.node import NodeState
 
 
-def describe(cluster: Cluster) -> ClusterView:
+def describe(cluster: Cluster, *, with_retained: bool = False) -> ClusterView:
     config = cluster.config
     view = ClusterView(
         name=config.name, partitions=cluster.partitions.values(), reservations=cluster.reservations.values()
@@ -19,6 +19,8 @@ def describe(cluster: Cluster) -> ClusterView:
         _add_load(cluster, cluster.nodes[name], node)
         if node.HasField("inventory"):
             del node.inventory.images[:]
+            if not with_retained:
+                del node.inventory.retained[:]
     for partition in cluster.partitions.values():
         for name in partition.nodes:
             shown[name].partitions.append(partition.name)

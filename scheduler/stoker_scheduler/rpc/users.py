@@ -109,7 +109,10 @@ class UserService:
 
     async def DescribeCluster(self, request: api.ClusterQuery, caller: Caller) -> api.ClusterView:
         cluster = self._engine.cluster
-        view = api.ClusterView(name=cluster.config.name) if request.brief else overview.describe(cluster)
+        if request.brief:
+            view = api.ClusterView(name=cluster.config.name)
+        else:
+            view = overview.describe(cluster, with_retained=request.with_retained)
         view.version, view.controller_host, view.started_at = stoker.__version__, socket.gethostname(), self._started_at
         view.volumes.extend(() if request.brief else volumes.open_to(cluster, caller.user.name))
         view.caller.CopyFrom(caller.user)

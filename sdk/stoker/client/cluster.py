@@ -102,8 +102,8 @@ class Cluster:
     async def access_job(self, request: pb.AccessRequest) -> pb.Access:
         return await self._call(lambda stub, metadata: stub.AccessJob(request, metadata=metadata))
 
-    async def describe_cluster(self, *, brief: bool = False) -> pb.ClusterView:
-        query = pb.ClusterQuery(brief=brief)
+    async def describe_cluster(self, *, brief: bool = False, with_retained: bool = False) -> pb.ClusterView:
+        query = pb.ClusterQuery(brief=brief, with_retained=with_retained)
         return await self._call(lambda stub, metadata: stub.DescribeCluster(query, metadata=metadata))
 
     async def update_nodes(self, update: pb.NodeUpdate) -> pb.Done:
