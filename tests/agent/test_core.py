@@ -5,11 +5,22 @@ from signal import SIGKILL, SIGSTOP, SIGTERM, SIGUSR1
 import pytest
 
 from stoker_agent.core import events, reactor
-from stoker_agent.core.events import Clean, Discard, LaunchStep, Prepare, ReleaseStep, Save, Send, TellKeeper
+from stoker_agent.core.containers import Venue
+from stoker_agent.core.events import (
+    Clean,
+    Discard,
+    LaunchStep,
+    OpenSandbox,
+    Prepare,
+    ReleaseStep,
+    Save,
+    Send,
+    TellKeeper,
+)
 from stoker_agent.core.state import JobKey, Node, StepKey
 from stoker_agent.core.steps import READER_PATIENCE_SECONDS
 from stoker_agent.keeper.protocol import Abort, Account, Forget, Outcome, Signal, Status, Stop
-from stoker_protos.job_pb2 import Attempt, Exit, Gpu, Job, Share, Step, Usage
+from stoker_protos.job_pb2 import Attempt, Exit, Gpu, Job, Pull, Share, Step, Usage
 from stoker_protos.node_pb2 import Order, Report
 from stoker_protos.tasks_pb2 import ShellRequest
 
@@ -183,3 +194,52 @@ def test_steps_that_run_together_add_their_memory_but_share_their_gpu(running):
     [gone] = running(end(), status(BATCH, 0), status(STEP, 0), events.Cleaned(JOB))
     expected = Usage(user_seconds=3, peak_memory_bytes=400, peak_gpu_memory_bytes=50, gpu_busy_seconds=1.5)
     assert gone.report.job_gone.usage == expected
+
+
+def start_in_container(key):
+    order = start(key)
+    order.start_step.step.request.container_image = b"image"
+    return order
+
+
+def pulling(*pulls):
+    return Send(Report(pulling=Report.Pulling(attempt=ATTEMPT, pulls=pulls)))
+
+
+def test_a_step_waits_for_its_image_and_holds_up_no_other(running):
+    pull = Pull(image=b"image", stage="downloading")
+    assert kinds(running(start_in_container(STEP))) == [OpenSandbox]
+    assert kinds(running(start(StepKey(JOB, 1)))) == [LaunchStep]
+    assert running(events.PullProgressed(STEP, pull)) == []
+    assert running(events.Tick(1)) == running(events.Connected()) == [pulling(pull)]
+    assert running(events.Tick(1)) == []
+    launch, report = running(events.SandboxOpened(STEP, Venue()))
+    assert (type(launch), report) == (LaunchStep, pulling())
+
+
+def test_a_step_that_is_stopped_while_it_waits_never_starts(running):
+    running(start_in_container(STEP), events.PullProgressed(STEP, Pull(image=b"image")), events.Tick(1))
+    signal = Order(signal_step=Order.SignalStep(attempt=ATTEMPT, step_id=0, signal=SIGTERM))
+    assert running(signal) == told(Abort("7.0.0", [0], True, "", SIGTERM))
+    assert running(events.SandboxOpened(STEP, Venue())) == [pulling()]
+
+
+def test_a_step_with_no_container_fails_alone(running):
+    refused = events.SandboxOpened(STEP, Venue(refusal="no image"))
+    assert running(start_in_container(STEP), refused) == told(Abort("7.0.0", [0], True, "no image"))
+    running(status(STEP, 1), start(BATCH), status(BATCH, 1))
+    assert running.record.failed_step == 0
+
+
+def test_a_shell_ends_with_the_job_that_lends_it_gpus(running):
+    lender = JobKey(8, 0)
+    running(end(retain_until=100), events.Cleaned(JOB), events.Acknowledged(GONE))
+    running(Order(start_job=Order.StartJob(job=Job(id=8, allocation=[SHARE]))), events.Prepared(lender, ACCOUNT))
+    running(events.ShellRequested(SHELL, ShellRequest(), lender=lender), status(SHELL))
+    assert told(Stop("7.0.-5", True, ""))[0] in running(Order(end_job=Order.EndJob(attempt=lender.message())))
+    assert running(status(SHELL, 0)) == [ReleaseStep(SHELL, lender)]
+
+
+def test_a_failed_upload_is_told_with_the_jobs_going(running):
+    [gone] = running(end(), events.Cleaned(JOB, failure="no upload"))
+    assert (gone.report.job_gone.failure, gone.report.job_gone.drain_reason) == ("no upload", "")

@@ -1,0 +1,226 @@
+"""Steps in containers: what they find there, and what is refused."""
+
+import json
+import os
+import pwd
+import secrets
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.cluster import STOKER, need, need_root, wait_until
+from tests.support.containers import ONE_NODE, holders, image_option, leftovers, shell
+from tests.support.terminal import Terminal
+
+
+@pytest.fixture
+def image(images):
+    return image_option(images.oci_archive)
+
+
+def lines(cluster, *arguments, **options):
+    *words, script = arguments
+    return cluster.out("srun", *words, "sh", "-ec", script, **options).splitlines()
+
+
+@pytest.fixture(params=["the agent's own user", "a user of a root agent", "a rootless agent"])
+def served(request, make_cluster):
+    """A cluster, and who submits to it."""
+    if request.param == "the agent's own user":
+        return request.getfixturevalue("cluster"), pwd.getpwuid(os.geteuid()).pw_name
+    user = request.getfixturevalue("other_user")
+    return make_cluster(user=user) if "rootless" in request.param else request.getfixturevalue("cluster"), user
+
+
+def test_a_job_runs_as_its_user_and_is_found_again_as_it_ended(served, image):
+    cluster, user = served
+    as_user = {"user": user} if os.geteuid() == 0 else {}
+    script = """echo "$0 $(id -un) $PWD"; grep NoNewPrivs /proc/self/status; squeue -h -j $SLURM_JOB_ID -o %u
+        echo layer >/usr/left; echo tmp >/tmp/left; echo scratch >$TMPDIR/left; srun cat /usr/left
+        srun --container-remap-root sh -c 'id -u; chown 7:7 /usr/left && scontrol show hostnames a[1-2]'; exit 3"""
+    job = cluster.submit(image, "--wrap", script, env={"MARK": "kept"}, **as_user)
+    assert cluster.finish(job) == "FAILED"
+    expected = [f"/usr/config/user_script {user} /srv", "NoNewPrivs:\t1", user, "layer", "0", "a1", "a2"]
+    assert cluster.log(job).splitlines() == expected
+    assert not holders(cluster)
+
+    look = 'cat /usr/left /tmp/left $TMPDIR/left; echo "$MARK $FROM_IMAGE $PWD"; echo more >>/usr/left'
+    assert shell(cluster, job, look, **as_user).split() == ["layer", "tmp", "scratch", "kept", "yes", "/srv"]
+    wait_until(lambda: not holders(cluster), "the container to close behind the shell")
+    assert shell(cluster, job, "cat /usr/left", **as_user).split() == ["layer", "more"]
+    cluster.run(STOKER, "release", job, **as_user)
+    wait_until(lambda: not list(cluster.root.glob(f"nodes/*/containers/{job}.*")), "its files to go")
+
+
+def test_a_user_gains_nothing_and_keeps_their_groups(cluster, image, third_user):
+    group = f"stoker-{secrets.token_hex(3)}"
+    subprocess.run([need("groupadd"), "--users", third_user, group], check=True)
+    try:
+        for name, owners in (("shared", group), ("secret", "root")):
+            (cluster.work / name).mkdir(mode=0o750)
+            (cluster.work / name / "file").write_text(name)
+            shutil.chown(cluster.work / name, group=owners)
+        script = "cat /work/shared/file; echo; grep CapEff /proc/self/status; ! cat /work/secret/file"
+        mounts = f"--container-mounts={cluster.work}:/work,{cluster.work}/shared:/shared"
+        assert lines(cluster, image, mounts, script, user=third_user) == ["shared", f"CapEff:\t{0:016}"]
+    finally:
+        subprocess.run([need("groupdel"), group], check=True)
+    as_root = [image, "--container-remap-root", f"--container-mounts={cluster.work}:/work"]
+    assert lines(cluster, *as_root, "id -u; ! cat /work/secret/file", user=third_user) == ["0"]
+    refused = cluster.run(
+        "srun", image, f"--container-mounts={cluster.work}/secret:/s", "true", user=third_user, check=False
+    )
+    assert f"cannot mount {cluster.work}/secret: Permission denied" in refused.stderr
+
+
+def test_the_images_variables_beat_the_hosts_unless_they_are_named(cluster, image):
+    host = {"FROM_IMAGE": "host", "OTHER": "host", "LANG": "xx_XX"}
+    script = 'echo "$FROM_IMAGE $OTHER [$LANG] [$ENTERED] $PATH"'
+    path = f"{cluster.layout.bin}:/usr/local/bin:/usr/bin:/bin"
+    assert lines(cluster, image, script, env=host) == [f"yes host [] [] {path}"]
+    named = ["--container-env=FROM_IMAGE,LANG", "--container-entrypoint"]
+    assert lines(cluster, image, *named, script, env=host) == [f"host host [xx_XX] [yes] {path}"]
+
+
+def test_mounts_the_working_directory_and_a_read_only_root(cluster, image):
+    mounts = f"--container-mounts={cluster.work}:/new/rw,{cluster.work}:/ro:ro,/etc/passwd:/hosts-file"
+    script = "echo hi >made; cat /ro/made; touch /ro/no || touch /no || pwd; touch /tmp/yes; test -s /hosts-file"
+    options = [mounts, "--container-workdir=/new/rw", "--container-readonly"]
+    assert lines(cluster, image, *options, script) == ["hi", "/new/rw"]
+    assert sorted(path.name for path in cluster.work.iterdir()) == ["made"]
+
+
+def test_the_home_folder_is_mounted_only_when_asked_for(cluster, image):
+    home = pwd.getpwuid(os.geteuid()).pw_dir
+    identity = f'stat -c %d:%i "{home}"'
+    hosts = cluster.sh(identity).stdout.split()
+    assert lines(cluster, image, "--container-mount-home", identity) == hosts
+    assert lines(cluster, image, identity) != hosts
+
+
+def test_shared_memory_is_as_large_as_the_job_and_the_network_is_the_hosts(cluster, image):
+    script = "df -m /dev/shm | awk 'NR == 2 { print $2 }'; readlink /proc/self/ns/net; stat -f -c %T /tmp"
+    size, network, tmp = lines(cluster, image, "--mem=3000", script)
+    assert (size, network) == ("3000", os.readlink("/proc/self/ns/net"))
+    assert tmp != "tmpfs"
+
+
+def test_steps_run_in_their_jobs_container_on_each_node(cluster, image):
+    script = """touch /first; export FROM_IMAGE=changed; cd /etc
+        srun -l sh -c 'echo $(cat greeting) $FROM_IMAGE $(ls /first 2>/dev/null)' | sort
+        srun -N1 -n1 -o /tmp/%t.out echo inside; cat /tmp/0.out"""
+    job = cluster.submit("-N2", image, "--wrap", script)
+    assert cluster.finish(job) == "COMPLETED"
+    expected = ["0: hello from the image changed /first", "1: hello from the image changed", "inside"]
+    assert cluster.log(job).splitlines() == expected
+    assert cluster.out("salloc", "-Q", image, "srun", "pwd") == "/srv"
+
+
+def test_a_named_container_lasts_for_the_job_and_others_for_their_step(cluster, image):
+    script = f"""set -e; srun {image} touch /mine; srun {image} test ! -e /mine
+        srun {image} --container-name=c touch /mine
+        srun --container-name=c --container-mounts=$PWD:/work sh -c 'ls /mine >/work/seen; touch /later'
+        srun --container-name=c sh -c 'test -e /later && test ! -e /work/seen'
+        until [ $(ls {cluster.root}/nodes/*/containers/$SLURM_JOB_ID.0/layers | wc -l) = 1 ]; do sleep 0.05; done
+        srun --container-name=other true"""
+    job = cluster.submit(cluster.script(script))
+    assert cluster.finish(job) == "FAILED"
+    assert cluster.read("seen") == "/mine\n"
+    assert "no container named other" in cluster.log(job)
+
+
+def test_a_shell_enters_the_step_that_failed_first_or_the_one_that_is_named(cluster, image):
+    steps = [f"STEP={n} srun {image} sh -c 'echo {n} >/which; exit {code}'" for n, code in enumerate((0, 1, 1))]
+    job = cluster.submit("--retain=1h", cluster.script("\n".join(steps)))
+    cluster.finish(job)
+    look = "echo $(cat /which) $STEP"
+    assert shell(cluster, job, look) == "1 1"
+    assert shell(cluster, job, look, "--step=0") == "0 0"
+    assert shell(cluster, job, "pwd", "--step=batch") == str(cluster.work)
+    cluster.run(STOKER, "release", job)
+
+
+def test_a_running_container_is_entered_on_a_terminal_with_a_shell_that_it_has(cluster, image):
+    job = cluster.submit(image, "--wrap", "echo live$((1+1)) >/dev/shm/note; echo ready; sleep 600")
+    wait_until(lambda: cluster.log(job))
+    with Terminal(cluster, STOKER, "shell", job) as terminal:
+        terminal.type("cat /dev/shm/note; exit 5\n")
+        terminal.expect("live2")
+        assert terminal.exit_status() == 5
+    cluster.run("scancel", job)
+    assert cluster.finish(job) == "CANCELLED"
+    assert "CANCELLED AT" in cluster.log(job)
+
+
+def test_a_bundle_brings_its_root_variables_directory_and_mounts(cluster, images):
+    bundle = cluster.work / "bundle"
+    (bundle / "data").mkdir(parents=True)
+    (bundle / "data" / "file").write_text("bundled\n")
+    mounts = [{"destination": "/proc", "type": "proc"}, {"destination": "/data", "type": "bind", "source": "data"}]
+    root = {"path": str(images.folder), "readonly": True}
+    config = {"root": root, "process": {"env": ["A=b=c"], "cwd": "/data"}, "mounts": mounts}
+    (bundle / "config.json").write_text(json.dumps(config))
+    need("runc")
+    assert lines(cluster, f"--container={bundle}", "cat file; echo $A; ! touch /no") == ["bundled", "b=c"]
+
+    (bundle / "config.json").write_text('{"root": []}')
+    assert "not an OCI bundle's" in cluster.run("srun", f"--container={bundle}", "true", check=False).stderr
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        ("--container-mounts=/no/such:/x", "cannot mount /no/such: No such file or directory"),
+        ("--container-mounts=/etc:/etc/greeting", "cannot make the container"),
+        ("--container-workdir=/no/such", "cannot enter the working directory /no/such"),
+        ("--container-image=/no/such.sqsh", "/no/such.sqsh"),
+    ],
+)
+def test_a_mistake_fails_the_job_with_one_line_in_its_log(cluster, image, option, cause):
+    job = cluster.submit(image, option, "--wrap", "true")
+    assert cluster.finish(job) == "FAILED"
+    [line] = cluster.log(job).splitlines()
+    assert cause in line
+    assert cluster.out("sinfo", "-h", "-p", "main", "-o", "%T") == "idle"
+    assert not holders(cluster)
+
+
+def test_a_missing_runtime_is_named(make_cluster, image):
+    cluster = make_cluster(config=ONE_NODE.format('[containers]\nruntime = "no-such-runtime"'))
+    refused = cluster.run("srun", image, "true", check=False)
+    assert "n1 has no container runtime: its admin must install no-such-runtime" in refused.stderr
+    assert cluster.out("sinfo", "-h", "-o", "%T") == "idle"
+
+
+def test_containers_outlive_their_agent_and_leave_nothing(make_cluster, image):
+    cluster = make_cluster(config=ONE_NODE.format(""))
+    script = "touch /dev/shm/mine; echo ready; until [ -e /work/go ]; do sleep 0.05; done; srun ls /dev/shm; exit 1"
+    job = cluster.submit(image, f"--container-mounts={cluster.work}:/work", "--wrap", script)
+    wait_until(lambda: cluster.log(job))
+    cluster.kill_agent()
+    cluster.up()
+    (cluster.work / "go").touch()
+    assert (cluster.finish(job), cluster.log(job)) == ("FAILED", "ready\nmine\n")
+
+    visitor = cluster.start(STOKER, "shell", job, "--", "sh", "-c", "echo in; read line; echo $line >/note")
+    assert visitor.stdout.readline() == "in\n"
+    cluster.kill_agent()
+    cluster.up()
+    visitor.communicate("written\n")
+    wait_until(lambda: not holders(cluster), "the container to close behind the shell")
+    assert shell(cluster, job, "cat /note") == "written"
+    cluster.run(STOKER, "release", job)
+    wait_until(lambda: not leftovers(cluster), "everything to go")
+
+
+def test_a_shell_in_a_retained_job_has_a_small_share(make_cluster, image):
+    need_root()
+    cluster = make_cluster(config=ONE_NODE.format("enforce = true"))
+    job = cluster.submit(image, "-c4", "--mem=6G", "--wrap", "false")
+    cluster.finish(job)
+    if "cpuset" not in json.loads((cluster.layout.node("n1") / "cgroups.json").read_text()):
+        pytest.skip("needs cgroup v1")
+    own = "/sys/fs/cgroup/memory$(grep :memory: /proc/self/cgroup | cut -d: -f3)"
+    limit = f"grep hierarchical_memory_limit {own}/memory.stat"
+    assert shell(cluster, job, f"nproc; {limit}").split() == ["1", "hierarchical_memory_limit", str(2 << 30)]
