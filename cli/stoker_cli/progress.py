@@ -81,6 +81,10 @@ class Progress:
         self._unsaved = True
         await self.flush()
 
+    @property
+    def shows_status(self) -> bool:
+        return bool(self._status)
+
     async def show_status(self, line: str) -> None:
         """A line for a terminal, which whatever is written next replaces."""
         if self._status not in (None, line):

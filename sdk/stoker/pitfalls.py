@@ -96,8 +96,18 @@ def _surprises(use: Use, last: Use, options: JobOptions) -> Iterator[str]:
         yield f"{name}={value} means {value} MB; write {value}G for gigabytes, or {value}M to confirm it"
     if name in ("--output", "--error") and options.request.array and not _separates_tasks(value):
         yield f"all of the array's tasks write to one file; put %a or %j in {name}"
+    if name in ("--output", "--error", "--input") and (source := _mounted_from(value, options.request)):
+        yield f"{name} is a path on the node, not in the container; there the same file is {quoted(source)}"
     if name == "--retain-allocation" and not _asks_for_gpus(options.request):
         yield f"{name} keeps only GPUs, and the header asks for none"
+
+
+def _mounted_from(path: str, request: JobRequest) -> str:
+    for mount in request.container_mounts:
+        source, target = decode(mount.source).rstrip("/"), decode(mount.target)
+        if source != target and path.startswith(f"{target}/"):
+            return source + path.removeprefix(target)
+    return ""
 
 
 def _asks_for_gpus(request: JobRequest) -> bool:

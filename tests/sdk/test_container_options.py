@@ -131,6 +131,12 @@ def test_check_spells_the_image_out_and_lets_mounts_repeat():
     assert [pitfall.line for pitfall in pitfalls.in_options(header(*directives), options)] == [5]
 
 
+def test_check_warns_of_a_log_that_is_named_as_the_container_sees_it():
+    directives = IMAGE, "--container-mounts=/scratch/me:/work,/data", "-o /work/log", "-e /data/log"
+    (pitfall,) = pitfalls.in_options(header(*directives), sbatch("", *directives))
+    assert (pitfall.line, pitfall.text.split()[-1]) == (4, "'/scratch/me/log'")
+
+
 @given(
     st.sampled_from(["", "-image", "-mounts", "-workdir", "-name", "-env"]),
     st.text("/.:,+#@=ro \0\udce9é", max_size=12),

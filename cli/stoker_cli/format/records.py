@@ -201,6 +201,8 @@ def partition(record: Partition, members: Sequence[Node], display: Display) -> I
     yield f"JobDefaults={f'DefGPUsPerNode={gpus}' if gpus else NULL}"
     yield f"{f'DefMemPerCPU={memory}' if memory else 'DefMemPerNode=UNLIMITED'} MaxMemPerNode=UNLIMITED"
     yield f"TRES={tres_text(tres_counts(totals, billed=True).items(), display) or NULL}"
+    most_retained = format_clock(record.max_retain_seconds) if record.HasField("max_retain_seconds") else ""
+    yield from _optional({"Volumes": ",".join(map(_volume, record.volumes)), "MaxRetain": most_retained})
 
 
 def reservation(record: Reservation, members: Sequence[Node], display: Display) -> Iterator[str]:

@@ -125,6 +125,10 @@ class Attachment:
             raise
         return self._step.status
 
+    @property
+    def shows_pull(self) -> bool:
+        return self._progress.shows_status
+
     def send_signal(self, number: int) -> None:
         for link in self._links:
             link.send_signal(number)

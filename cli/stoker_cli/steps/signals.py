@@ -46,7 +46,9 @@ class SrunSignals:
         attachment, now = self._attachment, asyncio.get_running_loop().time()
         is_repeat, self._interrupted_at = now - self._interrupted_at < SECOND_INTERRUPT_SECONDS, now
         sending = f"sending Ctrl-C to {attachment.target.name}"
-        if is_repeat or self._quit_on_interrupt or self._aborted:
+        if attachment.shows_pull:  # No work is at stake yet.
+            await self._abort(SIGINT)
+        elif is_repeat or self._quit_on_interrupt or self._aborted:
             attachment.send_signal(SIGINT)
             await self._abort(SIGINT, sending)
         elif self._forward_interrupt:
