@@ -41,9 +41,6 @@ class Access:
     top: str
     environment: dict[str, str]
 
-    def below(self, path: str) -> str:
-        return self.top + ("/" if path and not self.top.endswith((":", "/")) else "") + path
-
     def check_version(self) -> None:
         said = subprocess.run([self.program, "version"], env={"RCLONE_CONFIG": os.devnull}, capture_output=True).stdout
         if (found := re.match(rb"rclone v(\d+)\.(\d+)", said)) and (int(found[1]), int(found[2])) < OLDEST:
@@ -63,6 +60,11 @@ class Access:
         if status < 0:
             return f"rclone was killed by signal {-status}"
         return line or f"rclone exited with status {status}"
+
+
+def join(folder: str, path: str) -> str:
+    """REMOTE:path and REMOTE:/path can be two places."""
+    return folder + ("/" if path and not folder.endswith((":", "/")) else "") + path
 
 
 def as_user(store: Store, environ: Mapping[str, str]) -> Access:

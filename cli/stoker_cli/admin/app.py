@@ -14,9 +14,9 @@ from stoker.daemons import ERROR_PREFIX
 from stoker.errors import StokerError
 from stoker.text import legible
 
-# In the order of --help. Each is the function of its name, in the module of its name.
+# In the order of --help. Each is the function or group of its name, in the module of its name.
 SUBCOMMANDS = {
-    "Jobs": ("status", "logs", "check"),
+    "Jobs": ("status", "logs", "volume", "check"),
     "Inside a running or retained job": ("shell", "cp", "forward", "retain", "retained", "release"),
     "A cluster on this machine": ("up", "down", "link", "doctor", "completion"),
     "A cluster of many machines": ("controller", "agent", "invite", "import_"),
@@ -51,8 +51,11 @@ def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
     every = [(panel, name) for panel, names in SUBCOMMANDS.items() for name in names]
     named = [(panel, name) for panel, name in every if name.removesuffix("_") in arguments[:1]]
     for panel, name in named or every:
-        function = getattr(importlib.import_module(f"stoker_cli.admin.{name}"), name)
-        app.command(name.removesuffix("_"), rich_help_panel=panel)(function)
+        subcommand = getattr(importlib.import_module(f"stoker_cli.admin.{name}"), name)
+        if isinstance(subcommand, typer.Typer):
+            app.add_typer(subcommand, name=name, rich_help_panel=panel)
+        else:
+            app.command(name.removesuffix("_"), rich_help_panel=panel)(subcommand)
     return app
 
 

@@ -14,12 +14,14 @@ from stoker.client import find_layout
 from stoker.errors import StokerError, Unavailable
 from stoker.jobs import has_ended, state_name
 from stoker.patterns import NULL_DEVICE, batch_streams
-from stoker.text import decode, defused
+from stoker.text import decode, defused, encode
+from stoker.volumes import volume_holding
+from stoker_cli import volumes
 from stoker_cli.admin.choosing import chosen_job
 from stoker_cli.invocation import STDERR, STDOUT, Invocation
 from stoker_cli.process import run_in_process
 from stoker_protos.controller_pb2 import Access, AccessRequest, JobQuery, JobSelector, Route
-from stoker_protos.job_pb2 import PENDING, Job
+from stoker_protos.job_pb2 import PENDING, Job, Volume
 from stoker_protos.tasks_pb2 import FileRequest
 
 POLL_SECONDS = 0.25
@@ -39,9 +41,30 @@ class _Log:
     descriptor: int
     offset: int = 0
 
-    async def print_news(self, call: Invocation, route: Route) -> StokerError | None:
+    async def print_news(self, call: Invocation, job: Job, route: Route) -> StokerError | None:
         """Returns why the file could not be read, if it could not."""
-        request = FileRequest(permit=route.permit, path=self.path, offset=self.offset)
+        volume, inside = volume_holding(job, self.path) or (None, b"")
+        if volume and _is_over(job) and not volume.uri.startswith("/") and not (job.retained_until and route.reachable):
+            return await self._print_from_volume(call, volume, inside)
+        if not route.reachable:
+            return Unavailable(f"the log is on {route.node}, which is down or not responding")
+        if volume and volume.uri.startswith("/"):
+            return await self._print_from_node(call, route, os.path.join(encode(volume.uri), inside), in_volume=False)
+        return await self._print_from_node(call, route, self.path, in_volume=bool(volume))
+
+    async def _print_from_volume(self, call: Invocation, volume: Volume, inside: bytes) -> StokerError | None:
+        named = (await call.cluster.describe_cluster()).volumes
+        try:
+            log = volumes.locate(decode(self.path), volume.source, decode(inside), named)
+            await asyncio.to_thread(log.print, self.offset, self.descriptor)
+        except StokerError as error:
+            return error
+        return None
+
+    async def _print_from_node(
+        self, call: Invocation, route: Route, path: bytes, in_volume: bool
+    ) -> StokerError | None:
+        request = FileRequest(permit=route.permit, path=path, offset=self.offset, in_volume=in_volume)
         size = self.offset
         try:
             async for chunk in call.cluster.tasks(route).ReadFile(request):
@@ -52,7 +75,7 @@ class _Log:
             return type(error)(f"cannot read {decode(self.path)} on {route.node}: {error}")
         if size < request.offset:  # It was truncated, as by a restart under --open-mode=truncate.
             self.offset = 0
-            return await self.print_news(call, route)
+            return await self._print_from_node(call, route, path, in_volume)
         return None
 
 
@@ -67,14 +90,14 @@ async def _show(named: str | None, follow: bool, call: Invocation) -> int:
 
     known: dict[bytes, _Log] = {}
     failures = await _print_news(call, access, known)
-    while follow and not _is_over(access.job):
+    while (follow and not _is_over(access.job)) or (failures and await _is_leaving(call, access, selector)):
         await asyncio.sleep(POLL_SECONDS)
         # The state is read before the files, so the last round sees all that the job wrote.
         access = await call.cluster.patient().access_job(AccessRequest(job=selector))
         failures = await _print_news(call, access, known)
 
     causes = await _launch_failures(call, access.job)
-    for problem in causes or map(str, failures):
+    for problem in causes or dict.fromkeys(map(str, failures)):
         await call.error(defused(problem))
     return 1 if causes or failures else 0
 
@@ -83,19 +106,25 @@ def _is_over(job: Job) -> bool:
     return has_ended(job) and not job.completing_nodes and not job.will_requeue
 
 
+async def _is_leaving(call: Invocation, access: Access, selector: JobSelector) -> bool:
+    """While a job ends, a log in a volume is neither mounted nor sure to be in the store."""
+    job, routes = access.job, access.routes
+    if _is_over(job) or not routes or not routes[0].reachable or not job.volumes:
+        return False
+    job = (await call.cluster.access_job(AccessRequest(job=selector))).job
+    return has_ended(job) and not job.will_requeue
+
+
 async def _print_news(call: Invocation, access: Access, known: dict[bytes, _Log]) -> list[StokerError]:
     job = access.job
     if not access.routes:
         return [StokerError(f"job {job.id} has no output: it is {state_name(job)} ({job.reason or 'never started'})")]
-    route = access.routes[0]
-    if not route.reachable:
-        return [Unavailable(f"the log is on {route.node}, which is down or not responding")]
     _, output, error = batch_streams(job)
     streams = {output: STDOUT} if error == output else {output: STDOUT, error: STDERR}
     streams.pop(NULL_DEVICE, None)
     failures = []
     for path, descriptor in streams.items():
-        if failure := await known.setdefault(path, _Log(path, descriptor)).print_news(call, route):
+        if failure := await known.setdefault(path, _Log(path, descriptor)).print_news(call, job, access.routes[0]):
             failures.append(failure)
     return failures
 
