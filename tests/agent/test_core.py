@@ -231,6 +231,11 @@ def test_a_step_with_no_container_fails_alone(running):
     assert running.record.failed_step == 0
 
 
+def test_a_script_that_waited_for_its_image_does_not_go_to_a_lost_keeper(running):
+    running(start_in_container(BATCH), events.KeeperLost("k1", "k2"))
+    assert running(events.SandboxOpened(BATCH, Venue())) == [TellKeeper("k2", Abort("7.0.-1", [0], False, "", SIGKILL))]
+
+
 def test_a_shell_ends_with_the_job_that_lends_it_gpus(running):
     lender = JobKey(8, 0)
     running(end(retain_until=100), events.Cleaned(JOB), events.Acknowledged(GONE))

@@ -5,11 +5,13 @@ import os
 import pwd
 import secrets
 import shutil
+import signal
+import socket
 import subprocess
 
 import pytest
 
-from tests.support.cluster import STOKER, need, need_root, wait_until
+from tests.support.cluster import PATIENCE_SECONDS, STOKER, need, need_root, wait_until
 from tests.support.containers import ONE_NODE, holders, image_option, leftovers, shell
 from tests.support.terminal import Terminal
 
@@ -184,6 +186,34 @@ def test_a_mistake_fails_the_job_with_one_line_in_its_log(cluster, image, option
     assert cause in line
     assert cluster.out("sinfo", "-h", "-p", "main", "-o", "%T") == "idle"
     assert not holders(cluster)
+
+
+def test_slurms_commands_need_nothing_of_the_image(cluster):
+    (cluster.work / "empty" / "bin").mkdir(parents=True)
+    (cluster.work / "empty" / "etc").symlink_to(cluster.work)
+    empty = image_option("./empty")
+    assert cluster.out("srun", empty, "srun", "--overlap", "scontrol", "show", "hostnames", "a[1-2]").split() == [
+        "a1",
+        "a2",
+    ]
+    assert [path.name for path in cluster.work.iterdir()] == ["empty"]
+
+
+def test_a_step_that_waits_for_its_image_holds_up_no_other_and_can_be_interrupted(cluster):
+    job = cluster.submit("-n2", "--wrap", "sleep 600")
+    cluster.await_state(job, "RUNNING")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(PATIENCE_SECONDS)
+        srun = ["srun", f"--jobid={job}", "-n1", "--overlap"]
+        waiting = cluster.start(*srun, image_option(f"127.0.0.1:{silent.getsockname()[1]}#never"), "true")
+        with silent.accept()[0]:
+            assert cluster.out(*srun, "echo", "past") == "past"
+            waiting.send_signal(signal.SIGTERM)
+            wait_until(lambda: waiting.poll(), "srun to give up", timeout=20)
+            wait_until(
+                lambda: f"{job}.0" not in cluster.out("squeue", "-hs", "-o", "%i"), "its step to end", timeout=20
+            )
+    assert cluster.state(job) == "RUNNING"
 
 
 def test_a_missing_runtime_is_named(make_cluster, image):

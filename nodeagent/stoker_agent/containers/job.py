@@ -108,6 +108,8 @@ class JobSandboxes:
         uuids = tuple(gpu.uuid for gpu in held_gpus if gpu.uuid)
         if uuids and uuids not in self._edits:
             devices = [device for device in site.inventory.gpus if device.gpu.uuid in uuids]
+            if len(devices) < len(uuids):
+                raise StokerError(f"the driver on {site.name} no longer shows all of the job's GPUs")
             self._edits[uuids] = await asyncio.to_thread(gpus.edits_for, devices)
         edits = self._edits.get(uuids, Edits())
 

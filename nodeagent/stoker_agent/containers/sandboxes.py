@@ -79,7 +79,7 @@ class Sandboxes(Hook):
 
     @asynccontextmanager
     async def visit(
-        self, key: JobKey, step_id: int | None = None, gpus: Sequence[Gpu] | None = None
+        self, key: JobKey, step_id: int | None = None, gpus: Sequence[Gpu] | None = None, *, volumes_only: bool = False
     ) -> AsyncIterator[Visit]:
         """A running or retained job's sandbox, which stays open meanwhile. It has `gpus`, or else those of the job."""
         record = self._enterable(key)
@@ -92,7 +92,8 @@ class Sandboxes(Hook):
             gpus = record.held_gpus(self._site.name)
         job.visitors += 1
         try:
-            venue = await self._open(job, self._choice_to_visit(job, step_id), gpus, lambda pull: None)
+            choice = None if volumes_only else self._choice_to_visit(job, step_id)
+            venue = await self._open(job, choice, gpus, lambda pull: None)
             self._enterable(key)
             yield Visit(venue, venue.interior.directory if venue.interior else directory)
         finally:

@@ -18,7 +18,7 @@ JOB_LAYER = "job"
 # Tells an srun that was run inside a container from one that was run outside it.
 _MARK = "STOKER_CONTAINER"
 # They name the host's folders and locales, which an image seldom has.
-_HOST_ONLY = ("PATH", "TMPDIR", "LANG", "LANGUAGE", "LC_ALL")
+_HOST_ONLY = ("PATH", "PWD", "TMPDIR", "LANG", "LANGUAGE", "LC_ALL")
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,8 @@ def on_sandbox_opened(node: Node, event: SandboxOpened) -> list[Effect]:
     step, job = node.step(event.step), node.jobs.get(event.step.job)
     if not (job and step and step.order):
         return []
+    if job.failed:
+        return _abort(node, step, signal=SIGKILL)
     # A script has no srun to tell why, so it starts far enough to write that to its log.
     if event.venue.refusal and step.streamed:
         return _abort(node, step, cause=event.venue.refusal)

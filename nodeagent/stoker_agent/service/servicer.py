@@ -66,7 +66,8 @@ class Servicer(TasksServicer):
         async with _refusals(context):
             account = await self._agent.accounts.find(self._identity.check_permit(request.permit).user)
             if request.in_volume:
-                async with self._agent.sandboxes.visit((await self._enterable(request.permit)).key) as visit:
+                key = (await self._enterable(request.permit)).key
+                async with self._agent.sandboxes.visit(key, volumes_only=True) as visit:
                     await files.read(self._agent.site, account, request, context.write, visit)
             else:
                 await files.read(self._agent.site, account, request, context.write)
