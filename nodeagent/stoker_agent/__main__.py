@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import json
+import logging
 import sys
 from pathlib import Path
 
@@ -54,6 +55,8 @@ def _run(arguments: argparse.Namespace) -> None:
 
 
 def _dismantle(arguments: argparse.Namespace) -> None:
+    # Here the log is the terminal of `stoker down`.
+    logging.disable(logging.INFO)
     for node in arguments.nodes:
         # The pid file keeps an agent from starting meanwhile.
         with as_daemon(arguments.layout.agent_pid(node), f"the agent of {node}"):
