@@ -68,9 +68,10 @@ class Retention:
         return key in self._entered
 
     async def _measure(self, record: JobRecord) -> int:
+        if not record.account:
+            return 0
         site, total = self._agent.site, 0
-        for path in filter(os.path.lexists, site.records.disk_paths(record)) if record.account else ():
-            assert record.account
+        for path in filter(os.path.lexists, site.records.disk_paths(record)):
             with suppress(Unavailable):
                 async with site.keepers.converse(site.keepers.current, MeasureTree(record.account, path)) as link:
                     reply, _ = await link.receive()

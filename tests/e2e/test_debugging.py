@@ -56,9 +56,8 @@ def retained(cluster):
 
 def test_cp_copies_a_tree_and_names_what_it_leaves_out(cluster, ended):
     (cluster.work / "big").write_bytes(big := os.urandom(3 << 20))
-    job = ended(
-        r'mkdir -p $TMPDIR/run/empty; cp big $TMPDIR/run; cd $TMPDIR/run; ln -s /etc link; mkfifo pipe; : >"$(printf "caf\351")"'
-    )
+    odd_ones = "ln -s /etc link; mkfifo pipe; touch caf\udce9"
+    job = ended(f"mkdir -p $TMPDIR/run/empty; cp big $TMPDIR/run; cd $TMPDIR/run; {odd_ones}")
     result = cluster.run(STOKER, "cp", f"{job}:$TMPDIR/run", ".", check=False)
     copy = cluster.work / "run"
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)

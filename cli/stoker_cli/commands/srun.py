@@ -144,6 +144,8 @@ async def _manner(call: Invocation, options: JobOptions, streams: Streams, job: 
 
 def _launch_notes(options: JobOptions, started: StepStarted, target: Target) -> list[str]:
     notes = [f"warning: {warning}" for warning in started.warnings]
+    if options.label and (options.step.output or options.step.error):
+        notes.append("warning: --label does not reach files that the tasks open themselves (%t, %n, %N, or a volume's)")
     if options.verbosity:
         notes.append(f"launching {target.name} on {hostlist.fold(target.ranks)}, {target.tasks} tasks")
     return notes

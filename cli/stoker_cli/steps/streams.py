@@ -21,14 +21,12 @@ from stoker_protos.job_pb2 import Job, StepSpec
 
 def hand_files_to_tasks(options: JobOptions) -> None:
     """Complete the options before the step starts. Without --error, stderr goes where stdout does."""
-    request, spec = options.request, options.step
+    request = options.request
     if not request.error and options.error_rank is None:
         options.error_rank = options.output_rank
         if request.output:
             request.error = request.output
     _hand_over(options, is_per_task)
-    if options.label and (spec.output or spec.error):
-        options.warnings.append("--label does not reach files that the tasks open themselves (%t, %n, %N)")
 
 
 async def hand_volume_files_to_tasks(call: Invocation, options: JobOptions, job: JobSelector) -> None:

@@ -1,6 +1,7 @@
 """The calls of the Tasks service: each checks its permit, then does its work."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -25,6 +26,8 @@ _FIRST_MESSAGE_SECONDS = 60
 # For a job to finish starting, or to finish ending, before a shell is refused.
 _SETTLING_SECONDS = 60
 _IN_BETWEEN = (Phase.PREPARING, Phase.STOPPING, Phase.CLEANING)
+
+log = logging.getLogger(__name__)
 
 
 class Servicer(TasksServicer):
@@ -125,6 +128,9 @@ async def _refusals(context: Context) -> AsyncIterator[None]:
         yield
     except StokerError as error:
         await context.abort(*status_of(error))
+    except grpc.aio.InternalError:
+        # What a write raises when the caller has gone, as one may halfway through a copy.
+        log.debug("a caller left in the middle of a call", exc_info=True)
 
 
 async def _first(requests: AsyncIterator[_Request]) -> _Request:
