@@ -11,6 +11,8 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.cluster import REFERENCE_SLURM_CONF, Cluster, as_user, missing, need, need_root  # noqa: E402
 from tests.support.images import images, private_registry, registry  # noqa: E402, F401
+from tests.support.stores import nfs, s3  # noqa: E402, F401
+from tests.support.volumes import fuse  # noqa: E402, F401
 
 settings.register_profile(
     "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]

@@ -1,8 +1,9 @@
-"""A real S3 server on loopback. A test module takes the fixture with `from tests.support.stores import s3`."""
+"""Real S3 and NFS servers on loopback."""
 
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.cluster import missing, need, wait_until
+from tests.support.cluster import missing, need, need_root, wait_until
 
 
 def free_port():
@@ -76,6 +77,74 @@ class S3:
 @pytest.fixture
 def s3():
     server = S3()
+    try:
+        server.start()
+        yield server
+    finally:
+        server.destroy()
+
+
+_GANESHA_CONF = """
+NFS_CORE_PARAM {{
+    Bind_addr = 127.0.0.1; NFS_Port = {port}; MNT_Port = {mountport};
+    Protocols = 3; Enable_NLM = false; Enable_RQUOTA = false;
+}}
+NFSV4 {{ Graceless = true; }}
+MDCACHE {{ Dir_Chunk = 0; }}
+EXPORT {{
+    Export_Id = 1; Path = {root}; Pseudo = {root}; Access_Type = RW; Squash = None; SecType = sys;
+    Protocols = 3; Attr_Expiration_Time = 0; FSAL {{ Name = VFS; }}
+}}
+"""
+# Ganesha will not serve NFS 3 without an rpcbind to register with. This one has no network, and its own /run.
+_SERVE_NFS = """
+mount -t tmpfs none /run && mount -t tmpfs none /var/lib/nfs
+unshare --net rpcbind -f &
+until [ -S /run/rpcbind.sock ]; do sleep 0.02; done
+exec ganesha.nfsd -F -f "$1/conf" -L "$1/log" -p "$1/pid"
+"""
+
+
+class Nfs:
+    """nfs-ganesha, exporting `root`, a folder that every user may write to."""
+
+    def __init__(self):
+        self._home = Path(tempfile.mkdtemp(prefix="stoker-nfs-"))
+        self.root = self._home / "export"
+        self.root.mkdir()
+        self.root.chmod(0o1777)
+        self.port, self.mountport = free_port(), free_port()
+        (self._home / "conf").write_text(_GANESHA_CONF.format(**vars(self)))
+        self.process = None
+
+    def uri(self, below=""):
+        return f"nfs://127.0.0.1:{self.port}{self.root}{below}?mountport={self.mountport}"
+
+    def start(self):
+        need_root()
+        for tool in ("ganesha.nfsd", "rpcbind"):
+            need(tool)
+        command = ["unshare", "--mount", "sh", "-c", _SERVE_NFS, "sh", self._home]
+        log = self._home / "log"
+        log.write_text("")
+        self.process = subprocess.Popen(command, start_new_session=True)
+        wait_until(lambda: self.process.poll() is not None or "INITIALIZED" in log.read_text(), "the NFS server")
+        assert self.process.poll() is None, log.read_text()
+
+    def stop(self):
+        if self.process:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+            self.process = None
+
+    def destroy(self):
+        self.stop()
+        shutil.rmtree(self._home)
+
+
+@pytest.fixture
+def nfs():
+    server = Nfs()
     try:
         server.start()
         yield server

@@ -19,7 +19,7 @@ class _Url(ctypes.Structure):
 
 
 class _Entry(ctypes.Structure):
-    _fields_ = (("next", c_void_p), ("name", c_char_p))
+    _fields_ = (("next", c_void_p), ("name", c_char_p), ("inode", c_uint64))
 
 
 class Client:
@@ -62,11 +62,12 @@ class Client:
     def space(self, path: bytes) -> dict[str, int]:
         return {f"f_{field}": value for field, value in self._numbers(_VOLUME_FIELDS, "statvfs", path).items()}
 
-    def names(self, path: bytes) -> Iterator[bytes]:
+    def entries(self, path: bytes) -> Iterator[tuple[bytes, int]]:
+        """Each name with its inode."""
         folder = c_void_p(self.handle("opendir", path))
         try:
             while entry := self._library.nfs_readdir(self._context, folder):
-                yield entry.contents.name
+                yield entry.contents.name, entry.contents.inode
         finally:
             self._library.nfs_closedir(self._context, folder)
 

@@ -41,8 +41,8 @@ class _FileSystem:
     def statfs(self, path: str) -> dict[str, int]:
         return self._nfs.space(fsencode(path))
 
-    def readdir(self, path: str, folder: int) -> list[str]:
-        return list(map(fsdecode, self._nfs.names(fsencode(path))))
+    def readdir(self, path: str, folder: int) -> list[tuple[str, dict[str, int], int]]:
+        return [(fsdecode(name), {"st_ino": inode}, 0) for name, inode in self._nfs.entries(fsencode(path))]
 
     def readlink(self, path: str) -> str:
         return fsdecode(self._nfs.link_target(fsencode(path)))
