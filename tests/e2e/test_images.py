@@ -43,3 +43,20 @@ def test_a_pull_outlives_the_agent_and_goes_with_the_cluster(make_cluster, regis
     assert registry.downloads(agent) == 2
     cluster.down()
     assert not list(cluster.root.glob("nodes/*/images"))
+
+
+def test_a_retained_job_keeps_its_image_past_the_budget_and_a_restart(make_cluster, images):
+    cluster = make_cluster(config='[containers]\ncache = "1M"\n')
+    job = cluster.submit(f"--container-image={images.squashfs}", cluster.script("#!/bin/sh\nexit 1"))
+    assert cluster.finish(job) == "FAILED"
+    cluster.kill_agent()
+    cluster.up()
+    cluster.run("srun", f"--container-image={images.oci_archive}", "true")
+
+    def unpacked():
+        return list(cluster.root.glob("nodes/*/images/users/*/*"))
+
+    wait_until(lambda: len(unpacked()) == 1, "the idle image to go")
+    assert cluster.out("stoker", "shell", job, "--", "cat", "/etc/greeting") == "hello from the image"
+    cluster.run("stoker", "release", job)
+    wait_until(lambda: not unpacked(), "the released image to go")
