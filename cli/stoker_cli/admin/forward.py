@@ -27,8 +27,6 @@ _HIGHEST_PORT = 65535
 _CHUNK_BYTES = 256 << 10
 _RENEWAL_SECONDS = 1
 
-_Stream = grpc.aio.StreamStreamCall[Forwarded, Forwarded]
-
 
 def forward(
     words: Annotated[
@@ -125,7 +123,9 @@ class _Forwarder:
             await self._call.error(defused(message))
 
 
-async def _send(stream: _Stream, opening: Forwarded.Open, reader: asyncio.StreamReader) -> None:
+async def _send(
+    stream: "grpc.aio.StreamStreamCall[Forwarded, Forwarded]", opening: Forwarded.Open, reader: asyncio.StreamReader
+) -> None:
     # The reading side hears of a broken stream too, and with its cause.
     with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
         await stream.write(Forwarded(open=opening))
