@@ -6,7 +6,7 @@ Tasks join a container instead of being started by its runtime, so this describe
 import json
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from stoker.errors import StokerError
@@ -82,6 +82,12 @@ def command_mounts(layout: Layout, account: Account) -> list[Mount]:
         Mount("tmpfs", os.path.dirname(own), ["mode=755", "size=4k"], "tmpfs"),
         *(bind(own, str(layout.user_run(uid))) for uid in {0, account.uid}),
     ]
+
+
+def with_plain_flags(mount: Mount) -> Mount:
+    """For crun, which fails to set the recursive ones on a file."""
+    plain = {recursive: flag for flag, recursive in _FLAGS.items()}
+    return replace(mount, options=[plain.get(option, option) for option in mount.options])
 
 
 def render(layer: str, account: Account, mounts: Sequence[Mount], edits: Edits, program: str, read_only: bool) -> str:

@@ -50,8 +50,10 @@ def for_container(
     ]
     if (script := site.records.script(record.key)).exists():
         mounts.append(config.bind(str(script), USER_SCRIPT, ["ro"]))
+    if posixpath.basename(runtime := find_runtime(site, record)) == "crun":
+        mounts = list(map(config.with_plain_flags, mounts))
     container = ContainerPlan(
-        runtime=find_runtime(site, record),
+        runtime=runtime,
         config=config.render(
             layer, account, mounts, edits, str(site.layout.bin / "srun"), is_read_only(choice, contents)
         ),
