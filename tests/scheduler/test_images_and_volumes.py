@@ -78,3 +78,12 @@ def test_a_failed_upload_fails_the_job_before_anything_depends_on_its_success(si
     sim.report("n1", job_gone=Report.JobGone(attempt=attempt_of(sim.job(job)), failure="the bucket refused 1 file"))
     assert sim.states(job, dependent) == ["FAILED", "DependencyNeverSatisfied"]
     assert sim.job(job).explanation == "On n1: the bucket refused 1 file"
+
+
+def test_a_job_whose_node_is_lost_during_its_upload_has_not_completed(sim):
+    job = sim.submit("--volume=s3://results:/out")
+    sim.nodes_answer = False
+    sim.end_step(job)
+    sim.disconnect("n1")
+    sim.wait(300)
+    assert (sim.state(job), sim.job(job).reason) == ("FAILED", "VolumeUploadFailure")

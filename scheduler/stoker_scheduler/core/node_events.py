@@ -2,6 +2,7 @@
 
 from stoker.exits import worst
 from stoker.jobs import has_ended, node_names, step_name
+from stoker.volumes import writes_to_store
 from stoker_protos.cluster_pb2 import Inventory, Node
 from stoker_protos.job_pb2 import OUT_OF_MEMORY, SUSPENDED, TIMEOUT, Attempt, Job
 from stoker_protos.node_pb2 import Hello, Report
@@ -75,6 +76,8 @@ def set_reason(cluster: Cluster, node: NodeState, reason: str, user: str) -> Non
 
 
 def _abandon(cluster: Cluster, node: NodeState, job: Job, cause: str) -> None:
+    if has_ended(job) and writes_to_store(job):
+        lifecycle.fail_upload(cluster, job, f"{cause} What it wrote to its volumes may not have arrived.")
     lifecycle.fail_node(cluster, job, cause)
     lifecycle.job_left_node(cluster, job, node.name)
 
@@ -174,7 +177,8 @@ def _on_job_gone(cluster: Cluster, node: NodeState, report: Report.JobGone) -> N
         lifecycle.add_usage(job.usage, report.usage)
         if report.failure:
             lifecycle.fail_upload(cluster, job, f"On {node.name}: {report.failure}")
-        _abandon(cluster, node, job, f"Node {node.name} dropped the job.")
+        lifecycle.fail_node(cluster, job, f"Node {node.name} dropped the job.")
+        lifecycle.job_left_node(cluster, job, node.name)
     node.stale.discard(_key(report.attempt))
     cluster.pass_due = True
 
