@@ -12,15 +12,19 @@ from stoker.trust.node import NodeIdentity
 from stoker_agent.accounts import Accounts
 from stoker_agent.agent import Agent
 from stoker_agent.cgroups import Cgroups
+from stoker_agent.containers.job import remove_layers
 from stoker_agent.core.state import Node
 from stoker_agent.door import open_door
 from stoker_agent.hooks.scratch import remove_scratch, scratch_root
+from stoker_agent.images.folders import remove_images
 from stoker_agent.inventory import Machine
 from stoker_agent.keepers import Keepers
 from stoker_agent.records import Records
+from stoker_agent.retention import Retention
 from stoker_agent.service import is_loopback, serve_tasks
 from stoker_agent.site import Site
 from stoker_agent.uplink import Uplink
+from stoker_agent.volumes.hook import flush_abandoned
 
 # For processes to die of KILL. One that is stuck in a driver or a file system may never.
 _DISMANTLE_SECONDS = 30
@@ -45,7 +49,7 @@ def run(layout: Layout, name: str, listen: str = "127.0.0.1") -> None:
 
 
 def dismantle(layout: Layout, name: str) -> None:
-    """End the node's keepers and all that they run, and remove its jobs' files and cgroups."""
+    """End the node's keepers and all that they run, and remove its jobs' files, its images and its cgroups."""
     if layout.node(name).is_dir():
         asyncio.run(_dismantle(layout.node(name)))
 
@@ -66,8 +70,11 @@ async def _serve(layout: Layout, name: str, listen: str) -> None:
         async with asyncio.TaskGroup() as tasks:
             agent = Agent(site, node, Accounts(identity.scope), tasks)
             agent.start(holdings)
+            retention = Retention(agent)
+            tasks.create_task(retention.keep_measuring())
+            tasks.create_task(retention.keep_to_budget())
             try:
-                async with open_door(layout, identity), serve_tasks(agent, identity, listen) as address:
+                async with open_door(layout, identity), serve_tasks(agent, identity, retention, listen) as address:
                     uplink = Uplink(agent, identity, address)
                     tasks.create_task(uplink.stay_connected())
                     tasks.create_task(uplink.keep_inventory_fresh())
@@ -103,6 +110,9 @@ async def _dismantle(folder: Path) -> None:
     if jobs := records.load():
         await keepers.ensure_current()
         for record in jobs:
+            await flush_abandoned(record, records)
             await remove_scratch(record, keepers)
+            await remove_layers(record, records, keepers)
         await keepers.end(keepers.names)
     records.remove_all()
+    await remove_images(folder, keepers)

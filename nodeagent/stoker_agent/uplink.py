@@ -11,7 +11,7 @@ from stoker import __version__
 from stoker.channels import CONTROLLER_TLS_NAME, open_channel
 from stoker.trust.node import NodeIdentity
 from stoker_agent.agent import Agent
-from stoker_agent.core.events import Acknowledged
+from stoker_agent.core.events import Acknowledged, Connected
 from stoker_agent.core.state import Phase
 from stoker_protos.node_pb2 import Hello, Orders, Report, Reports
 from stoker_protos.node_pb2_grpc import NodesStub
@@ -48,11 +48,19 @@ class Uplink:
                 await asyncio.sleep(_REDIAL_SECONDS if was_connected else _RETRY_SECONDS)
 
     async def keep_inventory_fresh(self) -> None:
-        site = self._agent.site
+        """A new image is told at once, for the next job that wants it may be only moments behind."""
+        site, images = self._agent.site, self._agent.images
         while True:
-            await asyncio.sleep(_INVENTORY_SECONDS)
-            site.inventory = await asyncio.to_thread(site.machine.inventory)
-            self._agent.outbox.add(Report(inventory=site.inventory))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_INVENTORY_SECONDS):
+                    while True:
+                        images.changed.clear()
+                        site.inventory.images[:] = images.keys()
+                        self._agent.outbox.add(Report(inventory=site.inventory))
+                        await images.changed.wait()
+            fresh = await asyncio.to_thread(site.machine.inventory)
+            fresh.retained.extend(site.inventory.retained)
+            site.inventory = fresh
 
     async def _converse(self, call: "grpc.aio.StreamStreamCall[Reports, Orders]") -> str:
         """Returns why it ended."""
@@ -98,6 +106,7 @@ class Uplink:
         if orders.HasField("settings"):
             agent.node.settings = orders.settings
             agent.connected_at = time.monotonic()
+            agent.handle(Connected())
             log.info("connected to the controller at %s", self._identity.nodes_address)
             if orders.settings.enforce and (lax := {"cpus", "memory", "gpus"} - agent.site.cgroups.enforces()):
                 log.warning("this node's cgroups cannot hold jobs to their %s", ", ".join(sorted(lax)))

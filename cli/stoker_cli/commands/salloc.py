@@ -11,10 +11,12 @@ from stoker.errors import StokerError
 from stoker.jobs import node_names
 from stoker.options.job import JobOptions, parse_salloc
 from stoker.text import decode, defused
+from stoker.volumes import writes_to_store
 from stoker_cli import allocation, submission
 from stoker_cli.background import in_background
 from stoker_cli.invocation import STDERR, Invocation
 from stoker_cli.progress import Progress
+from stoker_cli.uploads import await_uploads
 from stoker_protos.controller_pb2 import JobControl, JobSelector, JobWait
 from stoker_protos.job_pb2 import TIMEOUT, Exit, Job
 
@@ -63,7 +65,8 @@ class _Salloc:
                 return 0
             exit = await self._run_command(job)
             await self._relinquish(job, exit)
-        return exit.code or int(exit.signal not in (0, *_DELIBERATE))
+        is_lost = writes_to_store(job) and exit.signal != SIGHUP and not await await_uploads(call, job.id)
+        return exit.code or int(is_lost or exit.signal not in (0, *_DELIBERATE))
 
     async def _announce_grant(self, job: Job) -> None:
         options = self._options
@@ -77,7 +80,8 @@ class _Salloc:
     async def _run_command(self, job: Job) -> Exit:
         call = self._call
         cluster_name = (await call.cluster.describe_cluster(brief=True)).name
-        environ = without_scheduler_variables(call.caller.environ) | job_variables(job, cluster_name)
+        own = submission.handed_on(call.caller.environ, self._options)
+        environ = without_scheduler_variables(own) | job_variables(job, cluster_name)
         try:
             await call.spawn(self._command, environ | self._options.step_variables, decode(job.request.directory))
         except OSError as failure:

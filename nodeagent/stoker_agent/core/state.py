@@ -1,13 +1,14 @@
 """The jobs and steps that a node holds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
 from stoker.jobs import BATCH_STEP
 from stoker_agent.keeper.protocol import Account
-from stoker_protos.job_pb2 import Attempt, Inheritance, Job, Share, Usage
+from stoker_protos.cluster_pb2 import NamedVolume
+from stoker_protos.job_pb2 import Attempt, Gpu, Inheritance, Job, Pull, Share, Usage
 from stoker_protos.node_pb2 import NodeSettings, Order
 
 
@@ -33,8 +34,11 @@ class StepKey(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "StepKey | None":
         """None for what else the keeper runs, such as "7.0.prolog"."""
-        job_id, attempt, step_id = text.split(".")
-        return None if step_id.isalpha() else cls(JobKey(int(job_id), int(attempt)), int(step_id))
+        try:
+            job_id, attempt, step_id = map(int, text.split("."))
+        except ValueError:
+            return None
+        return cls(JobKey(job_id, attempt), step_id)
 
     @property
     def is_shell(self) -> bool:
@@ -55,12 +59,16 @@ class JobRecord:
     # The keeper of its steps.
     keeper: str
     scratch: str
+    # Those of its volumes that the configuration names.
+    volumes: list[NamedVolume] = field(default_factory=list)
 
     # Set once the hooks have run.
     account: Account | None = None
     gpus_confined: bool = False
     # Of the steps that the keeper has been told to forget.
     usage: Usage = field(default_factory=Usage)
+    # The first to fail on this node.
+    failed_step: int | None = None
     end: Order.EndJob | None = None
     # The controller knows that the job has left.
     gone: bool = False
@@ -72,6 +80,13 @@ class JobRecord:
     @property
     def retain_until(self) -> float:
         return self.end.retain_until if self.end else 0
+
+    @property
+    def holds_gpus(self) -> bool:
+        return not self.end or self.end.keeps_gpus
+
+    def held_gpus(self, node: str) -> Sequence[Gpu]:
+        return self.share(node).gpus if self.holds_gpus else []
 
     def share(self, node: str) -> Share:
         return next(share for share in self.job.allocation if share.node == node)
@@ -101,6 +116,9 @@ class LocalJob:
     failed: bool = False
     suspended: bool = False
     drain_reason: str = ""
+    failure: str = ""
+    # What the controller was last told that its steps wait for.
+    pulls_told: list[Pull] = field(default_factory=list)
 
     def can_be_entered(self, now: float) -> bool:
         if self.phase is Phase.RUNNING:
@@ -115,8 +133,11 @@ class LocalStep:
 
     key: StepKey
     keeper: str
-    # Kept while it waits for its job's hooks.
+    # Kept while it waits for its job's hooks, and then for its sandbox.
     order: Order.StartStep | None = None
+    pull: Pull | None = None
+    # The job whose resources a shell has, if not its own.
+    lender: JobKey | None = None
     # The keeper has confirmed that it has the step.
     kept: bool = False
     shepherd: int = 0
@@ -133,6 +154,10 @@ class LocalStep:
     @property
     def running(self) -> bool:
         return self.order is None and not self.ended
+
+    @property
+    def cgroup(self) -> StepKey:
+        return StepKey(self.lender or self.key.job, self.key.step_id)
 
 
 @dataclass

@@ -6,8 +6,20 @@ import socket
 import stat
 from contextlib import suppress
 
-from stoker_agent.keeper import processes
-from stoker_agent.keeper.protocol import Chunk, Errand, Finished, ReadFile, RemoveTree, WriteFile, frame, messages
+from stoker_agent.keeper import processes, stamps, trees
+from stoker_agent.keeper.protocol import (
+    Chunk,
+    Errand,
+    Finished,
+    MeasureTree,
+    ReadFile,
+    ReadTree,
+    RemoveTree,
+    Stamp,
+    WriteFile,
+    frame,
+    messages,
+)
 
 _CHUNK_BYTES = 1 << 20
 
@@ -18,11 +30,19 @@ def run(errand: Errand, agent: socket.socket) -> int:
     try:
         processes.replace_standard_streams()
         processes.become(errand.account)
+        if errand.sandbox:
+            processes.join(errand.sandbox)
         match errand:
             case ReadFile():
                 _read(errand, agent)
             case WriteFile():
                 _write(errand, agent)
+            case ReadTree():
+                trees.send(errand.path, agent)
+            case MeasureTree():
+                agent.sendall(frame(Chunk(trees.disk_bytes(errand.path))))
+            case Stamp():
+                agent.sendall(frame(Chunk(), stamps.stamp(errand.path).encode()))
             case RemoveTree():
                 _remove(errand.path)
     except OSError as error:

@@ -75,6 +75,8 @@ def _check(cluster: Cluster, job: Job, step: Step) -> None:
     request.directory = posixpath.join(job.request.directory, request.directory).rstrip(b"/") or b"/"
     if request.other_gres:
         raise StokerError(f"{INVALID_GRES}: a step can only ask for gpu")
+    if any(volume not in job.request.volumes for volume in request.volumes):
+        raise StokerError(f"--volume is for a whole job: give it to the sbatch or salloc of job {job.id}")
     if cluster.config.personal:
         vetting.adopt_foreign_gpu_types(cluster, request)
 

@@ -9,6 +9,8 @@ _DISPLACES = {
     "exclusive": "exclusive_to_user",
     "cpus_per_task": "cpus_per_gpu",
     "cpus_per_gpu": "cpus_per_task",
+    "container_image": "container_bundle",
+    "container_bundle": "container_image",
 }
 
 
