@@ -1,8 +1,8 @@
 import pytest
-from stoker.images import placement_key
 
 from stoker.config.model import PartitionConfig, VolumeConfig
 from stoker.errors import StokerError
+from stoker.images import placement_key
 from stoker.jobs import attempt_of
 from stoker_protos.cluster_pb2 import Inventory
 from stoker_protos.job_pb2 import Pull

@@ -27,10 +27,8 @@ async def borrowed_gpus(call: Invocation, entrance: Entrance, count: int, minute
         request.time_limit_minutes = minutes
     options = JobOptions(time.time(), request=request)
     message = submission.new_submission(call.caller, options, Job.ALLOCATION, Inheritance(), f"shell-{job.id}", "")
-    with submission.refused_as(f"cannot get GPUs on {entrance.route.node}"):
-        submitted = await call.cluster.submit(message)
-    lender = JobSelector(job_id=submitted.job.id)
-    async with allocation.cancelled_on_failure(call, lender.job_id):
+    async with allocation.own_job(call, message, f"cannot get GPUs on {entrance.route.node}") as submitted:
+        lender = JobSelector(job_id=submitted.job.id)
         await allocation.await_start(call, Progress(call), options, submitted)
         yield (await call.cluster.access_job(AccessRequest(job=lender))).routes[0].permit
         await _give_back(call, lender)

@@ -1,10 +1,9 @@
 """The cluster of a controller that is starting: its configuration, and what the store holds."""
 
-from stoker.volumes import parse_volume
-
 from stoker import hostlist
 from stoker.config.model import Config, PartitionConfig
 from stoker.jobs import node_names
+from stoker.volumes import parse_volume
 from stoker_protos.cluster_pb2 import Node, Partition
 from stoker_scheduler.core import inventory, lifecycle, node_events, reservations, retention
 from stoker_scheduler.core.cluster import Cluster, is_over

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from stoker.images import placement_key
-
 from stoker import constraints, hostlist, licenses
+from stoker.images import placement_key
 from stoker_protos.job_pb2 import Job, JobRequest
 from stoker_scheduler.core.demand import Demand, asks_about_gpus, demand_of
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 
-from stoker.volumes import check_uri, is_name
-
 from stoker.config.model import VolumeConfig
 from stoker.errors import NotPermitted, StokerError
 from stoker.spelling import nearest, quoted
 from stoker.text import legible
+from stoker.volumes import check_uri, is_name
 from stoker_protos.cluster_pb2 import NamedVolume
 from stoker_protos.job_pb2 import Job, Volume
 from stoker_scheduler.core.cluster import Cluster
