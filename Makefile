@@ -7,6 +7,7 @@
 #   make conformance [CASES=...]    compare with what real Slurm printed
 #   make clients [CHECKS=...]       submitit, Dask, Snakemake, PyTorch, Lightning, TensorFlow and MPICH
 #   make bench [MEASURES=...]       time Stoker, beside real Slurm if that is installed
+#   make bench-containers           time a container's start, and look for leaks
 #   make format, make docs, make pins, make clean
 
 VENV := .venv
@@ -14,7 +15,7 @@ CLIENTS_VENV := build/clients
 INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 ON_PATH := PATH="$$PWD/$(VENV)/bin:$$PATH"
 
-.PHONY: help install demo demo-container test lint format docs conformance clients bench pins clean
+.PHONY: help install demo demo-container test lint format docs conformance clients bench bench-containers pins clean
 .NOTPARALLEL:
 
 help:
@@ -53,6 +54,9 @@ clients: $(VENV)/has-stoker $(CLIENTS_VENV)/has-clients
 
 bench: $(VENV)/has-stoker
 	$(ON_PATH) python benchmarks/compare.py $(MEASURES)
+
+bench-containers: $(VENV)/has-test
+	$(ON_PATH) python -m benchmarks.containers
 
 # Keeps the pins that still fit. `make pins UV_ARGUMENTS=--upgrade` moves them all forward.
 pins: $(VENV)/has-stoker

@@ -56,21 +56,26 @@ def start_times(cluster: Cluster, images: Images, image: str, turns: int) -> dic
 
 
 def churn(cluster: Cluster, image: str, count: int) -> dict[str, float]:
-    """Every other job is retained, and the agent is killed at random moments until all have run."""
+    """Half of the jobs are retained, and the agent is killed at random moments until all have run."""
     chance, kills, began = random.Random(0), 0, time.perf_counter()
-    jobs = [cluster.submit(image, *["--retain=1h"] * (turn % 2), "--wrap", SCRIPT) for turn in range(count)]
+    options = [image, "--output=%j", "--wrap", SCRIPT]
+    retained = cluster.submit(f"--array=1-{count // 2}", "--retain=1h", *options)
+    cluster.submit(f"--array=1-{count - count // 2}", *options)
     while cluster.out("squeue", "-h"):
         time.sleep(chance.uniform(0.2, 2))
         cluster.kill_agent()
         cluster.up()
         kills += 1
     seconds = time.perf_counter() - began
-    logs = {job: cluster.log(job).splitlines() for job in jobs}
-    failed = [job for job, log in logs.items() if cluster.state(job) != "COMPLETED" or log[:-1] != [job]]
-    for job in failed:
-        print(f"job {job} is {cluster.state(job)}: {logs[job]}", file=sys.stderr)
-    for job in jobs[1::2]:
-        cluster.run(STOKER, "release", job, check=False)
+    states = dict(
+        line.split("|") for line in cluster.out("sacct", "-nXP", "-S", "now-1day", "-o", "JobIDRaw,State").splitlines()
+    )
+    logs = {path.name: path.read_text().splitlines() for path in cluster.work.iterdir()}
+    wrong = {job: log for job, log in logs.items() if states[job] != "COMPLETED" or log[:-1] != [job]}
+    for job, log in wrong.items():
+        print(f"job {job} is {states[job]}: {log}", file=sys.stderr)
+    failed = count - len(logs) + len(wrong)
+    cluster.run(STOKER, "release", retained)
 
     def left() -> list[object]:
         return [*leftovers(cluster), *(log[-1] for log in logs.values() if log and Path(log[-1]).exists())]
@@ -79,7 +84,7 @@ def churn(cluster: Cluster, image: str, count: int) -> dict[str, float]:
         wait_until(lambda: not left(), timeout=LEFTOVER_SECONDS)
     for item in left():
         print(f"left behind: {item}", file=sys.stderr)
-    return {"jobs": count, "agent_kills": kills, "seconds": seconds, "failed": len(failed), "left": len(left())}
+    return {"jobs": count, "agent_kills": kills, "seconds": seconds, "failed": failed, "left": len(left())}
 
 
 def main() -> None:

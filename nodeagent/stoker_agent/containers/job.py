@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from stoker.environment import from_entries
-from stoker.errors import NotFound
+from stoker.errors import NotFound, StokerError
 from stoker.text import decode, encode
 from stoker_agent.containers import gpus, plans
 from stoker_agent.containers.bundles import read_bundle
@@ -160,7 +160,7 @@ class JobSandboxes:
 
     async def _hold(self, key: str, plan: Plan, mounts: Mounts) -> Held:
         records, record = self._means.site.records, self.record
-        path = records.write_for_owner(record, records.folder(record.key) / key, marshal.dumps(plan))
+        path = records.write_for_owner(record, records.folder(record.key) / key, marshal.dumps(dict(plan)))
         keeper = self._means.node.keeper_for(record.key)
         return await self._means.holders.start(key, keeper, self._account, path, mounts.namespaces)
 
