@@ -76,6 +76,9 @@ def as_user(store: Store, environ: Mapping[str, str]) -> Access:
     if "endpoint" not in settings and settings["provider"] != "AWS":
         raise StokerError("its server is not named: add ?endpoint=URL to the URI, or set AWS_ENDPOINT_URL")
     environment = {**environ, **_as_variables({"env_auth": "true"} | settings), "RCLONE_CONFIG": os.devnull}
+    # Older releases refuse to start with the AWS variable.
+    if authorities := environment.pop("AWS_CA_BUNDLE", ""):
+        environment.setdefault("RCLONE_CA_CERT", authorities)
     if "anonymous" in settings:
         environment |= _as_variables({"env_auth": "false", "access_key_id": "", "secret_access_key": ""})
     return _access(f":s3:{_path(store)}", environment)

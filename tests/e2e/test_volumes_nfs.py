@@ -1,4 +1,4 @@
-"""NFS exports in jobs, against nfs-ganesha. An export that a job names by URI is mounted by the client in user space."""
+"""NFS exports in jobs, against nfs-ganesha. One that a job names by URI is mounted by the client in user space."""
 
 import os
 import pwd

@@ -10,6 +10,7 @@ import sys
 import time
 from ctypes import c_uint64, c_void_p
 from os import fsdecode, fsencode
+from pathlib import Path
 from typing import Any
 
 from stoker_agent.holder.kernel import name_process
@@ -28,12 +29,16 @@ class _FileSystem:
 
     def __init__(self, client: Client) -> None:
         self._nfs = client
+        # Without root only the user's own ids are mapped, and the kernel lets no file with another be changed.
+        is_alone = Path("/proc/self/uid_map").read_text().split()[2:] == ["1"]
+        self._owner = {"st_uid": os.getuid(), "st_gid": os.getgid()} if is_alone else {}
 
     def init(self, path: str) -> None:
         print(READY, flush=True)
 
     def getattr(self, path: str, file: int | None = None) -> dict[str, int]:
-        return self._nfs.status("fstat64", c_void_p(file)) if file else self._nfs.status("lstat64", fsencode(path))
+        status = self._nfs.status("fstat64", c_void_p(file)) if file else self._nfs.status("lstat64", fsencode(path))
+        return status | self._owner
 
     def access(self, path: str, mode: int) -> None:
         self._nfs.call("access", fsencode(path), mode)
@@ -87,7 +92,7 @@ class _FileSystem:
         self._nfs.call("chmod", fsencode(path), mode & 0o7777)
 
     def chown(self, path: str, uid: int, gid: int) -> None:
-        was = self.getattr(path)
+        was = self._nfs.status("lstat64", fsencode(path))
         self._nfs.call("lchown", fsencode(path), was["st_uid"] if uid < 0 else uid, was["st_gid"] if gid < 0 else gid)
 
     def utimens(self, path: str, times: tuple[int, int] | None) -> None:
