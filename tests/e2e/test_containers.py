@@ -55,6 +55,24 @@ def test_a_job_runs_as_its_user_and_is_found_again_as_it_ended(served, image):
     wait_until(lambda: not list(cluster.root.glob(f"nodes/*/containers/{job}.*")), "its files to go")
 
 
+@pytest.mark.usefixtures("fuse")
+def test_a_container_has_the_jobs_volumes_and_its_log_in_one(cluster, image, s3, other_user):
+    bucket = s3.bucket()
+    options = [f"--volume=s3://{bucket.name}:/mnt/test", f"--volume={cluster.work}:/work:ro", "-o", "/mnt/test/%j.out"]
+    script = (
+        "touch /work/no 2>/dev/null || echo first >/mnt/test/a; srun --container-remap-root cat /mnt/test/a; exit 1"
+    )
+    job = cluster.submit(image, *options, "--wrap", script, env=s3.env, user=other_user)
+    cluster.finish(job)
+    assert (bucket / f"{job}.out").read_text() == "first\n"
+    shell(cluster, job, "cp /mnt/test/a /mnt/test/b", user=other_user)
+    wait_until((bucket / "b").exists, "the shell's file to be uploaded")
+
+    job = cluster.submit("--container-image=/no/such.sqsh", *options, "--wrap", "true", env=s3.env, user=other_user)
+    assert cluster.finish(job) == "FAILED"
+    assert "/no/such.sqsh" in (bucket / f"{job}.out").read_text()
+
+
 def test_a_user_gains_nothing_and_keeps_their_groups(cluster, image, third_user):
     group = f"stoker-{secrets.token_hex(3)}"
     subprocess.run([need("groupadd"), "--users", third_user, group], check=True)
@@ -220,6 +238,20 @@ def test_a_missing_runtime_is_named(make_cluster, image):
     cluster = make_cluster(config=ONE_NODE.format('[containers]\nruntime = "no-such-runtime"'))
     refused = cluster.run("srun", image, "true", check=False)
     assert "n1 has no container runtime: its admin must install no-such-runtime" in refused.stderr
+    assert cluster.out("sinfo", "-h", "-o", "%T") == "idle"
+
+
+def test_a_full_disk_fails_the_job_and_not_the_node(make_cluster, image):
+    need_root()
+    cluster = make_cluster(config=ONE_NODE.format(""))
+    disk = cluster.layout.node("n1") / "containers"
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "nr_inodes=3", "full", disk], check=True)
+    try:
+        refused = cluster.run("srun", "--retain=0", image, "true", check=False)
+        wait_until(lambda: not list(disk.iterdir()), "the job's folder to go")
+    finally:
+        subprocess.run(["umount", disk], check=True)
+    assert "cannot make the container's writable layer: No space left on device" in refused.stderr
     assert cluster.out("sinfo", "-h", "-o", "%T") == "idle"
 
 
