@@ -33,8 +33,8 @@ from stoker.text import decode
 from stoker_protos.job_pb2 import Exit, Inheritance, Job, Share, Step
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-# How long a job's commands wait for a daemon that is away, so that a restart does not fail the script's next srun.
-PATIENCE_SECONDS = 600
+# How long a job's commands wait for a daemon that is away. An outage of a night must not fail the script's next srun.
+PATIENCE_SECONDS = 24 * 3600
 
 # These describe the job in a script, and the step in a task.
 _SIZES = {
