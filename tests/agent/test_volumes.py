@@ -16,9 +16,10 @@ from stoker_protos.node_pb2 import NodeSettings
 @pytest.mark.parametrize(
     ("note", "state"),
     [
-        ({"Dirty": True, "Rs": [{"Pos": 0, "Size": 4}]}, State.WAITING),
-        ({"Dirty": True, "Rs": [{"Pos": 2, "Size": 2}]}, State.PARTIAL),
-        ({"Dirty": True, "Rs": None}, State.PARTIAL),
+        ({"Dirty": True, "Fingerprint": "", "Rs": None}, State.WAITING),
+        ({"Dirty": True, "Fingerprint": "4", "Rs": [{"Pos": 0, "Size": 4}]}, State.WAITING),
+        ({"Dirty": True, "Fingerprint": "4", "Rs": [{"Pos": 2, "Size": 2}]}, State.PARTIAL),
+        ({"Dirty": True, "Fingerprint": "4", "Rs": None}, State.PARTIAL),
         ({"another": "format"}, State.UNKNOWN),
         (None, State.UNKNOWN),
     ],

@@ -118,6 +118,41 @@ def test_what_was_written_before_a_helper_died_is_uploaded(cluster, s3, victim):
     assert left_behind(cluster) == []
 
 
+def test_a_full_disk_fails_even_a_job_that_did_not_notice(make_cluster, s3):
+    cluster, bucket = make_cluster(), s3.bucket()
+    (caches := cluster.layout.node(cluster.nodes[0]) / "volumes").mkdir()
+    cluster.run("mount", "-t", "tmpfs", "-o", "size=2m", "none", caches)
+    try:
+        script = "echo fits > /mnt/test/small; head -c 8M /dev/zero > /mnt/test/large; true"
+        job = cluster.submit(at(bucket), "--wrap", script, env=s3.env)
+        assert cluster.finish(job) == "FAILED"
+        assert "No space left on device" in failure_of(cluster, job)
+        assert (bucket / "small").read_text() == "fits\n"
+        assert cluster.out("sinfo", "-h", "-R") == ""
+    finally:
+        cluster.run("umount", "--lazy", caches)
+
+
+def test_taking_a_node_apart_uploads_what_its_jobs_have_written(make_cluster, s3):
+    cluster, bucket = make_cluster(), s3.bucket()
+    cluster.submit(at(bucket), "--wrap", f"exec > /mnt/test/open; echo so far; {UNTIL_TOLD}", env=s3.env)
+    await_start(cluster)
+    # As on a machine that is only a node, where nothing cancels the jobs first.
+    cluster.kill_controller()
+    cluster.layout.controller_pid.unlink()
+    cluster.down()
+    assert (bucket / "open").read_text() == "so far\n"
+    assert left_behind(cluster) == []
+
+
+def test_a_container_has_the_volumes_of_its_job_on_every_node(cluster, s3, images, other_user):
+    bucket = s3.bucket()
+    options = ("-N2", f"--container-image={images.folder}", at(bucket))
+    env = s3.env | {"RCLONE_VFS_WRITE_BACK": "1h"}
+    cluster.run("srun", *options, "sh", "-c", "cp /etc/greeting /mnt/test/$SLURM_PROCID", env=env, user=other_user)
+    assert sorted(os.listdir(bucket)) == ["0", "1"]
+
+
 def test_a_shell_in_a_retained_job_has_its_volumes_and_flushes_them(cluster, s3):
     bucket = s3.bucket()
     job = cluster.submit(at(bucket), "--retain=1h", "--wrap", "echo first > /mnt/test/a", env=s3.env)
@@ -216,14 +251,8 @@ def test_the_admins_credentials_serve_a_user_who_never_sees_them(make_cluster, s
     s3.process.send_signal(signal.SIGSTOP)
     (cluster.work / "go").touch()
     assert cluster.finish(job) == "FAILED"
-    retry = re.search(r"upload_timeout has passed.*: (stoker volume cp \S+ results:)", failure_of(cluster, job))
-    s3.stop()
-    s3.start()
-    cluster.layout.config.write_text(cluster.layout.config.read_text().replace('"3s"', '"1h"'))
-    cluster.kill_controller()
-    cluster.up()
-    cluster.run(*shlex.split(retry[1]), **user)
-    assert (results / "late").read_text() == "late\n"
+    kept = re.search(r"upload_timeout has passed.*: stoker volume cp (\S+) results:", failure_of(cluster, job))
+    assert cluster.out("cat", f"{kept[1]}/late", **user) == "late"
 
     conf.chmod(0o644)
     assert "open to other users" in cluster.run("srun", "true", check=False, **user).stderr

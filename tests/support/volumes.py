@@ -9,7 +9,7 @@ import pytest
 from tests.support.cluster import missing, need_root
 
 # rclone otherwise spends a minute or more on a store that is down.
-IMPATIENT = {"RCLONE_LOW_LEVEL_RETRIES": "1", "RCLONE_RETRIES": "1"}
+IMPATIENT = {"RCLONE_LOW_LEVEL_RETRIES": "1", "RCLONE_RETRIES": "1", "RCLONE_RETRIES_SLEEP": "0"}
 
 
 @pytest.fixture

@@ -38,12 +38,15 @@ def flush(session: Session, plan: Plan) -> None:
         return
     deadline, outcome = time.monotonic() + plan.upload_timeout_seconds, session.outcome()
     servers = outcome.servers if isinstance(outcome, Mounted) else {}
-    children = []
+    children, failures = [], []
     for store in filter(lambda store: os.path.exists(store.folder), plan.stores):
+        if os.stat(store.folder).st_uid != store.server.uid:
+            # An earlier flush has given it to the user, so it is no longer safe for the admin's account.
+            failures.append(store.cut_short(plan.node))
+            continue
         lock = open_lock(store.lock)
         work = partial(uploads.finish, store, servers.get(store.point), lock, deadline, plan.node)
         children.append((store, Child(store.server, work, keep=[lock])))
-    failures = []
     for store, child in children:
         try:
             child.result()

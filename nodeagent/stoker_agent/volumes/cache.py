@@ -13,7 +13,7 @@ from pathlib import Path
 class State(Enum):
     STORED = auto()
     WAITING = auto()
-    # A file of the store that was changed in place, and the rest of which has not been downloaded.
+    # A file of the store that was being changed, and was not closed or not downloaded whole.
     PARTIAL = auto()
     # Its note is being written, or could not be.
     UNKNOWN = auto()
@@ -47,7 +47,9 @@ class Cache:
             note = json.loads((self._notes / name).read_bytes())
             if not note["Dirty"]:
                 return State.STORED
-            is_whole = sum(part["Size"] for part in note["Rs"] or ()) >= self.path(name).stat().st_size
+            # What the cache has of a file is noted only as it is closed, but of a new one it has all that there is.
+            is_new, present = not note["Fingerprint"], sum(part["Size"] for part in note["Rs"] or ())
+            is_whole = is_new or present >= self.path(name).stat().st_size
         except (OSError, ValueError, KeyError, TypeError):
             return State.UNKNOWN
         return State.WAITING if is_whole else State.PARTIAL

@@ -136,11 +136,8 @@ class Volumes(Hook):
                 launch.cgroup_entrances = self._confine(record)
             await self._run(self._keeper(record), launch)
         if (failures := session.failures()) is None:
-            failures = [
-                f"the upload to {store.title} was cut short; what may be missing there is in {plan.node}:{store.folder}"
-                for store in plan.stores
-                if not store.read_only and os.path.exists(store.folder)
-            ]
+            unsure = (store for store in plan.stores if not store.read_only and os.path.exists(store.folder))
+            failures = [store.cut_short(plan.node) for store in unsure]
         return "; ".join(failures)
 
     async def _stop_holding(self, record: JobRecord, plan: Plan) -> None:
@@ -157,7 +154,9 @@ class Volumes(Hook):
             await self._site.keepers.run(keeper, launch)
 
     def _remember(self, record: JobRecord, failure: str) -> None:
-        log.error("job %s: %s", record.key, failure)
+        # Until it has gone, the failure is the job's, and is told as that.
+        if record.gone:
+            log.error("job %s: %s", record.key, failure)
         self._failures[record.key] = failure
         with suppress(OSError):
             self._failure_file(record).write_bytes(encode(failure))

@@ -40,6 +40,9 @@ class StoreMount(Mount):
     def log(self) -> Path:
         return Path(self.folder, "cache", "rclone.log")
 
+    def cut_short(self, node: str) -> str:
+        return f"volume {self.title}: its upload was cut short; what may be missing from it is in {node}:{self.folder}"
+
 
 @dataclass(frozen=True)
 class ExportMount(Mount):

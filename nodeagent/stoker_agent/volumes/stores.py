@@ -1,5 +1,6 @@
 """Starting rclone on a mount that has been made for it. All of this runs as the server's account."""
 
+import ctypes
 import os
 import select
 import shlex
@@ -13,7 +14,10 @@ from stoker.errors import StokerError
 from stoker_agent.volumes.cache import Cache
 from stoker_agent.volumes.plan import StoreMount
 
+WRITE_BACK = "RCLONE_VFS_WRITE_BACK"
+
 _PATIENCE_SECONDS = 300
+_KEEP_SIZE, _LOG_RESERVE_BYTES = 1, 256 << 10
 # As variables, so that a job's own beat them.
 _DEFAULTS = {
     "RCLONE_ASK_PASSWORD": "false",
@@ -26,7 +30,7 @@ _DEFAULTS = {
     "RCLONE_VFS_CACHE_MAX_AGE": "168h",
     "RCLONE_VFS_CACHE_POLL_INTERVAL": "10s",
     # Long enough for a file that is written and then renamed to go up once.
-    "RCLONE_VFS_WRITE_BACK": "500ms",
+    WRITE_BACK: "500ms",
 }
 # rclone has fusermount make its mount and send back the device. This one sends the device that is already mounted.
 _HAND_OVER = """\
@@ -73,6 +77,8 @@ def _start(mount: StoreMount, device: int, lock: int, ready: int) -> subprocess.
     command += [f"--uid={mount.user.uid}", f"--gid={mount.user.gid}", "--umask=077", "--file-perms=0700"]
     command += ["--read-only"] * mount.read_only
     with open(mount.log, "wb") as log:
+        # So that it can still say that the disk is full.
+        ctypes.CDLL(None).fallocate(log.fileno(), _KEEP_SIZE, ctypes.c_long(0), ctypes.c_long(_LOG_RESERVE_BYTES))
         inherited = (device, lock, ready)
         return subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL, stderr=log, pass_fds=inherited)
 

@@ -20,7 +20,8 @@ from stoker_agent.volumes.session import is_held
 _POLL_SECONDS = 0.05
 _DYING_SECONDS = 5
 _UNSENT, _PARTIAL = "unsent", "partial"
-_ON_ITS_WAY = (State.WAITING, State.PARTIAL)
+# A minute or two for a store that is down: the job's GPUs are waiting, and nothing is lost by giving up.
+_LAST_TRIES = {"RCLONE_LOW_LEVEL_RETRIES": "3", "RCLONE_RETRIES": "5", "RCLONE_RETRIES_SLEEP": "10s"}
 
 
 def finish(mount: StoreMount, server: int | None, lock: int, deadline: float, node: str) -> None:
@@ -36,6 +37,8 @@ def finish(mount: StoreMount, server: int | None, lock: int, deadline: float, no
         if not is_alive:
             problems.append(f"its rclone died on {node} while it was mounted, and any write after that failed")
         try:
+            if _ran_out_of_room(mount):
+                problems.append(f"the disk of {node} was full (No space left on device), so a read or write failed")
             problems += _rescue(mount, deadline, node)
         except OSError as error:
             raise StokerError(f"{error.strerror}; what may be missing from it is in {node}:{mount.folder}") from None
@@ -48,17 +51,26 @@ def finish(mount: StoreMount, server: int | None, lock: int, deadline: float, no
 def _await_uploads(mount: StoreMount, may_wait: Callable[[], bool]) -> None:
     """Not beyond rclone's first failure, after which it waits longer and longer, and never gives up."""
     cache, clean_looks = Cache(mount.cache), 0
+    # A job that has put its uploads off does not wait for them: the rescue makes them at once.
+    is_deferred = stores.WRITE_BACK in mount.access.environment
+    on_its_way = {State.PARTIAL} if is_deferred else {State.PARTIAL, State.WAITING}
     with open(mount.log, "rb") as log:
         # One look may have fallen on a note that was being written.
         while clean_looks < 2:
-            waiting = [name for name, state in cache.unstored().items() if state in _ON_ITS_WAY]
+            waiting = [name for name, state in cache.unstored().items() if state in on_its_way]
             clean_looks = 0 if waiting else clean_looks + 1
             for name in waiting:
-                while cache.state(name) in _ON_ITS_WAY:
-                    if not may_wait() or any(b"ERROR" in line and b"vfs cache" in line for line in log):
+                while cache.state(name) in on_its_way:
+                    if not may_wait() or any(b"ERROR" in line.upper() and b"vfs cache" in line for line in log):
                         return
                     time.sleep(_POLL_SECONDS)
             time.sleep(_POLL_SECONDS)
+
+
+def _ran_out_of_room(mount: StoreMount) -> bool:
+    """The job itself was told of no more than an I/O error."""
+    with open(mount.log, "rb") as log:
+        return any(b"IO error" in line and b"no space left" in line for line in log)
 
 
 def _wait_while(condition: Callable[[], bool], deadline: float) -> None:
@@ -88,8 +100,8 @@ def _rescue(mount: StoreMount, deadline: float, node: str) -> list[str]:
 
 def _upload(mount: StoreMount, folder: Path, deadline: float) -> str:
     """Each file goes from the folder once the store has it. Returns why some may be left."""
-    command = [mount.access.program, "move", str(folder), mount.access.top, "--no-traverse", "--ignore-times"]
-    variables = {"RCLONE_RETRIES_SLEEP": "2s"} | stores.environment(mount)
+    command = [mount.access.program, "move", str(folder), mount.access.top, "--ignore-times"]
+    variables = _LAST_TRIES | stores.environment(mount)
     try:
         ended = subprocess.run(command, env=variables, capture_output=True, timeout=deadline - time.monotonic())
     except subprocess.TimeoutExpired:
