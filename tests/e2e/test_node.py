@@ -10,9 +10,11 @@ import psutil
 import pytest
 
 from stoker_agent.cgroups import probe
+from stoker_agent.keeper.protocol import VERSION
 from tests.support.cluster import is_running, kill, wait_until
 
 ONE_NODE = 'placeholders = true\n{}\n[[nodes]]\nname = "n1"\ncpus = 4\nmemory = "4G"\n'
+KEEP_NOTHING = '[jobs]\nretain_failed = "0s"'
 UNTIL_GO = "until [ -e go ]; do sleep 0.02; done"
 
 
@@ -33,7 +35,7 @@ def accounted(cluster, job, fields):
 
 @pytest.fixture
 def one_node(make_cluster):
-    return make_cluster(config=ONE_NODE.format("enforce = false"))
+    return make_cluster(config=ONE_NODE.format(f"enforce = false\n{KEEP_NOTHING}"))
 
 
 @pytest.fixture
@@ -108,7 +110,7 @@ def test_the_keeper_of_an_earlier_release_drains_beside_a_new_one(one_node):
     old = keeper_of(one_node)
     one_node.kill_agent()
     [socket] = (one_node.layout.node("n1") / "keepers").iterdir()
-    renamed = socket.rename(socket.with_name("1-0.0.0-old"))
+    renamed = socket.rename(socket.with_name(f"{VERSION}-0.0.0-old"))
     record = one_node.layout.node("n1") / "jobs" / f"{job}.0" / "record"
     record.write_text(record.read_text().replace(socket.name, renamed.name))
     one_node.up()
@@ -146,7 +148,7 @@ def test_a_failed_site_script_drains_the_node(hooked, role, ran):
 def test_a_job_is_held_to_its_processors_and_its_memory(make_cluster):
     if not {"cpus", "memory"} <= probe()[1]:
         pytest.skip("needs cpuset and memory cgroups to write to")
-    cluster = make_cluster(config=ONE_NODE.format("enforce = true"))
+    cluster = make_cluster(config=ONE_NODE.format(f"enforce = true\n{KEEP_NOTHING}"))
     assert cluster.out("srun", "-c1", "nproc") == "1"
     job = cluster.submit("--mem=64", "--wrap", f"exec {sys.executable} -c 'b\"x\" * 2**28'")
     assert cluster.finish(job) == "OUT_OF_MEMORY"
