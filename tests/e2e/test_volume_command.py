@@ -38,6 +38,14 @@ def test_files_go_in_and_come_out(make_cluster, s3, kind):
     assert not (cluster.work / "nothing").exists()
 
 
+def test_a_users_own_remote_needs_no_cluster(make_cluster, s3):
+    cluster, bucket = make_cluster(start=False), s3.bucket()
+    (conf := cluster.work / "rclone.conf").write_text(s3.rclone_section("mine"))
+    env = {"RCLONE_CONFIG": conf, "AWS_CA_BUNDLE": None}
+    cluster.run("stoker", "volume", "cp", cluster.script("true"), f"mine:{bucket.name}/", env=env)
+    assert list(files_in(bucket)) == ["job.sh"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
@@ -116,6 +117,20 @@ def test_what_was_written_before_a_helper_died_is_uploaded(cluster, s3, victim):
     assert "has died" in cluster.log(job)
     assert (bucket / "early").read_text() == "early\n"
     assert left_behind(cluster) == []
+
+
+def test_a_file_that_is_not_whole_never_replaces_the_stores(cluster, s3):
+    bucket = s3.bucket()
+    (bucket / "history").write_text("old\n")
+    script = f"exec 3>> /mnt/test/history; echo new >&3; {UNTIL_TOLD}"
+    job = cluster.submit(at(bucket), "--retain=0", "--wrap", script, env=s3.env)
+    await_start(cluster)
+    kill(helpers(cluster, "rclone")[0].pid)
+    (cluster.work / "go").touch()
+    assert cluster.finish(job) == "FAILED"
+    kept = Path(re.search(r"perhaps not whole, kept in \w+:(\S+)", failure_of(cluster, job))[1])
+    assert ((bucket / "history").read_text(), (kept / "history").read_text()[4:]) == ("old\n", "new\n")
+    shutil.rmtree(kept.parent)
 
 
 def test_a_full_disk_fails_even_a_job_that_did_not_notice(make_cluster, s3):

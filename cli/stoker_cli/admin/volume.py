@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from stoker.client import Cluster, find_layout
-from stoker.errors import NotFound, StokerError, Unavailable
+from stoker.errors import NotFound, StokerError
 from stoker.spelling import nearest, quoted
 from stoker.volumes import is_name, parse_uri
 from stoker_cli.admin.listings import AsJson, print_json, print_table
@@ -107,7 +107,7 @@ def _volumes_if_any(required: bool) -> Sequence[NamedVolume]:
     """A user's own remote needs no cluster."""
     try:
         return asyncio.run(_named_volumes())
-    except (NotFound, Unavailable):
+    except StokerError:
         if required:
             raise
         return ()
