@@ -12,7 +12,7 @@
 
 VENV := .venv
 CLIENTS_VENV := build/clients
-INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --constraint constraints.txt
 ON_PATH := PATH="$$PWD/$(VENV)/bin:$$PATH"
 
 .PHONY: help install demo demo-container test lint format docs conformance clients bench bench-containers pins clean

@@ -76,12 +76,13 @@ def test_an_observer_sees_what_follows_and_takes_nothing(keeper):
 
 
 def test_a_terminal_is_resized_and_interrupted(keeper):
-    keeper.launch("stty -echo; stty size; read; stty size; exec sleep 600", task={"terminal": Resize(24, 80)})
+    # It ends in cat, whose answer shows that the shell, which may swallow a Ctrl-C, is gone.
+    keeper.launch("stty -echo; stty size; read; stty size; exec cat", task={"terminal": Resize(24, 80)})
     reader = keeper.attach().until(lambda reader: reader.stdout.endswith(b"\n"))
     reader.send(Resize(50, 132))
-    reader.send(Stdin(0, end=False), b"\n")
-    reader.until(lambda reader: reader.stdout == b"24 80\r\n50 132\r\n")
-    reader.send(Stdin(1, end=False), b"\x03")
+    reader.send(Stdin(0, end=False), b"\nx\n")
+    reader.until(lambda reader: reader.stdout == b"24 80\r\n50 132\r\nx\r\n")
+    reader.send(Stdin(3, end=False), b"\x03")
     assert reader.to_the_end().events == [(0, EventKind.KILLED, 2)]
 
 

@@ -70,7 +70,7 @@ def test_cp_copies_a_tree_and_names_what_it_leaves_out(cluster, ended):
 
 
 def test_cp_refuses_in_one_line(cluster, ended):
-    job = ended("mkdir folder")
+    job = ended("mkdir -p folder/copy")
     assert "No such file" in refusal(cluster, "cp", f"{job}:missing")
     assert "stoker cp 7:" in refusal(cluster, "cp", "file", f"{job}:/tmp")
     assert "No such file" in refusal(cluster, "cp", f"{job}:slurm-{job}.out", "no/folder")

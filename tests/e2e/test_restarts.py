@@ -106,6 +106,7 @@ def test_commands_that_wait_neither_submit_nor_speak_twice(cluster):
     sbatch = cluster.start("sbatch", "--wait", "--hold", "--parsable", "--wrap", "exit 3")
     batch_job = sbatch.stdout.readline().strip()
     srun = cluster.start("srun", "--hold", "echo", "ran")
+    assert "held state" in srun.stderr.readline()
     queued_job = srun.stderr.readline().split()[2]
     salloc = cluster.start("salloc", "-Q", "sh", "-c", "echo began; read line; exit 4")
     assert salloc.stdout.readline() == "began\n"

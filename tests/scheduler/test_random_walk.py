@@ -65,6 +65,8 @@ def test_once_faults_stop_every_job_ends(seed):
         sim.set_node(node, NodeUpdate.IDLE)
     for _ in range(60):
         for job in list(sim.cluster.jobs):
+            if job not in sim.cluster.jobs:
+                continue
             if sim.job(job).hold or sim.job(job).suspended_at:
                 sim.control(job, ADMIN, **{"release" if sim.job(job).hold else "resume": {}})
             if BATCH_STEP in sim.cluster.steps.get(job, {}):
