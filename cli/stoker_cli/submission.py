@@ -13,6 +13,7 @@ from stoker.errors import StokerError
 from stoker.jobs import node_names
 from stoker.options.job import JobOptions
 from stoker.options.job.containers import CHOOSING_VARIABLES, names_container
+from stoker.secrecy import without_credentials
 from stoker.text import decode, defused, encode, legible
 from stoker.times import format_moment
 from stoker_cli.invocation import Caller, Invocation
@@ -125,7 +126,7 @@ def new_submission(
         command=encode(command),
         submit_directory=encode(caller.directory) or options.request.directory,
         submit_host=_HOST,
-        submit_line=encode(" ".join([caller.command, *caller.arguments])),
+        submit_line=encode(without_credentials(" ".join([caller.command, *caller.arguments]), caller.environ)),
         utc_offset=int(offset.total_seconds()) if offset else 0,
         test_only=options.test_only,
     )

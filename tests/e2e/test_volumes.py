@@ -274,7 +274,8 @@ def test_the_admins_credentials_serve_a_user_who_never_sees_them(make_cluster, s
 
 
 def test_no_credential_shows_in_a_record_a_log_or_a_process_list(cluster, s3):
-    job = cluster.submit(at(s3.bucket()), "--wrap", UNTIL_TOLD, env=s3.env)
+    export = f"--export=ALL,AWS_SECRET_ACCESS_KEY={s3.secret}"
+    job = cluster.submit(at(s3.bucket()), export, "--wrap", UNTIL_TOLD, env=s3.env | {"AWS_SECRET_ACCESS_KEY": None})
     await_start(cluster)
     (mounter,) = helpers(cluster, "stoker-volumes")
     shown = [" ".join(process.cmdline()) for process in psutil.Process(mounter.ppid()).children(recursive=True)]
