@@ -5,6 +5,7 @@ import logging
 import secrets
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from functools import partial
 from typing import Any, assert_never
 
@@ -20,6 +21,7 @@ from stoker_agent.core.events import Effect, Event
 from stoker_agent.core.state import JobKey, JobRecord, Node, Phase, StepKey
 from stoker_agent.hooks import Hooks
 from stoker_agent.hooks.hook import JobFault
+from stoker_agent.hooks.scratch import make_scratch
 from stoker_agent.images.cache import ImageCache
 from stoker_agent.keeper.protocol import Status
 from stoker_agent.outbox import Outbox
@@ -97,6 +99,11 @@ class Agent:
         async with self.sandboxes.visit(job, step_id, gpus) as visit:
             if lender:
                 self._running(lender)
+            record = self.node.jobs[job].record
+            assert record.account
+            # A shell is most wanted on a disk that is full.
+            with suppress(OSError):
+                make_scratch(record, record.account)
             # At random, so that no later agent gives out the number of a shell that someone still looks for.
             step = StepKey(job, BATCH_STEP - 1 - secrets.randbelow(_SHELL_IDS))
             self.handle(events.ShellRequested(step, request, visit.venue, lender))

@@ -161,6 +161,15 @@ def test_a_shell_enters_the_step_that_failed_first_or_the_one_that_is_named(clus
     cluster.run(STOKER, "release", job)
 
 
+def test_a_script_may_remove_its_tmpdir(cluster, image):
+    script = f"rm -r $TMPDIR; srun {image} --container-name=c touch /left; rm -r $TMPDIR; false"
+    job = cluster.submit("--wrap", script)
+    cluster.finish(job)
+    assert shell(cluster, job, "touch $TMPDIR/a && rm -r $TMPDIR && echo host", "--step=batch") == "host"
+    assert shell(cluster, job, "touch $TMPDIR/a && ls /left", "--step=0") == "/left"
+    cluster.run(STOKER, "release", job)
+
+
 def test_a_running_container_is_entered_on_a_terminal_with_a_shell_that_it_has(cluster, image):
     job = cluster.submit(image, "--wrap", "echo live$((1+1)) >/dev/shm/note; echo ready; sleep 600")
     wait_until(lambda: cluster.log(job))

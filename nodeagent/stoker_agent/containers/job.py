@@ -21,7 +21,7 @@ from stoker_agent.core.containers import Choice, Contents, Interior, Venue
 from stoker_agent.core.state import JobRecord, Node
 from stoker_agent.door.servers import make_user_folder
 from stoker_agent.holder.plan import Plan
-from stoker_agent.hooks.scratch import remove_as_user
+from stoker_agent.hooks.scratch import make_scratch, remove_as_user
 from stoker_agent.images.cache import ImageCache
 from stoker_agent.keeper.protocol import Account, Mounts, Sandbox
 from stoker_agent.keepers import Keepers
@@ -119,6 +119,7 @@ class JobSandboxes:
             arguments = site, record, choice, contents, mounts.binds, edits, donor.pid if donor else 0
             plan = await asyncio.to_thread(plans.for_container, *arguments)
             make_user_folder(site.layout, self._account.uid, self._account.gid)
+            make_scratch(record, self._account)
             held = await self._hold(key, plan, mounts)
 
         outer_users, inner_users, files = held.namespaces

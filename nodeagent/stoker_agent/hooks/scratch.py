@@ -28,14 +28,7 @@ def scratch_root() -> str:
 
 class Scratch(Hook):
     async def prepare(self, record: JobRecord, account: Account) -> None:
-        with suppress(FileExistsError):
-            os.mkdir(record.scratch, 0o700)
-        # The parent is sticky, so a folder of ours stays ours between the check and the change.
-        found = os.lstat(record.scratch)
-        if not stat.S_ISDIR(found.st_mode) or found.st_uid not in (os.geteuid(), account.uid):
-            raise NotPermitted(f"someone else has taken the name of its scratch folder, {record.scratch}")
-        if found.st_uid != account.uid:
-            os.lchown(record.scratch, account.uid, account.gid)
+        make_scratch(record, account)
 
     async def release(self, record: JobRecord) -> None:
         if not record.retain_until:
@@ -43,6 +36,18 @@ class Scratch(Hook):
 
     async def discard(self, record: JobRecord) -> None:
         await remove_scratch(record, self._site.keepers)
+
+
+def make_scratch(record: JobRecord, account: Account) -> None:
+    """Also again, since many scripts tidy up with `rm -rf $TMPDIR`."""
+    with suppress(FileExistsError):
+        os.mkdir(record.scratch, 0o700)
+    # The parent is sticky, so a folder of ours stays ours between the check and the change.
+    found = os.lstat(record.scratch)
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid not in (os.geteuid(), account.uid):
+        raise NotPermitted(f"someone else has taken the name of its scratch folder, {record.scratch}")
+    if found.st_uid != account.uid:
+        os.lchown(record.scratch, account.uid, account.gid)
 
 
 async def remove_scratch(record: JobRecord, keepers: Keepers) -> None:
