@@ -142,12 +142,21 @@ def test_a_named_container_lasts_for_the_job_and_others_for_their_step(cluster, 
         srun {image} --container-name=c touch /mine
         srun --container-name=c --container-mounts=$PWD:/work sh -c 'ls /mine >/work/seen; touch /later'
         srun --container-name=c sh -c 'test -e /later && test ! -e /work/seen'
-        until [ $(ls {cluster.root}/nodes/*/containers/$SLURM_JOB_ID.0/layers | wc -l) = 1 ]; do sleep 0.05; done
+        until [ $(ls {cluster.root}/nodes/*/containers/$SLURM_JOB_ID.0/layers | wc -l) = 2 ]; do sleep 0.05; done
         srun --container-name=other true"""
     job = cluster.submit(cluster.script(script))
     assert cluster.finish(job) == "FAILED"
     assert cluster.read("seen") == "/mine\n"
     assert "no container named other" in cluster.log(job)
+
+
+def test_a_job_that_asked_for_no_window_keeps_its_latest_containers(cluster, image):
+    steps = [f"srun {image} sh -c 'echo {n} >/which; exit {code}'" for n, code in enumerate((1, 0, 1, 0), start=1)]
+    job = cluster.submit(cluster.script("\n".join(["srun false", *steps, "false"])))
+    cluster.finish(job)
+    assert sorted(path.name for path in cluster.root.glob(f"nodes/*/containers/{job}.0/*/*")) == ["step-3", "step-4"]
+    assert shell(cluster, job, "cat /which", "--step=3") == "3"
+    cluster.run(STOKER, "release", job)
 
 
 def test_a_shell_enters_the_step_that_failed_first_or_the_one_that_is_named(cluster, image):

@@ -52,6 +52,8 @@ class JobSandboxes:
         self.ledger = Ledger(means.site.records.folder(record.key))
         self.visitors = 0
         self.openings: set[asyncio.Task[Venue]] = set()
+        # The layers of the latest step to fail and the latest not to, by whether it failed, until others replace them.
+        self.latest_layers: dict[bool, str] = {}
         self._means = means
         self._layers = means.site.records.layers(record.key)
         self._mounting = asyncio.Lock()

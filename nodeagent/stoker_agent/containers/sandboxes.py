@@ -107,9 +107,17 @@ class Sandboxes(Hook):
         if key.is_shell:
             self._tidy(self._rest(job))
         elif self._means.holders.has(holder_key(key.job, layer)) and not record.end and not self._is_visited(job):
-            # A job may run thousands of steps, so only a container that someone may want to see outlasts its own.
-            is_wanted = bool(record.job.request.retain_seconds) or record.failed_step == key.step_id
-            self._tidy(job.close_layer(layer, keep_files=is_wanted))
+            self._tidy(job.close_layer(layer, keep_files=True))
+            # A job may run thousands of steps, so only a few that someone may yet want to see keep their files.
+            if not record.job.request.retain_seconds and record.failed_step != key.step_id:
+                step = self._means.node.step(key)
+                failed = bool(step and step.failed)
+                self._drop_latest_layer(job, failed)
+                job.latest_layers[failed] = layer
+
+    def _drop_latest_layer(self, job: JobSandboxes, failed: bool) -> None:
+        if (layer := job.latest_layers.pop(failed, None)) and not self._is_visited(job):
+            self._tidy(job.close_layer(layer, keep_files=False))
 
     async def _open_for_step(self, job: JobSandboxes, order: Order.StartStep, on_progress: OnProgress) -> Venue:
         record, step, records = job.record, order.step, self._site.records
@@ -118,6 +126,9 @@ class Sandboxes(Hook):
             raise StokerError(f"{option} needs a container: give --container-image too")
         if choice:
             job.ledger.add_step(step.id, choice, record.inheritance if step.id == BATCH_STEP else order.inheritance)
+        if choice and choice.layer == containers.own_layer(step.id):
+            # It may need the room.
+            self._drop_latest_layer(job, failed=False)
         if step.id == BATCH_STEP:
             records.write_for_owner(record, records.script(record.key), order.script)
         return await self._open(job, choice, record.held_gpus(self._site.name), on_progress)

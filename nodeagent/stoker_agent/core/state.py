@@ -145,6 +145,7 @@ class LocalStep:
     gpu_uuids: list[str] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     ended: bool = False
+    failed: bool = False
     # The controller has its end on disk.
     acknowledged: bool = False
     drained: bool = False

@@ -146,13 +146,13 @@ def on_keeper_lost(node: Node, step: LocalStep, now: float) -> list[Effect]:
 def _end(node: Node, step: LocalStep, outcome: Outcome) -> list[Effect]:
     if step.ended:
         return []
-    step.ended = True
+    step.ended, step.failed = True, any(map(any, outcome.exits))
     usage.conclude(step.usage, outcome)
     if step.key.is_shell:
         step.acknowledged = True
         return [ReleaseStep(step.key, step.lender)]
     job = node.jobs.get(step.key.job)
-    if job and job.record.failed_step is None and any(map(any, outcome.exits)):
+    if job and job.record.failed_step is None and step.failed:
         job.record.failed_step = step.key.step_id
     ended = Report.StepEnded(
         attempt=step.key.job.message(),
