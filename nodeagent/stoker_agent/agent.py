@@ -96,7 +96,7 @@ class Agent:
     ) -> StepKey:
         """In the container of `step_id`, if one is given, and with the resources of `lender`."""
         gpus = self._running(lender).held_gpus(self.site.name) if lender else None
-        async with self.sandboxes.visit(job, step_id, gpus) as visit:
+        async with self.sandboxes.visit(job, step_id, gpus, no_mounts=request.no_mounts) as visit:
             if lender:
                 self._running(lender)
             record = self.node.jobs[job].record

@@ -277,11 +277,14 @@ class ShellRequest(_message.Message):
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
     STEP_ID_FIELD_NUMBER: _builtins.int
     LENDER_PERMIT_FIELD_NUMBER: _builtins.int
+    NO_MOUNTS_FIELD_NUMBER: _builtins.int
     permit: _builtins.bytes
     step_id: _builtins.int
     """Whose container to enter. If absent, the node chooses."""
     lender_permit: _builtins.bytes
     """For another job of the same user that runs on this node. The shell has its resources, and ends with it."""
+    no_mounts: _builtins.bool
+    """In a retained job, leave out its volumes and the mounts that it asked for, which may no longer be had."""
     @_builtins.property
     def arguments(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Empty for the user's login shell."""
@@ -301,10 +304,11 @@ class ShellRequest(_message.Message):
         environment: _abc.Iterable[_builtins.bytes] | None = ...,
         step_id: _builtins.int | None = ...,
         lender_permit: _builtins.bytes = ...,
+        no_mounts: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_step_id", b"_step_id", "step_id", b"step_id", "terminal", b"terminal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_step_id", b"_step_id", "arguments", b"arguments", "environment", b"environment", "lender_permit", b"lender_permit", "permit", b"permit", "step_id", b"step_id", "terminal", b"terminal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_step_id", b"_step_id", "arguments", b"arguments", "environment", b"environment", "lender_permit", b"lender_permit", "no_mounts", b"no_mounts", "permit", b"permit", "step_id", b"step_id", "terminal", b"terminal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__step_id: _TypeAlias = _typing.Literal["step_id"]  # noqa: Y015
     _WhichOneofArgType__step_id: _TypeAlias = _typing.Literal["_step_id", b"_step_id"]  # noqa: Y015
@@ -461,21 +465,24 @@ class TreeRequest(_message.Message):
     PERMIT_FIELD_NUMBER: _builtins.int
     PATH_FIELD_NUMBER: _builtins.int
     STEP_ID_FIELD_NUMBER: _builtins.int
+    NO_MOUNTS_FIELD_NUMBER: _builtins.int
     permit: _builtins.bytes
     path: _builtins.bytes
     """From the job's working directory, or from its TMPDIR if it begins with "$TMPDIR"."""
     step_id: _builtins.int
     """As in ShellRequest."""
+    no_mounts: _builtins.bool
     def __init__(
         self,
         *,
         permit: _builtins.bytes = ...,
         path: _builtins.bytes = ...,
         step_id: _builtins.int | None = ...,
+        no_mounts: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_step_id", b"_step_id", "step_id", b"step_id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_step_id", b"_step_id", "path", b"path", "permit", b"permit", "step_id", b"step_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_step_id", b"_step_id", "no_mounts", b"no_mounts", "path", b"path", "permit", b"permit", "step_id", b"step_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__step_id: _TypeAlias = _typing.Literal["step_id"]  # noqa: Y015
     _WhichOneofArgType__step_id: _TypeAlias = _typing.Literal["_step_id", b"_step_id"]  # noqa: Y015

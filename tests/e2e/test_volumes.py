@@ -179,6 +179,27 @@ def test_a_shell_in_a_retained_job_has_its_volumes_and_flushes_them(cluster, s3)
     cluster.run("stoker", "release", job)
 
 
+def test_a_retained_container_is_entered_though_its_bucket_and_mounts_have_gone(cluster, s3, images):
+    bucket, source = s3.bucket(), cluster.work / "source"
+    source.mkdir()
+    options = (at(bucket), f"--container-image={images.folder}", f"--container-mounts={source}:/source")
+    job = cluster.submit(*options, "--wrap", "echo kept >/left; false", env=s3.env)
+    assert cluster.finish(job) == "FAILED"
+    bucket.rmdir()
+    source.rmdir()
+    assert "no such bucket or folder; --no-mounts" in cluster.run("stoker", "shell", job, check=False).stderr
+    cluster.run("stoker", "cp", "--no-mounts", f"{job}:/left")
+    assert cluster.read("left") == "kept\n"
+
+    inside = cluster.start("stoker", "shell", "--no-mounts", job, "--", "cat", "/left", "-")
+    assert inside.stdout.readline() == "kept\n"
+    bucket.mkdir()
+    source.mkdir()
+    assert "other shells first" in cluster.run("stoker", "shell", job, check=False).stderr
+    cluster.run("stoker", "release", job)
+    wait_until(lambda: not left_behind(cluster), "the volume to be unmounted")
+
+
 def test_an_agent_may_die_while_it_mounts_and_while_it_flushes(make_cluster, s3):
     cluster, bucket = make_cluster(), s3.bucket()
     s3.process.send_signal(signal.SIGSTOP)

@@ -14,7 +14,7 @@ from stoker.client import find_layout
 from stoker.errors import StokerError
 from stoker.spelling import quoted
 from stoker.text import encode, legible
-from stoker_cli.admin.entering import NodeOption, StepOption, find_entrance
+from stoker_cli.admin.entering import NodeOption, NoMountsOption, StepOption, find_entrance
 from stoker_cli.admin.tree_writer import TreeWriter
 from stoker_cli.invocation import Invocation
 from stoker_cli.process import run_in_process
@@ -32,12 +32,14 @@ def cp(
     destination: Annotated[str, typer.Argument(metavar="DEST", help="A folder to copy into, or a new name.")] = ".",
     node: NodeOption = None,
     step: StepOption = None,
+    no_mounts: NoMountsOption = False,
 ) -> None:
     """Copy a file or a folder out of a running or retained job."""
     job, colon, path = source.partition(":")
     if not colon or not path or "/" in job:
         raise StokerError(f"{quoted(source)} is not in a job; write it as in: stoker cp 7:/tmp/core .")
-    copy = partial(_copy, job or None, node, step, encode(path), _place_for(encode(path), encode(destination)))
+    place = _place_for(encode(path), encode(destination))
+    copy = partial(_copy, job or None, node, step, no_mounts, encode(path), place)
     raise typer.Exit(run_in_process("stoker", copy, find_layout(os.environ)))
 
 
@@ -53,10 +55,10 @@ def _place_for(source: bytes, destination: bytes) -> bytes:
 
 
 async def _copy(
-    job: str | None, node: str | None, step: str | None, path: bytes, place: bytes, call: Invocation
+    job: str | None, node: str | None, step: str | None, no_mounts: bool, path: bytes, place: bytes, call: Invocation
 ) -> int:
     entrance = await find_entrance(call.cluster, job, node, step)
-    request = TreeRequest(permit=entrance.route.permit, path=path, step_id=entrance.step_id)
+    request = TreeRequest(permit=entrance.route.permit, path=path, step_id=entrance.step_id, no_mounts=no_mounts)
     status = 0
     with closing(TreeWriter(place, call.caller.umask)) as writer:
         try:
@@ -65,6 +67,6 @@ async def _copy(
                     await call.error(legible(problem))
                     status = 1
         except grpc.aio.AioRpcError as failure:
-            raise StokerError(f"job {entrance.job.id}: {error_of(failure)}") from None
+            raise StokerError(f"job {entrance.job.id}: {entrance.explain(error_of(failure))}") from None
         writer.finish()
     return status

@@ -21,6 +21,9 @@ NodeOption = Annotated[str | None, typer.Option(help="Which of the job's nodes. 
 StepOption = Annotated[
     str | None, typer.Option(help="Whose container: a step's number, or batch. Default: the first that failed.")
 ]
+NoMountsOption = Annotated[
+    bool, typer.Option("--no-mounts", help="In a retained job, do without its volumes and --container-mounts.")
+]
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,11 @@ class Entrance:
         """A permit lasts only minutes, and the job may have ended meanwhile."""
         access = await _access(cluster, selector_of(self.job))
         return Entrance(access.job, _route(access, self.route.node), self.step_id)
+
+    def explain(self, refusal: StokerError) -> str:
+        """A job may have failed because its store is down, and its credentials may have expired since."""
+        is_avoidable = has_ended(self.job) and str(refusal).startswith("cannot mount ")
+        return f"{refusal}; --no-mounts does without it" if is_avoidable else str(refusal)
 
 
 async def find_entrance(cluster: Cluster, named: str | None, node: str | None, step: str | None = None) -> Entrance:

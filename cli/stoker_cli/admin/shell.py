@@ -17,7 +17,7 @@ from stoker.jobs import attempt_of
 from stoker.text import encode
 from stoker.times import parse_minutes
 from stoker_cli.admin.borrowing import borrowed_gpus
-from stoker_cli.admin.entering import Entrance, NodeOption, StepOption, find_entrance
+from stoker_cli.admin.entering import Entrance, NodeOption, NoMountsOption, StepOption, find_entrance
 from stoker_cli.background import in_background
 from stoker_cli.invocation import STDIN, STDOUT, Invocation
 from stoker_cli.process import run_in_process
@@ -37,6 +37,7 @@ def shell(
     ] = None,
     node: NodeOption = None,
     step: StepOption = None,
+    no_mounts: NoMountsOption = False,
     gpus: Annotated[int, typer.Option(min=0, max=1024, help="Queue for this many GPUs on that node.")] = 0,
     time: Annotated[
         str | None, typer.Option(help="With --gpus, the time limit. Default: while the job is retained.")
@@ -46,7 +47,7 @@ def shell(
     job, command = _split(words or [], sys.argv)
     if time is not None and not gpus:
         raise StokerError("--time limits how long GPUs are held; give it with --gpus")
-    wish = _Shell(job, node, step, command, gpus, None if time is None else parse_minutes(time))
+    wish = _Shell(job, node, step, no_mounts, command, gpus, None if time is None else parse_minutes(time))
     raise typer.Exit(run_in_process("stoker", wish.run, find_layout(os.environ)))
 
 
@@ -64,6 +65,7 @@ class _Shell:
     job: str | None
     node: str | None
     step: str | None
+    no_mounts: bool
     command: Sequence[str]
     gpus: int
     minutes: int | None
@@ -85,12 +87,14 @@ class _Shell:
             environment=as_entries({name: environ[name] for name in _TERMINAL_VARIABLES if name in environ}),
             step_id=entrance.step_id,
             lender_permit=lender_permit,
+            no_mounts=self.no_mounts,
         )
         try:
             # With no deadline, since mounting a job's volumes again may take long. A signal ends the wait.
             opened = await call.cluster.tasks(route).OpenShell(request)
         except grpc.aio.AioRpcError as failure:
-            raise StokerError(f"cannot enter job {entrance.job.id} on {route.node}: {error_of(failure)}") from None
+            cause = entrance.explain(error_of(failure))
+            raise StokerError(f"cannot enter job {entrance.job.id} on {route.node}: {cause}") from None
         await call.catch(signals.CAUGHT)
         target = Target(attempt_of(entrance.job), opened.step_id, {route.node: [0]}, [route])
         manner = Manner(stdin_nodes=[route.node], raw_terminal=on_terminal)

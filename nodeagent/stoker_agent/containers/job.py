@@ -17,7 +17,7 @@ from stoker_agent.containers.bundles import read_bundle
 from stoker_agent.containers.config import Edits
 from stoker_agent.containers.holders import Held, Holders, holder_key
 from stoker_agent.containers.ledger import Ledger
-from stoker_agent.core.containers import Choice, Contents, Interior, Venue
+from stoker_agent.core.containers import Choice, Contents, Interior, Venue, without_mounts
 from stoker_agent.core.state import JobRecord, Node
 from stoker_agent.door.servers import make_user_folder
 from stoker_agent.holder.plan import Plan
@@ -33,6 +33,8 @@ from stoker_protos.job_pb2 import Gpu, Pull
 OnProgress = Callable[[Pull], None]
 # In a holder's key, for the sandbox that has volumes and no container.
 _HOST_LAYER = "host"
+# It begins the view of a container that is entered without its volumes and mounts.
+_BARE = "bare-"
 
 
 @dataclass(frozen=True)
@@ -65,13 +67,13 @@ class JobSandboxes:
         assert self.record.account
         return self.record.account
 
-    async def open(self, choice: Choice | None, held_gpus: Sequence[Gpu], on_progress: OnProgress) -> Venue:
+    async def open(self, choice: Choice | None, held_gpus: Sequence[Gpu], on_progress: OnProgress, bare: bool) -> Venue:
         async with self._mounting:
-            has_volumes = bool(self.record.job.volumes)
+            has_volumes = bool(self.record.job.volumes) and not bare
             mounts = await self._means.volumes.mount(self.record, self._account) if has_volumes else Mounts()
         async with self._building[choice.layer if choice else _HOST_LAYER]:
             if choice:
-                return await self._open_container(choice, mounts, held_gpus, on_progress)
+                return await self._open_container(choice, mounts, held_gpus, on_progress, bare)
             return await self._open_volumes(mounts) if mounts.binds else Venue()
 
     async def close(self) -> None:
@@ -102,10 +104,12 @@ class JobSandboxes:
         return Venue(Sandbox(held.namespaces, [bind.target for bind in mounts.binds]))
 
     async def _open_container(
-        self, choice: Choice, mounts: Mounts, held_gpus: Sequence[Gpu], on_progress: OnProgress
+        self, choice: Choice, mounts: Mounts, held_gpus: Sequence[Gpu], on_progress: OnProgress, bare: bool
     ) -> Venue:
         site, holders, record = self._means.site, self._means.holders, self.record
         contents = self.ledger.contents(choice.layer) or await self._add_layer(choice, on_progress)
+        if bare:
+            choice, contents = without_mounts(choice, contents)
         # A placeholder has no UUID, and nothing to give the container.
         uuids = tuple(gpu.uuid for gpu in held_gpus if gpu.uuid)
         if uuids and uuids not in self._edits:
@@ -115,8 +119,11 @@ class JobSandboxes:
             self._edits[uuids] = await asyncio.to_thread(gpus.edits_for, devices)
         edits = self._edits.get(uuids, Edits())
 
-        key = holder_key(record.key, choice.layer, _digest(plans.view_of(choice, contents), uuids))
+        key = holder_key(record.key, choice.layer, _BARE * bare + _digest(plans.view_of(choice, contents), uuids))
         if not (held := await holders.find(key)):
+            if mounts.namespaces and holders.has(holder_key(record.key, choice.layer, _BARE)):
+                # Its overlay is in a namespace that has no volumes, and may be mounted only once.
+                raise StokerError("its container is open without its volumes; leave the job's other shells first")
             donor = await holders.find(holder_key(record.key, choice.layer))
             arguments = site, record, choice, contents, mounts.binds, edits, donor.pid if donor else 0
             plan = await asyncio.to_thread(plans.for_container, *arguments)

@@ -79,10 +79,18 @@ class Sandboxes(Hook):
 
     @asynccontextmanager
     async def visit(
-        self, key: JobKey, step_id: int | None = None, gpus: Sequence[Gpu] | None = None, *, volumes_only: bool = False
+        self,
+        key: JobKey,
+        step_id: int | None = None,
+        gpus: Sequence[Gpu] | None = None,
+        *,
+        volumes_only: bool = False,
+        no_mounts: bool = False,
     ) -> AsyncIterator[Visit]:
         """A running or retained job's sandbox, which stays open meanwhile. It has `gpus`, or else those of the job."""
         record = self._enterable(key)
+        if no_mounts and not record.end:
+            raise StokerError("it is still running, and --no-mounts is for a job that has ended")
         directory = decode(record.job.request.directory)
         if key not in self._jobs and not record.job.volumes and not containers.job_choice(record):
             yield Visit(Venue(), directory)
@@ -93,7 +101,7 @@ class Sandboxes(Hook):
         job.visitors += 1
         try:
             choice = None if volumes_only else self._choice_to_visit(job, step_id)
-            venue = await self._open(job, choice, gpus, lambda pull: None)
+            venue = await self._open(job, choice, gpus, lambda pull: None, bare=no_mounts)
             self._enterable(key)
             yield Visit(venue, venue.interior.directory if venue.interior else directory)
         finally:
@@ -166,10 +174,10 @@ class Sandboxes(Hook):
         return next((choice for choice in candidates if choice and ledger.contents(choice.layer)), jobs)
 
     async def _open(
-        self, job: JobSandboxes, choice: Choice | None, gpus: Sequence[Gpu], on_progress: OnProgress
+        self, job: JobSandboxes, choice: Choice | None, gpus: Sequence[Gpu], on_progress: OnProgress, bare: bool = False
     ) -> Venue:
         """In a task of its own, which the job's end can cancel without cancelling the caller."""
-        opening = asyncio.create_task(job.open(choice, gpus, on_progress))
+        opening = asyncio.create_task(job.open(choice, gpus, on_progress, bare))
         job.openings.add(opening)
         opening.add_done_callback(job.openings.discard)
         try:

@@ -3,7 +3,7 @@
 import hashlib
 import posixpath
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from stoker.environment import as_entries, from_entries, witnessed
 from stoker.jobs import BATCH_STEP, step_name
@@ -105,6 +105,13 @@ def step_choice(record: JobRecord, step: Step, inheritance: Inheritance) -> Choi
         return None
     jobs.options.MergeFrom(_options(step.request))
     return jobs
+
+
+def without_mounts(choice: Choice, contents: Contents) -> tuple[Choice, Contents]:
+    options = _placed(choice.options)
+    options.ClearField("container_mounts")
+    options.ClearField("container_mount_home")
+    return replace(choice, options=options), replace(contents, mounts=[])
 
 
 def stray_option(step: Step) -> str:

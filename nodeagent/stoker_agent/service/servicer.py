@@ -53,7 +53,7 @@ class Servicer(TasksServicer):
     async def ReadTree(self, request: tasks.TreeRequest, context: Context) -> None:  # type: ignore[override]
         async with _refusals(context):
             record = await self._enterable(request.permit)
-            async with self._agent.sandboxes.visit(record.key, _step_of(request)) as visit:
+            async with self._agent.sandboxes.visit(record.key, _step_of(request), no_mounts=request.no_mounts) as visit:
                 await files.read_tree(self._agent.site, record, visit, request.path, context.write)
             if not self._can_enter(record.key):
                 raise NotFound(f"job {record.job.id} has ended or been released meanwhile, so files may be missing")
