@@ -12,6 +12,7 @@ import subprocess
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -164,6 +165,7 @@ class _Mounted(Location):
         self._check(self._start(f'{_IF_IT_EXISTS}; tail -c +{offset + 1} "$1"', stdout=descriptor))
 
     def download(self, destination: str) -> None:
+        self._refuse_itself(self._path, destination if os.path.isdir(self._path) else self._file_at(destination))
         script = f'{_IF_IT_EXISTS}; if [ -d "$1" ]; then printf d; tar -cf - -C "$1" .; else printf f; cat "$1"; fi'
         with self._start(script, stdout=subprocess.PIPE) as sender:
             assert sender.stdout
@@ -180,6 +182,9 @@ class _Mounted(Location):
             raise StokerError(f"cannot write all of {destination}")
 
     def upload(self, source: str, name: str) -> None:
+        target = posixpath.join(self._path, name) if name else self._path
+        is_into_folder = os.path.isdir(target) and not os.path.isdir(source)
+        self._refuse_itself(source, posixpath.join(target, os.path.basename(source)) if is_into_folder else target)
         if not os.path.isdir(source):
             script = 'if [ -d "$1" ]; then set -- "$1/$2"; fi; mkdir -p "${1%/*}" && cat > "$1"'
             with open(source, "rb") as file:
@@ -189,6 +194,12 @@ class _Mounted(Location):
             self._check(self._start(f'mkdir -p "$1" && {" ".join(_UNPACK)} "$1"', stdin=packer.stdout))
         if packer.returncode:
             raise StokerError(f"cannot read all of {source}")
+
+    def _refuse_itself(self, source: str, target: str) -> None:
+        """Opening the target would empty the source."""
+        with suppress(OSError):
+            if os.path.samefile(source, target):
+                raise StokerError(f"{source} and {target} are the same")
 
     def _start(
         self, script: str, *more: str, below: str = "", stdin: IO[bytes] | None = None, stdout: int | None = None

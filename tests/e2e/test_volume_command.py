@@ -36,6 +36,10 @@ def test_files_go_in_and_come_out(make_cluster, s3, kind):
     missing = volume("cp", f"{top}typo", "nothing", check=False)
     assert (missing.returncode, missing.stderr) == (1, f"stoker: error: {top}typo: no such file or folder\n")
     assert not (cluster.work / "nothing").exists()
+    if kind == "folder":
+        for arguments in (("one", "v:"), ("v:one", "."), ("t/renamed", "v:t")):
+            assert "are the same" in volume("cp", *arguments, cwd=store, check=False).stderr
+        assert (store / "one").read_text() == "1"
 
 
 def test_a_users_own_remote_needs_no_cluster(make_cluster, s3):
