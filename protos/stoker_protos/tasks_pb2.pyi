@@ -336,6 +336,44 @@ class ShellOpened(_message.Message):
 Global___ShellOpened: _TypeAlias = ShellOpened  # noqa: Y015
 
 @_typing.final
+class CloseShellRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PERMIT_FIELD_NUMBER: _builtins.int
+    STEP_ID_FIELD_NUMBER: _builtins.int
+    permit: _builtins.bytes
+    step_id: _builtins.int
+    """As in ShellOpened."""
+    def __init__(
+        self,
+        *,
+        permit: _builtins.bytes = ...,
+        step_id: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["permit", b"permit", "step_id", b"step_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CloseShellRequest: _TypeAlias = CloseShellRequest  # noqa: Y015
+
+@_typing.final
+class ShellClosed(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShellClosed: _TypeAlias = ShellClosed  # noqa: Y015
+
+@_typing.final
 class FileRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

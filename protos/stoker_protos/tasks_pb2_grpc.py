@@ -44,6 +44,11 @@ class TasksStub(object):
                 request_serializer=stoker__protos_dot_tasks__pb2.ShellRequest.SerializeToString,
                 response_deserializer=stoker__protos_dot_tasks__pb2.ShellOpened.FromString,
                 _registered_method=True)
+        self.CloseShell = channel.unary_unary(
+                '/stoker.v1.Tasks/CloseShell',
+                request_serializer=stoker__protos_dot_tasks__pb2.CloseShellRequest.SerializeToString,
+                response_deserializer=stoker__protos_dot_tasks__pb2.ShellClosed.FromString,
+                _registered_method=True)
         self.ReadFile = channel.unary_stream(
                 '/stoker.v1.Tasks/ReadFile',
                 request_serializer=stoker__protos_dot_tasks__pb2.FileRequest.SerializeToString,
@@ -84,6 +89,13 @@ class TasksServicer(object):
 
     def OpenShell(self, request, context):
         """Starts a process in a running or retained job, as a step of one task to attach to.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CloseShell(self, request, context):
+        """Once a retained job's last shell has ended, waits until its writes to volumes are stored, and fails if they are not.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -136,6 +148,11 @@ def add_TasksServicer_to_server(servicer, server):
                     servicer.OpenShell,
                     request_deserializer=stoker__protos_dot_tasks__pb2.ShellRequest.FromString,
                     response_serializer=stoker__protos_dot_tasks__pb2.ShellOpened.SerializeToString,
+            ),
+            'CloseShell': grpc.unary_unary_rpc_method_handler(
+                    servicer.CloseShell,
+                    request_deserializer=stoker__protos_dot_tasks__pb2.CloseShellRequest.FromString,
+                    response_serializer=stoker__protos_dot_tasks__pb2.ShellClosed.SerializeToString,
             ),
             'ReadFile': grpc.unary_stream_rpc_method_handler(
                     servicer.ReadFile,
@@ -217,6 +234,33 @@ class Tasks(object):
             '/stoker.v1.Tasks/OpenShell',
             stoker__protos_dot_tasks__pb2.ShellRequest.SerializeToString,
             stoker__protos_dot_tasks__pb2.ShellOpened.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CloseShell(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Tasks/CloseShell',
+            stoker__protos_dot_tasks__pb2.CloseShellRequest.SerializeToString,
+            stoker__protos_dot_tasks__pb2.ShellClosed.FromString,
             options,
             channel_credentials,
             insecure,

@@ -20,6 +20,8 @@ class TasksStub:
     """
     OpenShell: _aio.UnaryUnaryMultiCallable[_tasks_pb2.ShellRequest, _tasks_pb2.ShellOpened]
     """Starts a process in a running or retained job, as a step of one task to attach to."""
+    CloseShell: _aio.UnaryUnaryMultiCallable[_tasks_pb2.CloseShellRequest, _tasks_pb2.ShellClosed]
+    """Once a retained job's last shell has ended, waits until its writes to volumes are stored, and fails if they are not."""
     ReadFile: _aio.UnaryStreamMultiCallable[_tasks_pb2.FileRequest, _tasks_pb2.FileChunk]
     """Reads a regular file as the job's owner, from an offset to its present end."""
     WriteFile: _aio.StreamUnaryMultiCallable[_tasks_pb2.FilePart, _tasks_pb2.FileWritten]
@@ -49,6 +51,14 @@ class TasksServicer(metaclass=_abc_1.ABCMeta):
         context: _aio.ServicerContext[_tasks_pb2.ShellRequest, _abc.Awaitable[_tasks_pb2.ShellOpened]],
     ) -> _abc.Awaitable[_tasks_pb2.ShellOpened]:
         """Starts a process in a running or retained job, as a step of one task to attach to."""
+
+    @_abc_1.abstractmethod
+    def CloseShell(
+        self,
+        request: _tasks_pb2.CloseShellRequest,
+        context: _aio.ServicerContext[_tasks_pb2.CloseShellRequest, _abc.Awaitable[_tasks_pb2.ShellClosed]],
+    ) -> _abc.Awaitable[_tasks_pb2.ShellClosed]:
+        """Once a retained job's last shell has ended, waits until its writes to volumes are stored, and fails if they are not."""
 
     @_abc_1.abstractmethod
     def ReadFile(

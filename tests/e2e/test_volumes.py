@@ -170,12 +170,20 @@ def test_a_container_has_the_volumes_of_its_job_on_every_node(cluster, s3, image
 
 def test_a_shell_in_a_retained_job_has_its_volumes_and_flushes_them(cluster, s3):
     bucket = s3.bucket()
-    job = cluster.submit(at(bucket), "--retain=1h", "--wrap", "echo first > /mnt/test/a", env=s3.env)
+    job = cluster.submit(at(bucket), "--retain=1h", "--wrap", "echo first > /mnt/test/a", env=s3.env | IMPATIENT)
     assert cluster.finish(job) == "COMPLETED"
     assert left_behind(cluster) == []
     cluster.run("stoker", "shell", job, "--", "cp", "/mnt/test/a", "/mnt/test/b")
-    wait_until(lambda: not left_behind(cluster), "the volume to be unmounted")
     assert (bucket / "b").read_text() == "first\n"
+    assert left_behind(cluster) == []
+
+    script = "ls /mnt/test/a; read _; echo late > /mnt/test/c"
+    shell = cluster.start("stoker", "shell", job, "--", "sh", "-c", script)
+    shell.stdout.readline()
+    s3.stop()
+    kept = re.search(r"1 file not uploaded .* stoker volume cp (\S+)", shell.communicate("\n")[1])
+    assert (shell.returncode, Path(kept[1], "c").read_text()) == (1, "late\n")
+    shutil.rmtree(Path(kept[1]).parent)
     cluster.run("stoker", "release", job)
 
 

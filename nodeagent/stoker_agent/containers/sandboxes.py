@@ -108,6 +108,13 @@ class Sandboxes(Hook):
             job.visitors -= 1
             self._tidy(self._rest(job))
 
+    async def flush(self, key: JobKey) -> None:
+        """Unless a retained job still has a visitor, wait for its uploads, and raise if any has failed."""
+        if job := self._jobs.get(key):
+            await self._rest(job)
+        if failure := self._means.volumes.take_late_failure(key):
+            raise StokerError(legible(failure))
+
     def on_step_ended(self, key: StepKey) -> None:
         if not (job := self._jobs.get(key.job)):
             return

@@ -50,6 +50,14 @@ class Servicer(TasksServicer):
             self._retention.note_shell(key)
             return tasks.ShellOpened(step_id=step.step_id)
 
+    async def CloseShell(self, request: tasks.CloseShellRequest, context: Context) -> tasks.ShellClosed:
+        async with _refusals(context):
+            key = StepKey(self._job_of(request.permit), request.step_id)
+            # The caller may have heard of its end before the agent has.
+            await self._settle(lambda: not (step := self._agent.node.step(key)) or step.ended)
+            await self._agent.sandboxes.flush(key.job)
+            return tasks.ShellClosed()
+
     async def ReadTree(self, request: tasks.TreeRequest, context: Context) -> None:  # type: ignore[override]
         async with _refusals(context):
             record = await self._enterable(request.permit)

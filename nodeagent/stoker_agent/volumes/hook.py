@@ -39,6 +39,8 @@ class Volumes(Hook):
         self._turns: defaultdict[JobKey, asyncio.Lock] = defaultdict(asyncio.Lock)
         # Also on disk, unless that is full.
         self._failures: dict[JobKey, str] = {}
+        # Of what shells wrote after their job had gone, until one of them has been told.
+        self._late_failures: dict[JobKey, str] = {}
 
     async def prepare(self, record: JobRecord, account: Account) -> None:
         """Nothing: the first step mounts them, and so has a log in which to say why it cannot."""
@@ -58,6 +60,10 @@ class Volumes(Hook):
             await self.unmount(record)
             self._turns.pop(record.key, None)
             self._failures.pop(record.key, None)
+            self._late_failures.pop(record.key, None)
+
+    def take_late_failure(self, key: JobKey) -> str:
+        return self._late_failures.pop(key, "")
 
     async def mount(self, record: JobRecord, account: Account) -> Mounts:
         binds = planning.binds(record, self._session(record))
@@ -157,6 +163,7 @@ class Volumes(Hook):
         # Until it has gone, the failure is the job's, and is told as that.
         if record.gone:
             log.error("job %s: %s", record.key, failure)
+            self._late_failures[record.key] = failure
         self._failures[record.key] = failure
         with suppress(OSError):
             self._failure_file(record).write_bytes(encode(failure))
