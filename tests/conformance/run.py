@@ -27,7 +27,7 @@ CASES = HERE / "cases"
 EMPTYING_SECONDS = 30
 
 # Root's name with the padding of its column, and the places where a 0 is root's id.
-_ROOT = re.compile(r"( *root *|(?<=root[(|])0(?=[)|])|(?<=CANCELLED by )0|(?<=--user=)0)")
+_ROOT = re.compile(r"( +root\(0\) +| *root *|(?<=root[(|])0(?=[)|])|(?<=CANCELLED by )0|(?<=--user=)0)")
 
 
 class Testbed:
@@ -103,9 +103,13 @@ def as_root_would_see(got: str, expected: str) -> str:
     cut_names = {re.escape(name[:length]) for name in names for length in (*range(4, len(name)), len(name))}
     name, number = rf" *(?:{'|'.join(cut_names)})\+? *", f"(?:{os.getuid()}|{os.getgid()})"
 
+    def stand_in(piece: str) -> str:
+        if piece == "0":
+            return number
+        return rf"{name}(?:\(\d*\)?)? +" if "(" in piece else name
+
     def pattern(line: str) -> str:
-        pieces = enumerate(_ROOT.split(line))
-        return "".join(re.escape(piece) if n % 2 == 0 else number if piece == "0" else name for n, piece in pieces)
+        return "".join(stand_in(piece) if n % 2 else re.escape(piece) for n, piece in enumerate(_ROOT.split(line)))
 
     lines = got.split("\n")
     for position, (line, wanted) in enumerate(zip(lines, expected.split("\n"), strict=False)):
