@@ -33,7 +33,7 @@ def test_a_job_that_could_not_start_is_shown_with_the_cause(cluster):
     job, cause = result.stdout.strip(), "cannot enter the working directory /no/folder: No such file or directory"
     assert result.stderr == f"sbatch: error: job {job} could not start: {cause}\n"
     (row,) = [line for line in cluster.out("stoker", "status").splitlines() if line.startswith(job)]
-    assert f"  {cause}; retained for " in row
+    assert row.endswith(cause)
 
 
 def test_status_and_doctor_name_the_daemon_that_is_not_running(make_cluster):

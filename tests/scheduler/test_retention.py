@@ -45,6 +45,11 @@ def test_a_failed_job_is_retained_unasked(sim, options, code, seconds):
     assert sim.job(job).retained_until == (seconds and sim.now + seconds)
 
 
+def test_a_job_that_never_ran_is_not_retained_unasked(sim):
+    sim.end_step(sim.submit(), launch_error="no such image")
+    assert not sim.cluster.retained
+
+
 def test_a_node_can_drop_only_a_window_that_nobody_asked_for(sim):
     unasked, asked, extended = sim.submit("-w n1"), sim.submit("-w n1 --retain=1h"), sim.submit("-w n1")
     for job in (unasked, asked, extended):

@@ -1,7 +1,7 @@
 """How long an ended job's files, and perhaps its GPUs, are kept on its nodes."""
 
 from stoker.errors import StokerError
-from stoker.jobs import has_ended, node_names
+from stoker.jobs import LAUNCH_FAILURE, has_ended, node_names
 from stoker.times import format_clock
 from stoker_protos.job_pb2 import CANCELLED, COMPLETED, Job, Share
 from stoker_scheduler.core import orders
@@ -35,7 +35,8 @@ def open_window(cluster: Cluster, job: Job) -> None:
     stated = request.HasField("retain_seconds")
     asked = stated or request.HasField("retain_only_on_failure") or request.retain_allocation
     if not asked:
-        seconds = cluster.config.jobs.retain_failed_seconds if failed else 0
+        # One that never ran has left nothing to look at, and would push others out of its node's budget.
+        seconds = cluster.config.jobs.retain_failed_seconds if failed and job.reason != LAUNCH_FAILURE else 0
     elif failed or not request.retain_only_on_failure:
         seconds = request.retain_seconds if stated else _UNSTATED_SECONDS
     else:
