@@ -20,8 +20,8 @@ from stoker.trust.node import NodeIdentity
 from stoker.trust.scope import Scope
 from stoker_agent.door import open_door
 from stoker_cli.admin.processes import command_servers
-from stoker_cli.links import has_native_launcher, install_commands
-from tests.support.cluster import as_user, is_running, kill, missing, wait_until
+from stoker_cli.links import install_commands
+from tests.support.cluster import as_user, is_running, kill, need_launcher, wait_until
 
 ME = pwd.getpwuid(os.geteuid()).pw_name
 
@@ -40,8 +40,7 @@ def layout():
 
 @pytest.fixture
 def commands(layout):
-    if not has_native_launcher():
-        missing("the compiled launcher")
+    need_launcher()
     install_commands(layout)
 
 

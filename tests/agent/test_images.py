@@ -35,6 +35,8 @@ def home():
 
 @pytest.fixture
 def node(home):
+    for tool in ("skopeo", "umoci"):
+        need(tool)
     (home / "node").mkdir(mode=0o711)
     made = CacheNode(home / "node")
     yield made

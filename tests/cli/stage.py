@@ -7,16 +7,16 @@ from pathlib import Path
 
 from stoker.layout import Layout
 from stoker.sockets import is_listening
-from stoker_cli.links import has_native_launcher, install_commands
-from tests.support.cluster import PATIENCE_SECONDS, clean_environment, kill, missing, wait_until
+from stoker_cli.links import install_commands
+from tests.support.cluster import PATIENCE_SECONDS, clean_environment, kill, need_launcher, wait_until
 
 PUPPET = Path(__file__).with_name("puppet.py")
 
 
 class Stage:
     def __init__(self, root, *, native):
-        if native and not has_native_launcher():
-            missing("the compiled launcher")
+        if native:
+            need_launcher()
         self.layout = Layout(root)
         self.program = [str(root / "bin" / "srun")] if native else [sys.executable, str(PUPPET), str(root)]
         self._started = []

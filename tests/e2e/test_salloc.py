@@ -1,6 +1,6 @@
 import signal
 
-from tests.support.cluster import is_running, wait_until
+from tests.support.cluster import is_running, need_launcher, wait_until
 from tests.support.terminal import Terminal
 
 HOLD = "echo $SLURM_JOB_ID $$ >ids; until [ -e stop ]; do sleep 0.05; done"
@@ -61,6 +61,7 @@ def test_a_hangup_frees_the_allocation(cluster):
 
 
 def test_an_allocation_does_not_outlive_a_killed_salloc(cluster):
+    need_launcher()
     salloc = cluster.start("salloc", "sh", "-c", HOLD)
     job, _ = started(cluster)
     salloc.kill()

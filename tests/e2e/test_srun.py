@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.support.cluster import is_running, wait_until
+from tests.support.cluster import is_running, need_launcher, wait_until
 from tests.support.terminal import Terminal
 
 HOLD = "echo $$ >pid.$SLURM_PROCID; until [ -e stop ]; do sleep 0.05; done"
@@ -91,6 +91,7 @@ def test_a_closed_pipe_ends_the_step(cluster):
 
 
 def test_killing_srun_kills_its_tasks_and_frees_the_job(cluster):
+    need_launcher()
     srun = cluster.start("srun", "-J", "doomed", "-N2", "sh", "-c", HOLD)
     pids = [pid_of_task(cluster, rank) for rank in (0, 1)]
     job = job_named(cluster, "doomed")
@@ -100,6 +101,7 @@ def test_killing_srun_kills_its_tasks_and_frees_the_job(cluster):
 
 
 def test_killing_a_queued_srun_cancels_its_job(cluster):
+    need_launcher()
     srun = cluster.start("srun", "-J", "queued", "--begin=now+1hour", "true")
     assert "queued and waiting for resources" in srun.stderr.readline()
     job = job_named(cluster, "queued")

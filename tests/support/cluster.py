@@ -16,6 +16,7 @@ import pytest
 
 from stoker.layout import Layout
 from stoker_cli.admin.processes import command_servers
+from stoker_cli.links import has_native_launcher
 
 # Two nodes of 4 CPUs, 8000 MB and two placeholder a100 GPUs; partitions `main` and `debug`; ids from 70001.
 REFERENCE_SLURM_CONF = Path(__file__).parents[1] / "conformance" / "slurm.conf"
@@ -34,6 +35,11 @@ def missing(what):
 def need(tool):
     """The path of a system tool."""
     return shutil.which(tool) or missing(tool)
+
+
+def need_launcher():
+    if not has_native_launcher():
+        missing("the compiled launcher")
 
 
 def need_root():
@@ -190,7 +196,8 @@ class Cluster:
 
     def kill_command_server(self):
         servers = command_servers(self.layout)
-        assert servers, "no command server is running"
+        # Without the launcher each command serves itself.
+        assert servers or not has_native_launcher(), "no command server is running"
         for pid in servers:
             kill(pid)
 
