@@ -14,7 +14,7 @@ from tests.support.images import layer
 
 
 @pytest.mark.timeout(600)
-def test_the_log_is_in_the_bucket_and_the_model_in_the_container(images, tmp_path):
+def test_the_log_is_in_the_bucket_and_the_model_in_the_container(fuse, images, tmp_path):
     if not (importlib.util.find_spec("tensorflow") and importlib.util.find_spec("mlxtend")):
         missing("tensorflow and mlxtend")
     for tool in ("runc", "rclone"):

@@ -116,7 +116,7 @@ def test_the_home_folder_is_mounted_only_when_asked_for(cluster, image):
     identity = f'stat -c %d:%i "{home}"'
     hosts = cluster.sh(identity).stdout.split()
     assert lines(cluster, image, "--container-mount-home", identity) == hosts
-    assert lines(cluster, image, identity) != hosts
+    assert lines(cluster, image, f"{identity} || echo absent") != hosts
 
 
 def test_shared_memory_is_as_large_as_the_job_and_the_network_is_the_hosts(cluster, image):

@@ -56,7 +56,7 @@ def test_a_variable_chooses_the_container_for_a_job_and_not_again_for_its_steps(
     assert set(cluster.out("sacct", "-nP", "-j", job, "-o", "Container").split()) == {str(images.folder)}
 
 
-def test_a_job_has_not_ended_until_its_writes_have_arrived(cluster, s3):
+def test_a_job_has_not_ended_until_its_writes_have_arrived(fuse, cluster, s3):
     bucket = s3.bucket()
     commands = "echo result; touch written; until [ -e stop ]; do sleep 0.05; done"
     volume = f"s3://{bucket.name}:/mnt/out"
@@ -77,7 +77,7 @@ def test_a_job_has_not_ended_until_its_writes_have_arrived(cluster, s3):
     assert (bucket / "log").read_text() == "result\n"
 
 
-def test_a_failed_upload_fails_srun_and_salloc(make_cluster, s3):
+def test_a_failed_upload_fails_srun_and_salloc(fuse, make_cluster, s3):
     cluster = make_cluster(config=ONE_NODE.format('[jobs]\nupload_timeout = "1s"'))
     volume = f"--volume=s3://{s3.bucket().name}:/mnt/out"
     task = ["sh", "-c", "exec >/mnt/out/$0; echo result; touch $0; until [ -e stop ]; do sleep 0.05; done"]
