@@ -149,8 +149,8 @@ def _requeue(cluster: Cluster, caller: Caller, job: Job, action: JobControl.Requ
         raise StokerError(f"Only batch jobs are accepted or processed: job {job.id} was not made by sbatch")
     if not job.request.requeue:
         raise StokerError(f"Requested operation is presently disabled: job {job.id} has --no-requeue")
-    if job.state == PENDING and not action.hold:
-        raise StokerError(f"Job is pending execution: job {job.id} has not started")
+    if not action.hold:
+        _require_started(job)
     if is_over(job):
         job = lifecycle.begin_next_attempt(cluster, job)
     elif job.state != PENDING:

@@ -23,6 +23,8 @@ YEAR_MINUTES = 365 * 24 * 60
 # How many blocked lines are given a place in the future, besides the first for each node. Others can be overtaken.
 MOST_CLAIMS = 16
 _MOST_MOMENTS_TRIED = 48
+# A reservation with one of these may share its nodes with another.
+OVERLAPPING_FLAGS = frozenset({"MAINT", "OVERLAP"})
 
 
 class Plan(NamedTuple):
@@ -83,7 +85,7 @@ class Forecast:
 
     def reservations_of_others(self, shape: Shape, start: float, end: float) -> list[Reservation]:
         own = self._cluster.reservations.get(shape.reservation)
-        if own and {"MAINT", "OVERLAP"}.intersection(own.flags):
+        if own and OVERLAPPING_FLAGS.intersection(own.flags):
             return []
         others = (other for other in self._cluster.reservations.values() if other is not own)
         return [other for other in others if other.starts_at < end and start < other.ends_at]

@@ -13,7 +13,7 @@ from stoker_scheduler.core import lifecycle
 from stoker_scheduler.core.administration import named_nodes
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import ReservationDeleted, ReservationSaved
-from stoker_scheduler.core.forecast import expected_seconds
+from stoker_scheduler.core.forecast import OVERLAPPING_FLAGS, expected_seconds
 from stoker_scheduler.core.node import NodeState
 
 FLAGS = ("IGNORE_JOBS", "MAINT", "OVERLAP")
@@ -123,7 +123,7 @@ def _set_nodes(cluster: Cluster, draft: Reservation, update: ReservationUpdate) 
 def _is_busy(cluster: Cluster, node: NodeState, draft: Reservation) -> bool:
     for other in cluster.reservations.values():
         overlaps = other.name != draft.name and other.starts_at < draft.ends_at and draft.starts_at < other.ends_at
-        if overlaps and node.name in other.nodes and not {"MAINT", "OVERLAP"} & {*draft.flags, *other.flags}:
+        if overlaps and node.name in other.nodes and not OVERLAPPING_FLAGS & {*draft.flags, *other.flags}:
             return True
     if {"IGNORE_JOBS", "MAINT"}.intersection(draft.flags):
         return False
