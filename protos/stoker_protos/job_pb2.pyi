@@ -58,6 +58,28 @@ REQUEUED: State.ValueType  # 10
 """The end of an attempt that was followed by another."""
 Global___State: _TypeAlias = State  # noqa: Y015
 
+class _HangAction:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _HangActionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_HangAction.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    HANG_FLAG: _HangAction.ValueType  # 0
+    HANG_CANCEL: _HangAction.ValueType  # 1
+    HANG_REQUEUE: _HangAction.ValueType  # 2
+    HANG_IGNORE: _HangAction.ValueType  # 3
+    """The watchdog leaves it alone."""
+
+class HangAction(_HangAction, metaclass=_HangActionEnumTypeWrapper):
+    """What becomes of a job that the watchdog has flagged."""
+
+HANG_FLAG: HangAction.ValueType  # 0
+HANG_CANCEL: HangAction.ValueType  # 1
+HANG_REQUEUE: HangAction.ValueType  # 2
+HANG_IGNORE: HangAction.ValueType  # 3
+"""The watchdog leaves it alone."""
+Global___HangAction: _TypeAlias = HangAction  # noqa: Y015
+
 @_typing.final
 class User(_message.Message):
     """The name is the identity. The numbers are those of the machine that vouched, for display only."""
@@ -224,6 +246,30 @@ class TimeWarning(_message.Message):
 Global___TimeWarning: _TypeAlias = TimeWarning  # noqa: Y015
 
 @_typing.final
+class CheckpointSignal(_message.Message):
+    """--checkpoint-signal: what the tasks are sent, and how long they then have, before the job is evicted."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SIGNAL_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    signal: _builtins.int
+    seconds: _builtins.int
+    def __init__(
+        self,
+        *,
+        signal: _builtins.int = ...,
+        seconds: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["seconds", b"seconds", "signal", b"signal"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckpointSignal: _TypeAlias = CheckpointSignal  # noqa: Y015
+
+@_typing.final
 class BindMount(_message.Message):
     """An item of --container-mounts."""
 
@@ -335,6 +381,9 @@ class JobRequest(_message.Message):
     NICE_FIELD_NUMBER: _builtins.int
     REQUEUE_FIELD_NUMBER: _builtins.int
     WARNING_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_FIELD_NUMBER: _builtins.int
+    RETRIES_FIELD_NUMBER: _builtins.int
+    ON_HANG_FIELD_NUMBER: _builtins.int
     DIRECTORY_FIELD_NUMBER: _builtins.int
     INPUT_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
@@ -399,6 +448,10 @@ class JobRequest(_message.Message):
     hold: _builtins.bool
     nice: _builtins.int
     requeue: _builtins.bool
+    retries: _builtins.int
+    """How many times a failed job is started again."""
+    on_hang: Global___HangAction.ValueType
+    """If absent, the partition's."""
     directory: _builtins.bytes
     """In a Job this is absolute. File names keep their % patterns and are relative to it."""
     input: _builtins.bytes
@@ -443,6 +496,8 @@ class JobRequest(_message.Message):
     def distribution(self) -> Global___Distribution: ...
     @_builtins.property
     def warning(self) -> Global___TimeWarning: ...
+    @_builtins.property
+    def checkpoint(self) -> Global___CheckpointSignal: ...
     @_builtins.property
     def mail_types(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """BEGIN, END, FAIL, REQUEUE, INVALID_DEPEND, TIME_LIMIT, TIME_LIMIT_90, TIME_LIMIT_80,
@@ -505,6 +560,9 @@ class JobRequest(_message.Message):
         nice: _builtins.int | None = ...,
         requeue: _builtins.bool | None = ...,
         warning: Global___TimeWarning | None = ...,
+        checkpoint: Global___CheckpointSignal | None = ...,
+        retries: _builtins.int | None = ...,
+        on_hang: Global___HangAction.ValueType | None = ...,
         directory: _builtins.bytes | None = ...,
         input: _builtins.bytes | None = ...,
         output: _builtins.bytes | None = ...,
@@ -527,9 +585,9 @@ class JobRequest(_message.Message):
         container_entrypoint: _builtins.bool | None = ...,
         volumes: _abc.Iterable[Global___Volume] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_append", b"_append", "_array", b"_array", "_begin_at", b"_begin_at", "_comment", b"_comment", "_constraint", b"_constraint", "_container_bundle", b"_container_bundle", "_container_entrypoint", b"_container_entrypoint", "_container_image", b"_container_image", "_container_mount_home", b"_container_mount_home", "_container_name", b"_container_name", "_container_remap_root", b"_container_remap_root", "_container_workdir", b"_container_workdir", "_container_writable", b"_container_writable", "_cpus_per_gpu", b"_cpus_per_gpu", "_cpus_per_task", b"_cpus_per_task", "_deadline", b"_deadline", "_dependency", b"_dependency", "_directory", b"_directory", "_error", b"_error", "_exclude", b"_exclude", "_exclusive", b"_exclusive", "_exclusive_to_user", b"_exclusive_to_user", "_hold", b"_hold", "_input", b"_input", "_kill_on_invalid_dependency", b"_kill_on_invalid_dependency", "_licenses", b"_licenses", "_mail_user", b"_mail_user", "_max_nodes", b"_max_nodes", "_min_cpus_per_node", b"_min_cpus_per_node", "_min_nodes", b"_min_nodes", "_min_time_minutes", b"_min_time_minutes", "_name", b"_name", "_nice", b"_nice", "_nodelist", b"_nodelist", "_output", b"_output", "_overcommit", b"_overcommit", "_qos", b"_qos", "_requeue", b"_requeue", "_reservation", b"_reservation", "_retain_allocation", b"_retain_allocation", "_retain_only_on_failure", b"_retain_only_on_failure", "_retain_seconds", b"_retain_seconds", "_spread", b"_spread", "_tasks", b"_tasks", "_tasks_per_gpu", b"_tasks_per_gpu", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_wckey", b"_wckey", "account", b"account", "append", b"append", "array", b"array", "begin_at", b"begin_at", "comment", b"comment", "constraint", b"constraint", "container_bundle", b"container_bundle", "container_entrypoint", b"container_entrypoint", "container_image", b"container_image", "container_mount_home", b"container_mount_home", "container_name", b"container_name", "container_remap_root", b"container_remap_root", "container_workdir", b"container_workdir", "container_writable", b"container_writable", "cpus_per_gpu", b"cpus_per_gpu", "cpus_per_task", b"cpus_per_task", "deadline", b"deadline", "dependency", b"dependency", "directory", b"directory", "distribution", b"distribution", "error", b"error", "exclude", b"exclude", "exclusive", b"exclusive", "exclusive_to_user", b"exclusive_to_user", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "gpus_per_task", b"gpus_per_task", "gres_gpus", b"gres_gpus", "hold", b"hold", "input", b"input", "kill_on_invalid_dependency", b"kill_on_invalid_dependency", "licenses", b"licenses", "mail_user", b"mail_user", "max_nodes", b"max_nodes", "memory", b"memory", "memory_per_cpu_mb", b"memory_per_cpu_mb", "memory_per_gpu_mb", b"memory_per_gpu_mb", "memory_per_node_mb", b"memory_per_node_mb", "min_cpus_per_node", b"min_cpus_per_node", "min_nodes", b"min_nodes", "min_time_minutes", b"min_time_minutes", "name", b"name", "nice", b"nice", "nodelist", b"nodelist", "output", b"output", "overcommit", b"overcommit", "qos", b"qos", "requeue", b"requeue", "reservation", b"reservation", "retain_allocation", b"retain_allocation", "retain_only_on_failure", b"retain_only_on_failure", "retain_seconds", b"retain_seconds", "spread", b"spread", "tasks", b"tasks", "tasks_per_gpu", b"tasks_per_gpu", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "warning", b"warning", "wckey", b"wckey"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_append", b"_append", "_array", b"_array", "_begin_at", b"_begin_at", "_comment", b"_comment", "_constraint", b"_constraint", "_container_bundle", b"_container_bundle", "_container_entrypoint", b"_container_entrypoint", "_container_image", b"_container_image", "_container_mount_home", b"_container_mount_home", "_container_name", b"_container_name", "_container_remap_root", b"_container_remap_root", "_container_workdir", b"_container_workdir", "_container_writable", b"_container_writable", "_cpus_per_gpu", b"_cpus_per_gpu", "_cpus_per_task", b"_cpus_per_task", "_deadline", b"_deadline", "_dependency", b"_dependency", "_directory", b"_directory", "_error", b"_error", "_exclude", b"_exclude", "_exclusive", b"_exclusive", "_exclusive_to_user", b"_exclusive_to_user", "_hold", b"_hold", "_input", b"_input", "_kill_on_invalid_dependency", b"_kill_on_invalid_dependency", "_licenses", b"_licenses", "_mail_user", b"_mail_user", "_max_nodes", b"_max_nodes", "_min_cpus_per_node", b"_min_cpus_per_node", "_min_nodes", b"_min_nodes", "_min_time_minutes", b"_min_time_minutes", "_name", b"_name", "_nice", b"_nice", "_nodelist", b"_nodelist", "_on_hang", b"_on_hang", "_output", b"_output", "_overcommit", b"_overcommit", "_qos", b"_qos", "_requeue", b"_requeue", "_reservation", b"_reservation", "_retain_allocation", b"_retain_allocation", "_retain_only_on_failure", b"_retain_only_on_failure", "_retain_seconds", b"_retain_seconds", "_retries", b"_retries", "_spread", b"_spread", "_tasks", b"_tasks", "_tasks_per_gpu", b"_tasks_per_gpu", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_wckey", b"_wckey", "account", b"account", "append", b"append", "array", b"array", "begin_at", b"begin_at", "checkpoint", b"checkpoint", "comment", b"comment", "constraint", b"constraint", "container_bundle", b"container_bundle", "container_entrypoint", b"container_entrypoint", "container_image", b"container_image", "container_mount_home", b"container_mount_home", "container_name", b"container_name", "container_remap_root", b"container_remap_root", "container_workdir", b"container_workdir", "container_writable", b"container_writable", "cpus_per_gpu", b"cpus_per_gpu", "cpus_per_task", b"cpus_per_task", "deadline", b"deadline", "dependency", b"dependency", "directory", b"directory", "distribution", b"distribution", "error", b"error", "exclude", b"exclude", "exclusive", b"exclusive", "exclusive_to_user", b"exclusive_to_user", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "gpus_per_task", b"gpus_per_task", "gres_gpus", b"gres_gpus", "hold", b"hold", "input", b"input", "kill_on_invalid_dependency", b"kill_on_invalid_dependency", "licenses", b"licenses", "mail_user", b"mail_user", "max_nodes", b"max_nodes", "memory", b"memory", "memory_per_cpu_mb", b"memory_per_cpu_mb", "memory_per_gpu_mb", b"memory_per_gpu_mb", "memory_per_node_mb", b"memory_per_node_mb", "min_cpus_per_node", b"min_cpus_per_node", "min_nodes", b"min_nodes", "min_time_minutes", b"min_time_minutes", "name", b"name", "nice", b"nice", "nodelist", b"nodelist", "on_hang", b"on_hang", "output", b"output", "overcommit", b"overcommit", "qos", b"qos", "requeue", b"requeue", "reservation", b"reservation", "retain_allocation", b"retain_allocation", "retain_only_on_failure", b"retain_only_on_failure", "retain_seconds", b"retain_seconds", "retries", b"retries", "spread", b"spread", "tasks", b"tasks", "tasks_per_gpu", b"tasks_per_gpu", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "warning", b"warning", "wckey", b"wckey"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_append", b"_append", "_array", b"_array", "_begin_at", b"_begin_at", "_comment", b"_comment", "_constraint", b"_constraint", "_container_bundle", b"_container_bundle", "_container_entrypoint", b"_container_entrypoint", "_container_image", b"_container_image", "_container_mount_home", b"_container_mount_home", "_container_name", b"_container_name", "_container_remap_root", b"_container_remap_root", "_container_workdir", b"_container_workdir", "_container_writable", b"_container_writable", "_cpus_per_gpu", b"_cpus_per_gpu", "_cpus_per_task", b"_cpus_per_task", "_deadline", b"_deadline", "_dependency", b"_dependency", "_directory", b"_directory", "_error", b"_error", "_exclude", b"_exclude", "_exclusive", b"_exclusive", "_exclusive_to_user", b"_exclusive_to_user", "_hold", b"_hold", "_input", b"_input", "_kill_on_invalid_dependency", b"_kill_on_invalid_dependency", "_licenses", b"_licenses", "_mail_user", b"_mail_user", "_max_nodes", b"_max_nodes", "_min_cpus_per_node", b"_min_cpus_per_node", "_min_nodes", b"_min_nodes", "_min_time_minutes", b"_min_time_minutes", "_name", b"_name", "_nice", b"_nice", "_nodelist", b"_nodelist", "_output", b"_output", "_overcommit", b"_overcommit", "_qos", b"_qos", "_requeue", b"_requeue", "_reservation", b"_reservation", "_retain_allocation", b"_retain_allocation", "_retain_only_on_failure", b"_retain_only_on_failure", "_retain_seconds", b"_retain_seconds", "_spread", b"_spread", "_tasks", b"_tasks", "_tasks_per_gpu", b"_tasks_per_gpu", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_wckey", b"_wckey", "account", b"account", "append", b"append", "array", b"array", "begin_at", b"begin_at", "comment", b"comment", "constraint", b"constraint", "container_bundle", b"container_bundle", "container_entrypoint", b"container_entrypoint", "container_env", b"container_env", "container_image", b"container_image", "container_mount_home", b"container_mount_home", "container_mounts", b"container_mounts", "container_name", b"container_name", "container_remap_root", b"container_remap_root", "container_workdir", b"container_workdir", "container_writable", b"container_writable", "cpus_per_gpu", b"cpus_per_gpu", "cpus_per_task", b"cpus_per_task", "deadline", b"deadline", "dependency", b"dependency", "directory", b"directory", "distribution", b"distribution", "error", b"error", "exclude", b"exclude", "exclusive", b"exclusive", "exclusive_to_user", b"exclusive_to_user", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "gpus_per_task", b"gpus_per_task", "gres_gpus", b"gres_gpus", "hold", b"hold", "input", b"input", "kill_on_invalid_dependency", b"kill_on_invalid_dependency", "licenses", b"licenses", "mail_types", b"mail_types", "mail_user", b"mail_user", "max_nodes", b"max_nodes", "memory", b"memory", "memory_per_cpu_mb", b"memory_per_cpu_mb", "memory_per_gpu_mb", b"memory_per_gpu_mb", "memory_per_node_mb", b"memory_per_node_mb", "min_cpus_per_node", b"min_cpus_per_node", "min_nodes", b"min_nodes", "min_time_minutes", b"min_time_minutes", "name", b"name", "nice", b"nice", "nodelist", b"nodelist", "other_gres", b"other_gres", "output", b"output", "overcommit", b"overcommit", "partitions", b"partitions", "qos", b"qos", "requeue", b"requeue", "reservation", b"reservation", "retain_allocation", b"retain_allocation", "retain_only_on_failure", b"retain_only_on_failure", "retain_seconds", b"retain_seconds", "spread", b"spread", "tasks", b"tasks", "tasks_per_gpu", b"tasks_per_gpu", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "volumes", b"volumes", "warning", b"warning", "wckey", b"wckey"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_append", b"_append", "_array", b"_array", "_begin_at", b"_begin_at", "_comment", b"_comment", "_constraint", b"_constraint", "_container_bundle", b"_container_bundle", "_container_entrypoint", b"_container_entrypoint", "_container_image", b"_container_image", "_container_mount_home", b"_container_mount_home", "_container_name", b"_container_name", "_container_remap_root", b"_container_remap_root", "_container_workdir", b"_container_workdir", "_container_writable", b"_container_writable", "_cpus_per_gpu", b"_cpus_per_gpu", "_cpus_per_task", b"_cpus_per_task", "_deadline", b"_deadline", "_dependency", b"_dependency", "_directory", b"_directory", "_error", b"_error", "_exclude", b"_exclude", "_exclusive", b"_exclusive", "_exclusive_to_user", b"_exclusive_to_user", "_hold", b"_hold", "_input", b"_input", "_kill_on_invalid_dependency", b"_kill_on_invalid_dependency", "_licenses", b"_licenses", "_mail_user", b"_mail_user", "_max_nodes", b"_max_nodes", "_min_cpus_per_node", b"_min_cpus_per_node", "_min_nodes", b"_min_nodes", "_min_time_minutes", b"_min_time_minutes", "_name", b"_name", "_nice", b"_nice", "_nodelist", b"_nodelist", "_on_hang", b"_on_hang", "_output", b"_output", "_overcommit", b"_overcommit", "_qos", b"_qos", "_requeue", b"_requeue", "_reservation", b"_reservation", "_retain_allocation", b"_retain_allocation", "_retain_only_on_failure", b"_retain_only_on_failure", "_retain_seconds", b"_retain_seconds", "_retries", b"_retries", "_spread", b"_spread", "_tasks", b"_tasks", "_tasks_per_gpu", b"_tasks_per_gpu", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_wckey", b"_wckey", "account", b"account", "append", b"append", "array", b"array", "begin_at", b"begin_at", "checkpoint", b"checkpoint", "comment", b"comment", "constraint", b"constraint", "container_bundle", b"container_bundle", "container_entrypoint", b"container_entrypoint", "container_env", b"container_env", "container_image", b"container_image", "container_mount_home", b"container_mount_home", "container_mounts", b"container_mounts", "container_name", b"container_name", "container_remap_root", b"container_remap_root", "container_workdir", b"container_workdir", "container_writable", b"container_writable", "cpus_per_gpu", b"cpus_per_gpu", "cpus_per_task", b"cpus_per_task", "deadline", b"deadline", "dependency", b"dependency", "directory", b"directory", "distribution", b"distribution", "error", b"error", "exclude", b"exclude", "exclusive", b"exclusive", "exclusive_to_user", b"exclusive_to_user", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "gpus_per_task", b"gpus_per_task", "gres_gpus", b"gres_gpus", "hold", b"hold", "input", b"input", "kill_on_invalid_dependency", b"kill_on_invalid_dependency", "licenses", b"licenses", "mail_types", b"mail_types", "mail_user", b"mail_user", "max_nodes", b"max_nodes", "memory", b"memory", "memory_per_cpu_mb", b"memory_per_cpu_mb", "memory_per_gpu_mb", b"memory_per_gpu_mb", "memory_per_node_mb", b"memory_per_node_mb", "min_cpus_per_node", b"min_cpus_per_node", "min_nodes", b"min_nodes", "min_time_minutes", b"min_time_minutes", "name", b"name", "nice", b"nice", "nodelist", b"nodelist", "on_hang", b"on_hang", "other_gres", b"other_gres", "output", b"output", "overcommit", b"overcommit", "partitions", b"partitions", "qos", b"qos", "requeue", b"requeue", "reservation", b"reservation", "retain_allocation", b"retain_allocation", "retain_only_on_failure", b"retain_only_on_failure", "retain_seconds", b"retain_seconds", "retries", b"retries", "spread", b"spread", "tasks", b"tasks", "tasks_per_gpu", b"tasks_per_gpu", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "volumes", b"volumes", "warning", b"warning", "wckey", b"wckey"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__account: _TypeAlias = _typing.Literal["account"]  # noqa: Y015
     _WhichOneofArgType__account: _TypeAlias = _typing.Literal["_account", b"_account"]  # noqa: Y015
@@ -601,6 +659,8 @@ class JobRequest(_message.Message):
     _WhichOneofArgType__nice: _TypeAlias = _typing.Literal["_nice", b"_nice"]  # noqa: Y015
     _WhichOneofReturnType__nodelist: _TypeAlias = _typing.Literal["nodelist"]  # noqa: Y015
     _WhichOneofArgType__nodelist: _TypeAlias = _typing.Literal["_nodelist", b"_nodelist"]  # noqa: Y015
+    _WhichOneofReturnType__on_hang: _TypeAlias = _typing.Literal["on_hang"]  # noqa: Y015
+    _WhichOneofArgType__on_hang: _TypeAlias = _typing.Literal["_on_hang", b"_on_hang"]  # noqa: Y015
     _WhichOneofReturnType__output: _TypeAlias = _typing.Literal["output"]  # noqa: Y015
     _WhichOneofArgType__output: _TypeAlias = _typing.Literal["_output", b"_output"]  # noqa: Y015
     _WhichOneofReturnType__overcommit: _TypeAlias = _typing.Literal["overcommit"]  # noqa: Y015
@@ -617,6 +677,8 @@ class JobRequest(_message.Message):
     _WhichOneofArgType__retain_only_on_failure: _TypeAlias = _typing.Literal["_retain_only_on_failure", b"_retain_only_on_failure"]  # noqa: Y015
     _WhichOneofReturnType__retain_seconds: _TypeAlias = _typing.Literal["retain_seconds"]  # noqa: Y015
     _WhichOneofArgType__retain_seconds: _TypeAlias = _typing.Literal["_retain_seconds", b"_retain_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__retries: _TypeAlias = _typing.Literal["retries"]  # noqa: Y015
+    _WhichOneofArgType__retries: _TypeAlias = _typing.Literal["_retries", b"_retries"]  # noqa: Y015
     _WhichOneofReturnType__spread: _TypeAlias = _typing.Literal["spread"]  # noqa: Y015
     _WhichOneofArgType__spread: _TypeAlias = _typing.Literal["_spread", b"_spread"]  # noqa: Y015
     _WhichOneofReturnType__tasks: _TypeAlias = _typing.Literal["tasks"]  # noqa: Y015
@@ -702,6 +764,8 @@ class JobRequest(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__nodelist) -> _WhichOneofReturnType__nodelist | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__on_hang) -> _WhichOneofReturnType__on_hang | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__output) -> _WhichOneofReturnType__output | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__overcommit) -> _WhichOneofReturnType__overcommit | None: ...
@@ -717,6 +781,8 @@ class JobRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__retain_only_on_failure) -> _WhichOneofReturnType__retain_only_on_failure | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__retain_seconds) -> _WhichOneofReturnType__retain_seconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__retries) -> _WhichOneofReturnType__retries | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__spread) -> _WhichOneofReturnType__spread | None: ...
     @_typing.overload
@@ -1057,6 +1123,165 @@ class Pull(_message.Message):
 Global___Pull: _TypeAlias = Pull  # noqa: Y015
 
 @_typing.final
+class Eviction(_message.Message):
+    """A running job has been told to make way. It ends as said here, whatever its own exit."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    EXPLANATION_FIELD_NUMBER: _builtins.int
+    REQUEUE_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    DEADLINE_FIELD_NUMBER: _builtins.int
+    state: Global___State.ValueType
+    reason: _builtins.str
+    explanation: _builtins.str
+    requeue: _builtins.bool
+    since: _builtins.float
+    """When its grace began."""
+    deadline: _builtins.float
+    """When it is ended, if it has not left by then. 0 stands for its time limit."""
+    def __init__(
+        self,
+        *,
+        state: Global___State.ValueType = ...,
+        reason: _builtins.str = ...,
+        explanation: _builtins.str = ...,
+        requeue: _builtins.bool = ...,
+        since: _builtins.float = ...,
+        deadline: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deadline", b"deadline", "explanation", b"explanation", "reason", b"reason", "requeue", b"requeue", "since", b"since", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Eviction: _TypeAlias = Eviction  # noqa: Y015
+
+@_typing.final
+class GpuFault(_message.Message):
+    """Something that the driver has reported of one GPU."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Kind:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[GpuFault._Kind.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        XID: GpuFault._Kind.ValueType  # 0
+        UNCORRECTABLE_ECC: GpuFault._Kind.ValueType  # 1
+        ROW_REMAPPING_FAILED: GpuFault._Kind.ValueType  # 2
+        OFF_THE_BUS: GpuFault._Kind.ValueType  # 3
+        STRAY_PROCESSES: GpuFault._Kind.ValueType  # 4
+        """Processes that belong to no job hold it. This one clears by itself when they go."""
+
+    class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
+    XID: GpuFault.Kind.ValueType  # 0
+    UNCORRECTABLE_ECC: GpuFault.Kind.ValueType  # 1
+    ROW_REMAPPING_FAILED: GpuFault.Kind.ValueType  # 2
+    OFF_THE_BUS: GpuFault.Kind.ValueType  # 3
+    STRAY_PROCESSES: GpuFault.Kind.ValueType  # 4
+    """Processes that belong to no job hold it. This one clears by itself when they go."""
+
+    KIND_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    GPU_FIELD_NUMBER: _builtins.int
+    XID_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    AT_FIELD_NUMBER: _builtins.int
+    kind: Global___GpuFault.Kind.ValueType
+    node: _builtins.str
+    xid: _builtins.int
+    description: _builtins.str
+    """A phrase for people, as in "Xid 79 (the GPU has fallen off the bus)"."""
+    at: _builtins.float
+    @_builtins.property
+    def gpu(self) -> Global___Gpu:
+        """The whole GPU, never a slice or shard of it."""
+
+    def __init__(
+        self,
+        *,
+        kind: Global___GpuFault.Kind.ValueType = ...,
+        node: _builtins.str = ...,
+        gpu: Global___Gpu | None = ...,
+        xid: _builtins.int = ...,
+        description: _builtins.str = ...,
+        at: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["gpu", b"gpu"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "description", b"description", "gpu", b"gpu", "kind", b"kind", "node", b"node", "xid", b"xid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GpuFault: _TypeAlias = GpuFault  # noqa: Y015
+
+@_typing.final
+class Hang(_message.Message):
+    """The watchdog has flagged a job. The ranks' stacks are its events of the kind "stacks"."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Kind:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Hang._Kind.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        IDLE: Hang._Kind.ValueType  # 0
+        """Its GPUs are idle and its output is silent."""
+        RANK_FAILED: Hang._Kind.ValueType  # 1
+        """A rank of a step has failed, and the others sit waiting."""
+
+    class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
+    IDLE: Hang.Kind.ValueType  # 0
+    """Its GPUs are idle and its output is silent."""
+    RANK_FAILED: Hang.Kind.ValueType  # 1
+    """A rank of a step has failed, and the others sit waiting."""
+
+    KIND_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    FLAGGED_AT_FIELD_NUMBER: _builtins.int
+    STEP_ID_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
+    EXIT_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    kind: Global___Hang.Kind.ValueType
+    since: _builtins.float
+    """When it last showed life, and when it was flagged."""
+    flagged_at: _builtins.float
+    step_id: _builtins.int
+    """For RANK_FAILED."""
+    rank: _builtins.int
+    description: _builtins.str
+    """A sentence for people. It holds nothing that the job wrote."""
+    @_builtins.property
+    def exit(self) -> Global___Exit: ...
+    def __init__(
+        self,
+        *,
+        kind: Global___Hang.Kind.ValueType = ...,
+        since: _builtins.float = ...,
+        flagged_at: _builtins.float = ...,
+        step_id: _builtins.int = ...,
+        rank: _builtins.int = ...,
+        exit: Global___Exit | None = ...,
+        description: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["exit", b"exit"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "exit", b"exit", "flagged_at", b"flagged_at", "kind", b"kind", "rank", b"rank", "since", b"since", "step_id", b"step_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Hang: _TypeAlias = Hang  # noqa: Y015
+
+@_typing.final
 class Job(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1142,6 +1367,14 @@ class Job(_message.Message):
     WILL_REQUEUE_FIELD_NUMBER: _builtins.int
     RETAINED_BY_DEFAULT_FIELD_NUMBER: _builtins.int
     GPUS_KEPT_UNTIL_FIELD_NUMBER: _builtins.int
+    EVICTION_FIELD_NUMBER: _builtins.int
+    GPU_FAULT_FIELD_NUMBER: _builtins.int
+    UNCHARGED_FIELD_NUMBER: _builtins.int
+    APPLICATION_XID_FIELD_NUMBER: _builtins.int
+    HANG_FIELD_NUMBER: _builtins.int
+    RETRIES_USED_FIELD_NUMBER: _builtins.int
+    HANG_REQUEUES_FIELD_NUMBER: _builtins.int
+    RETRY_AT_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     SCRIPT_DIGEST_FIELD_NUMBER: _builtins.int
     INHERITANCE_DIGEST_FIELD_NUMBER: _builtins.int
@@ -1192,6 +1425,13 @@ class Job(_message.Message):
     """Nobody asked for the retention window, so a node that is short of room may close it."""
     gpus_kept_until: _builtins.float
     """--retain-allocation: it has its GPUs from its end to this time, which may have passed."""
+    uncharged: _builtins.bool
+    """This attempt counts against no share, limit or bill."""
+    retries_used: _builtins.int
+    """Over all attempts: how many of --retries it has had, and how often it was requeued for a hang."""
+    hang_requeues: _builtins.int
+    retry_at: _builtins.float
+    """The end of a retry's back-off: on the attempt that failed, and on the next, which waits for it."""
     request_id: _builtins.bytes
     """The controller's bookkeeping."""
     script_digest: _builtins.bytes
@@ -1238,6 +1478,22 @@ class Job(_message.Message):
     def cancelled_by(self) -> Global___User: ...
     @_builtins.property
     def usage(self) -> Global___Usage: ...
+    @_builtins.property
+    def eviction(self) -> Global___Eviction:
+        """Set from the start of its grace, and kept on the ended attempt."""
+
+    @_builtins.property
+    def gpu_fault(self) -> Global___GpuFault:
+        """The fault that ended this attempt, as NODE_FAIL with the reason GpuFault."""
+
+    @_builtins.property
+    def application_xid(self) -> Global___GpuFault:
+        """The first Xid that the job's own code caused. The GPU stays in service, and the job ends or not by itself."""
+
+    @_builtins.property
+    def hang(self) -> Global___Hang:
+        """Cleared if the job comes back to life. One that is ended for it has the reason Hung."""
+
     @_builtins.property
     def notices_sent(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Names of the time warnings and mails that this attempt has had."""
@@ -1291,14 +1547,22 @@ class Job(_message.Message):
         will_requeue: _builtins.bool = ...,
         retained_by_default: _builtins.bool = ...,
         gpus_kept_until: _builtins.float = ...,
+        eviction: Global___Eviction | None = ...,
+        gpu_fault: Global___GpuFault | None = ...,
+        uncharged: _builtins.bool = ...,
+        application_xid: Global___GpuFault | None = ...,
+        hang: Global___Hang | None = ...,
+        retries_used: _builtins.int = ...,
+        hang_requeues: _builtins.int = ...,
+        retry_at: _builtins.float = ...,
         request_id: _builtins.bytes = ...,
         script_digest: _builtins.bytes = ...,
         inheritance_digest: _builtins.bytes = ...,
         notices_sent: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "cancelled_by", b"cancelled_by", "derived_exit", b"derived_exit", "exit", b"exit", "request", b"request", "usage", b"usage", "user", b"user", "wanted", b"wanted"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["application_xid", b"application_xid", "array", b"array", "cancelled_by", b"cancelled_by", "derived_exit", b"derived_exit", "eviction", b"eviction", "exit", b"exit", "gpu_fault", b"gpu_fault", "hang", b"hang", "request", b"request", "usage", b"usage", "user", b"user", "wanted", b"wanted"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation", b"allocation", "any_dependency", b"any_dependency", "array", b"array", "attempt", b"attempt", "cancelled_by", b"cancelled_by", "command", b"command", "completing_nodes", b"completing_nodes", "default_memory_per_cpu_mb", b"default_memory_per_cpu_mb", "dependencies", b"dependencies", "derived_exit", b"derived_exit", "eligible_at", b"eligible_at", "ended_at", b"ended_at", "exit", b"exit", "expected_start", b"expected_start", "explanation", b"explanation", "gpus_kept_until", b"gpus_kept_until", "hold", b"hold", "id", b"id", "inheritance_digest", b"inheritance_digest", "kind", b"kind", "master_address", b"master_address", "master_port", b"master_port", "next_step_id", b"next_step_id", "notices_sent", b"notices_sent", "partition", b"partition", "preparing_nodes", b"preparing_nodes", "priority", b"priority", "pulled_seconds", b"pulled_seconds", "pulling_since", b"pulling_since", "pulls", b"pulls", "reason", b"reason", "request", b"request", "request_id", b"request_id", "retained_by_default", b"retained_by_default", "retained_until", b"retained_until", "script_digest", b"script_digest", "started_at", b"started_at", "state", b"state", "submit_directory", b"submit_directory", "submit_host", b"submit_host", "submit_line", b"submit_line", "submitted_at", b"submitted_at", "suspended_at", b"suspended_at", "suspended_seconds", b"suspended_seconds", "time_limit_minutes", b"time_limit_minutes", "usage", b"usage", "user", b"user", "volumes", b"volumes", "wanted", b"wanted", "will_requeue", b"will_requeue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation", b"allocation", "any_dependency", b"any_dependency", "application_xid", b"application_xid", "array", b"array", "attempt", b"attempt", "cancelled_by", b"cancelled_by", "command", b"command", "completing_nodes", b"completing_nodes", "default_memory_per_cpu_mb", b"default_memory_per_cpu_mb", "dependencies", b"dependencies", "derived_exit", b"derived_exit", "eligible_at", b"eligible_at", "ended_at", b"ended_at", "eviction", b"eviction", "exit", b"exit", "expected_start", b"expected_start", "explanation", b"explanation", "gpu_fault", b"gpu_fault", "gpus_kept_until", b"gpus_kept_until", "hang", b"hang", "hang_requeues", b"hang_requeues", "hold", b"hold", "id", b"id", "inheritance_digest", b"inheritance_digest", "kind", b"kind", "master_address", b"master_address", "master_port", b"master_port", "next_step_id", b"next_step_id", "notices_sent", b"notices_sent", "partition", b"partition", "preparing_nodes", b"preparing_nodes", "priority", b"priority", "pulled_seconds", b"pulled_seconds", "pulling_since", b"pulling_since", "pulls", b"pulls", "reason", b"reason", "request", b"request", "request_id", b"request_id", "retained_by_default", b"retained_by_default", "retained_until", b"retained_until", "retries_used", b"retries_used", "retry_at", b"retry_at", "script_digest", b"script_digest", "started_at", b"started_at", "state", b"state", "submit_directory", b"submit_directory", "submit_host", b"submit_host", "submit_line", b"submit_line", "submitted_at", b"submitted_at", "suspended_at", b"suspended_at", "suspended_seconds", b"suspended_seconds", "time_limit_minutes", b"time_limit_minutes", "uncharged", b"uncharged", "usage", b"usage", "user", b"user", "volumes", b"volumes", "wanted", b"wanted", "will_requeue", b"will_requeue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

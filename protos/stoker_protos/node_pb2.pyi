@@ -477,8 +477,11 @@ class Order(_message.Message):
         ATTEMPT_FIELD_NUMBER: _builtins.int
         STEP_ID_FIELD_NUMBER: _builtins.int
         SIGNAL_FIELD_NUMBER: _builtins.int
+        CHECKPOINT_FIELD_NUMBER: _builtins.int
         step_id: _builtins.int
         signal: _builtins.int
+        checkpoint: _builtins.bool
+        """A checkpoint signal: for the processes that handle it, however deep. A step gets one once, so it can be repeated."""
         @_builtins.property
         def attempt(self) -> _job_pb2.Attempt: ...
         def __init__(
@@ -487,10 +490,11 @@ class Order(_message.Message):
             attempt: _job_pb2.Attempt | None = ...,
             step_id: _builtins.int = ...,
             signal: _builtins.int = ...,
+            checkpoint: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "signal", b"signal", "step_id", b"step_id"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "checkpoint", b"checkpoint", "signal", b"signal", "step_id", b"step_id"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
