@@ -14,6 +14,7 @@ from stoker_protos.job_pb2 import (
     NODE_FAIL,
     OUT_OF_MEMORY,
     PENDING,
+    REQUEUED,
     RUNNING,
     SUSPENDED,
     Exit,
@@ -24,7 +25,7 @@ from stoker_protos.job_pb2 import (
     Step,
     Usage,
 )
-from stoker_scheduler.core import arrays, mail, orders, retention, volumes
+from stoker_scheduler.core import arrays, mail, orders, retention, retries, volumes
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.forecast import Plan
 from stoker_scheduler.core.shape import licenses_of
@@ -37,6 +38,7 @@ _PER_ATTEMPT = (
     *("suspended_at", "suspended_seconds", "pulling_since", "pulled_seconds"),
     *("partition", "allocation", "completing_nodes", "next_step_id", "master_address", "master_port"),
     *("exit", "derived_exit", "cancelled_by", "usage", "gpus_kept_until", "will_requeue"),
+    *("eviction", "gpu_fault", "uncharged", "application_xid", "hang"),
 )
 
 
@@ -117,12 +119,25 @@ def step_left_node(cluster: Cluster, job: Job, step: Step, node: str) -> None:
 def finish(cluster: Cluster, job: Job, exit: Exit) -> None:
     """The job's own work has ended by itself."""
     job.exit.CopyFrom(exit)
-    if exit.signal:
+    if job.HasField("eviction"):
+        end_evicted(cluster, job)
+    elif exit.signal:
         end(cluster, job, FAILED, "RaisedSignal", f"It was killed by signal {exit.signal}.")
     elif exit.code:
         end(cluster, job, FAILED, "NonZeroExitCode", f"It exited with status {exit.code}.")
     else:
         end(cluster, job, COMPLETED)
+
+
+def end_evicted(cluster: Cluster, job: Job) -> None:
+    eviction = job.eviction
+    job.will_requeue = eviction.requeue and may_requeue(job)
+    state = CANCELLED if eviction.state == REQUEUED and not job.will_requeue else eviction.state
+    end(cluster, job, state, eviction.reason, eviction.explanation)
+
+
+def may_requeue(job: Job) -> bool:
+    return job.request.requeue and job.kind == Job.BATCH
 
 
 def fail_launch(cluster: Cluster, job: Job, cause: str) -> None:
@@ -132,7 +147,7 @@ def fail_launch(cluster: Cluster, job: Job, cause: str) -> None:
 
 def fail_node(cluster: Cluster, job: Job, cause: str) -> None:
     if not has_ended(job):
-        job.will_requeue = job.request.requeue and job.kind == Job.BATCH
+        job.will_requeue = may_requeue(job)
         job.exit.code = 1
         end(cluster, job, NODE_FAIL, "NodeDown", cause)
 
@@ -143,6 +158,7 @@ def fail_upload(cluster: Cluster, job: Job, cause: str) -> None:
     job.explanation = f"{job.explanation} {cause}".strip()
     if job.state == COMPLETED:
         job.state, job.reason, job.exit.code = FAILED, "VolumeUploadFailure", 1
+        retries.consider(cluster, job)
 
 
 def end(cluster: Cluster, job: Job, state: State.ValueType, reason: str = "", explanation: str = "") -> None:
@@ -156,6 +172,7 @@ def end(cluster: Cluster, job: Job, state: State.ValueType, reason: str = "", ex
     del job.pulls[:]
     job.completing_nodes.extend(node_names(job))
     cluster.log(job, "ended", f"{State.Name(state)}. {explanation}".strip())
+    retries.consider(cluster, job)
     retention.open_window(cluster, job)
     cluster.save(job)
     cluster.to_review.add(job.id)
@@ -230,7 +247,9 @@ def _end_with_step(cluster: Cluster, job: Job, step: Step) -> None:
     if has_ended(job):
         return
     job.exit.CopyFrom(step.exit)
-    if step.launch_error:
+    if job.HasField("eviction") and not step.HasField("cancelled_by"):
+        end_evicted(cluster, job)
+    elif step.launch_error:
         fail_launch(cluster, job, step.launch_error)
     elif step.state == OUT_OF_MEMORY:
         end(cluster, job, OUT_OF_MEMORY, "OutOfMemory", "It used more memory than it asked for; raise --mem.")

@@ -41,6 +41,12 @@ def signal_step(step: Step, signal: int) -> Order:
     return Order(signal_step=Order.SignalStep(attempt=step.attempt, step_id=step.id, signal=signal))
 
 
+def checkpoint_step(job: Job, step: Step) -> Order:
+    order = signal_step(step, job.request.checkpoint.signal)
+    order.signal_step.checkpoint = True
+    return order
+
+
 def stop_step(step: Step) -> Order:
     """For one that has been cancelled, or has run out of time."""
     timed_out = step.state == TIMEOUT

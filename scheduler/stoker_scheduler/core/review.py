@@ -11,7 +11,7 @@ from stoker import dependencies as syntax
 from stoker.jobs import BATCH_STEP, has_ended, time_limit_at
 from stoker.times import format_clock
 from stoker_protos.job_pb2 import CANCELLED, DEADLINE, FAILED, PENDING, RUNNING, TIMEOUT, Job, Step
-from stoker_scheduler.core import arrays, dependencies, lifecycle, mail, orders, pulls, retention
+from stoker_scheduler.core import arrays, dependencies, eviction, lifecycle, mail, orders, pulls, retention, retries
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.queue import Rank, Wait
 from stoker_scheduler.core.shape import shape_of
@@ -19,6 +19,7 @@ from stoker_scheduler.core.shape import shape_of
 # A lone srun starts its step within moments of the allocation. After this long it is not coming.
 _STEP_AWAITED_SECONDS = 600
 _WARNING = "signal"
+_CHECKPOINT = "checkpoint"
 _TIME_MAILS = {"TIME_LIMIT_50": 0.5, "TIME_LIMIT_80": 0.8, "TIME_LIMIT_90": 0.9}
 _HOLDS = {
     Job.BY_USER: Wait("JobHeldUser", "It is held; `scontrol release` lets it go."),
@@ -36,9 +37,11 @@ def review(cluster: Cluster, job_id: int) -> None:
     again = inf
     if job and job.state == PENDING:
         again = _review_pending(cluster, job)
-    elif job and job.state == RUNNING:
-        again = _review_running(cluster, job)
-    elif job and has_ended(job):
+    elif job and not has_ended(job) and 0 < job.eviction.deadline <= cluster.now:
+        lifecycle.end_evicted(cluster, job)
+    elif job and not has_ended(job):
+        again = min(_review_running(cluster, job) if job.state == RUNNING else inf, job.eviction.deadline or inf)
+    elif job:
         if job.retained_until <= cluster.now:
             retention.close_window(cluster, job)
         again = job.retained_until or inf
@@ -59,7 +62,8 @@ def _review_pending(cluster: Cluster, job: Job) -> float:
         if has_ended(job):
             return inf
 
-    job.expected_start = request.begin_at if request.begin_at > cluster.now else 0
+    begins_at = max(request.begin_at, job.retry_at)
+    job.expected_start = begins_at if begins_at > cluster.now else 0
     if wait := _obstacle(cluster, job):
         job.reason, job.explanation = wait
         cluster.queue.discard(job.id)
@@ -80,6 +84,8 @@ def _obstacle(cluster: Cluster, job: Job) -> Wait | None:
         return Wait("Dependency", f"It waits for {conditions}.")
     if job.request.begin_at > cluster.now:
         return Wait("BeginTime", "Its --begin time has not come.")
+    if wait := retries.back_off(cluster, job):
+        return wait
     if arrays.is_throttled(cluster, job):
         return Wait("JobArrayTaskLimit", f"Its array may run {job.array.throttle} at a time.")
     return None
@@ -110,7 +116,12 @@ def _review_running(cluster: Cluster, job: Job) -> float:
     if limit <= cluster.now:
         length = format_clock(60 * job.time_limit_minutes)
         mail.notify(cluster, job, "TIME_LIMIT", f"Reached time limit, Run time {length}")
-        lifecycle.end(cluster, job, TIMEOUT, "TimeLimit", f"It reached its time limit of {length}.")
+        if job.request.HasField("checkpoint"):
+            eviction.warn_of_time_limit(cluster, job, limit)
+        if job.HasField("eviction"):
+            lifecycle.end_evicted(cluster, job)
+        else:
+            lifecycle.end(cluster, job, TIMEOUT, "TimeLimit", f"It reached its time limit of {length}.")
         return inf
     awaits_step = job.kind == Job.SINGLE_STEP and not job.next_step_id
     step_due = job.started_at + job.pulled_seconds + grace + _STEP_AWAITED_SECONDS if awaits_step else inf
@@ -123,7 +134,7 @@ def _review_running(cluster: Cluster, job: Job) -> float:
         if notice.at > cluster.now:
             again = min(again, notice.at)
         elif _first_time(cluster, job, notice.name):
-            _give_notice(cluster, job, notice.name)
+            _give_notice(cluster, job, notice.name, limit)
     return again
 
 
@@ -146,16 +157,21 @@ def _review_step(cluster: Cluster, job: Job, step: Step) -> float:
 def _notices(job: Job, limit: float) -> Iterator[_Notice]:
     if limit == inf:
         return
+    # Never at the very start, when the program has had no time to set its handler.
+    earliest = job.started_at + job.pulled_seconds + min(10, 60 * job.time_limit_minutes)
     if job.request.HasField("warning"):
-        # Never at the very start, when the program has had no time to set its handler.
-        earliest = job.started_at + min(10, 60 * job.time_limit_minutes)
         yield _Notice(max(earliest, limit - job.request.warning.seconds), _WARNING)
+    if job.request.HasField("checkpoint"):
+        yield _Notice(max(earliest, limit - job.request.checkpoint.seconds), _CHECKPOINT)
     for kind in job.request.mail_types:
         if part := _TIME_MAILS.get(kind):
             yield _Notice(limit - (1 - part) * 60 * job.time_limit_minutes, kind)
 
 
-def _give_notice(cluster: Cluster, job: Job, name: str) -> None:
+def _give_notice(cluster: Cluster, job: Job, name: str, limit: float) -> None:
+    if name == _CHECKPOINT:
+        eviction.warn_of_time_limit(cluster, job, limit)
+        return
     if name != _WARNING:
         mail.notify(cluster, job, name, f"Reached {_TIME_MAILS[name]:.0%} of time limit")
         return

@@ -33,6 +33,8 @@ JOBS: Table = {
     "kill_wait": Key("kill_wait_seconds", values.SECONDS),
     "default_memory_per_cpu": Key("default_memory_per_cpu_mb", values.MEMORY),
     "requeue": Key("requeue", values.FLAG),
+    "retry_delay": Key("retry_delay_seconds", values.SECONDS),
+    "max_restarts": Key("max_restarts", whole_number()),
     "backfill": Key("backfill", values.FLAG),
     "max_retain": Key("max_retain_seconds", values.SECONDS),
     "retain_failed": Key("retain_failed_seconds", values.SECONDS),

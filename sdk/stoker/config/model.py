@@ -86,6 +86,9 @@ class JobsConfig:
     # 0 gives a job memory in proportion to its share of each node's CPUs.
     default_memory_per_cpu_mb: int = 0
     requeue: bool = True
+    # The wait before the first of --retries, and how often a job may go on from its time limit.
+    retry_delay_seconds: int = 10
+    max_restarts: int = 100
     backfill: bool = True
     max_retain_seconds: int = 7 * 24 * 3600
     # For a failed job that asked for no window, and each node's budget for those.
