@@ -46,7 +46,10 @@ async def _serve(config: Config, store: Store, authority: Authority) -> None:
     # Two servers, because gRPC asks for a client's certificate on all of a port or not at all,
     # and offers each of a server's services on each of its ports.
     for_users, for_nodes = channels.new_server(), channels.new_server()
-    guarded = Guarded(UserService(engine, store, authority), authority)
+    services = [
+        UserService(engine, store, authority),
+    ]
+    guarded = Guarded(services, engine, authority)
     add_ControllerServicer_to_server(cast(ControllerServicer, guarded), for_users)
     add_NodesServicer_to_server(NodeService(engine, links, store.begin_epoch()), for_nodes)
     own, (key, certificate) = config.controller, authority.controller_keys()

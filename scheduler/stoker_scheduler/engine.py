@@ -11,12 +11,14 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from stoker.config.model import Config
 from stoker.errors import StokerError, Unavailable
+from stoker_protos.access_pb2 import AuditEntry
 from stoker_scheduler.core import machine
-from stoker_scheduler.core.events import Event, Reply
+from stoker_scheduler.core.events import Audited, Event, Reply
 from stoker_scheduler.core.outcome import Effect, Outcome
 from stoker_scheduler.core.restore import restore
 from stoker_scheduler.store.database import Store
@@ -24,6 +26,9 @@ from stoker_scheduler.store.database import Store
 _RETRY_SECONDS = 1
 # The loop's clock does not follow the wall clock when that is set, or when a laptop sleeps.
 _LONGEST_SLEEP_SECONDS = 10
+
+# The audit entry of the call that this task serves, until an event takes it along.
+UNRECORDED: ContextVar[list[AuditEntry] | None] = ContextVar("unrecorded", default=None)
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +46,8 @@ class Engine:
 
     def send(self, event: Event[Reply]) -> asyncio.Future[Reply]:
         """The event happens even if the sender stops waiting for the reply."""
+        if unrecorded := UNRECORDED.get():
+            event = Audited(unrecorded.pop(), event)
         if not self._batch:
             self._wake.cancel()
             self._wake = self._loop.call_soon(self._run_batch)

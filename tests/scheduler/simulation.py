@@ -10,6 +10,7 @@ from stoker.config.model import Config, GpuGroup, JobsConfig, NodeConfig, Partit
 from stoker.errors import StokerError
 from stoker.jobs import BATCH_STEP, attempt_of, has_ended, state_name
 from stoker.trust.scope import Scope
+from stoker_protos import access_pb2
 from stoker_protos.cluster_pb2 import Inventory
 from stoker_protos.controller_pb2 import JobControl, JobQuery, NodeUpdate, StepSubmission, Submission
 from stoker_protos.job_pb2 import PENDING, Attempt, Exit, Job, JobRequest, StepSpec, User
@@ -20,7 +21,7 @@ from stoker_scheduler.core.outcome import Mail, Send
 from stoker_scheduler.core.restore import restore
 from stoker_scheduler.store.database import Store
 
-ADMIN = Caller(User(name="root"), is_admin=True)
+ADMIN = Caller(User(name="root"), access_pb2.ADMIN)
 ADA = Caller(User(name="ada", uid=1000))
 BOB = Caller(User(name="bob", uid=1001))
 

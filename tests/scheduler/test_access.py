@@ -13,6 +13,7 @@ from stoker.config.ports import load_config
 from stoker.errors import Untrusted
 from stoker.trust import signing
 from stoker.trust.authority import Authority
+from stoker.trust.calls import CALLS
 from stoker.trust.node import NodeIdentity
 from stoker.trust.scope import Scope
 from stoker_protos import controller_pb2 as api
@@ -21,7 +22,6 @@ from stoker_protos.job_pb2 import Attempt, User
 from stoker_protos.node_pb2 import Hello, Reports
 from stoker_protos.node_pb2_grpc import NodesStub
 from stoker_protos.trust_pb2 import Credential
-from stoker_scheduler.rpc.access import ROLES
 
 Code = grpc.StatusCode
 
@@ -57,7 +57,7 @@ def node(cluster, tmp_path):
 
 
 def test_every_call_has_a_role():
-    assert set(ROLES) == set(api.DESCRIPTOR.services_by_name["Controller"].methods_by_name)
+    assert set(CALLS["Controller"]) == set(api.DESCRIPTOR.services_by_name["Controller"].methods_by_name)
 
 
 def test_no_call_is_answered_without_a_credential(node):

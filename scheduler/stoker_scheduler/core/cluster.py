@@ -10,6 +10,7 @@ from stoker import hostlist
 from stoker.config.model import Config, NodeConfig
 from stoker.jobs import has_ended
 from stoker.text import legible
+from stoker_protos.access_pb2 import AuditEntry
 from stoker_protos.cluster_pb2 import Partition, Reservation
 from stoker_protos.job_pb2 import Job, JobEvent, Step
 from stoker_protos.node_pb2 import Order
@@ -77,6 +78,7 @@ class Cluster:
     # By array id: its records that are not over, and those of them that hold nodes.
     array_records: JobIndex[int] = field(default_factory=JobIndex)
     array_started: JobIndex[int] = field(default_factory=JobIndex)
+    by_user: JobIndex[str] = field(default_factory=JobIndex)
     namesakes: JobIndex[Namesakes] = field(default_factory=JobIndex)
     # Who waits for a job or an array, or for a name to be free.
     dependents: JobIndex[int | Namesakes] = field(default_factory=JobIndex)
@@ -120,6 +122,7 @@ class Cluster:
     def remember(self, job: Job) -> None:
         self.jobs[job.id] = job
         self.just_over.pop(job.id, None)
+        self.by_user.add(job.user.name, job.id)
         self.namesakes.add(namesakes_of(job), job.id)
         if job.request.exclusive_to_user:
             self.exclusive_to_user.add(job.id)
@@ -129,6 +132,7 @@ class Cluster:
     def forget(self, job: Job) -> None:
         del self.jobs[job.id]
         self.just_over[job.id] = job
+        self.by_user.discard(job.user.name, job.id)
         self.namesakes.discard(namesakes_of(job), job.id)
         self.exclusive_to_user.discard(job.id)
         self.array_records.discard(job.array.job_id, job.id)
@@ -166,6 +170,10 @@ class Cluster:
     def log(self, job: Job, kind: str, text: str = "") -> None:
         event = JobEvent(at=self.now, job_id=job.id, attempt=job.attempt, kind=kind, text=legible(text))
         self.outcome.changes.events.append(event)
+
+    def audit(self, entry: AuditEntry) -> None:
+        entry.at = self.now
+        self.outcome.changes.audit.append(entry)
 
     def send(self, nodes: Sequence[str], order: Order) -> None:
         if nodes:

@@ -13,7 +13,7 @@ from stoker_protos.job_pb2 import CANCELLED, PENDING, REQUEUED, RUNNING, SUSPEND
 from stoker_scheduler.core import arrays, job_update, lifecycle, orders, retention, vetting
 from stoker_scheduler.core.cluster import Cluster, is_over
 from stoker_scheduler.core.events import Caller, JobsControlled
-from stoker_scheduler.core.selection import check_owner, select
+from stoker_scheduler.core.selection import not_theirs, select
 
 Failure = JobControlOutcome.Failure
 
@@ -47,7 +47,8 @@ def on_jobs_controlled(cluster: Cluster, event: JobsControlled) -> JobControlOut
 def _control(cluster: Cluster, caller: Caller, selector: JobSelector, name: str, action: object) -> None:
     """On an array it fails only if it applies to none of the tasks."""
     records = select(cluster, selector, with_ended=name in ("requeue", "end_retention", "retain"))
-    check_owner(records[0], caller)
+    if not caller.may_steer(records[0]):
+        raise not_theirs(records[0])
     tasks = IndexSet.parse(selector.tasks)
     errors = []
     for record in records:
@@ -121,16 +122,16 @@ def _signal(cluster: Cluster, caller: Caller, job: Job, action: JobControl.Signa
 def _hold(cluster: Cluster, caller: Caller, job: Job, action: JobControl.Hold) -> None:
     if not job.will_requeue:
         _require_live(job)
-    by_admin = caller.is_admin and not action.as_user
-    stays_admins = job.hold == Job.BY_ADMIN and not caller.is_admin
+    by_admin = caller.is_operator and not action.as_user
+    stays_admins = job.hold == Job.BY_ADMIN and not caller.is_operator
     _set_hold(cluster, caller, job, Job.BY_ADMIN if by_admin or stays_admins else Job.BY_USER)
 
 
 def _release(cluster: Cluster, caller: Caller, job: Job, _: object) -> None:
     if not job.will_requeue:
         _require_live(job)
-    if job.hold == Job.BY_ADMIN and not caller.is_admin:
-        raise NotPermitted(f"Access/permission denied: an admin has held job {job.id}, and only one can release it")
+    if job.hold == Job.BY_ADMIN and not caller.is_operator:
+        raise NotPermitted(f"Access/permission denied: job {job.id} was held by an operator or an admin")
     _set_hold(cluster, caller, job, Job.NOT_HELD)
 
 
@@ -163,8 +164,8 @@ def _requeue(cluster: Cluster, caller: Caller, job: Job, action: JobControl.Requ
 
 
 def _suspend(cluster: Cluster, caller: Caller, job: Job, action: JobControl.Suspend | JobControl.Resume) -> None:
-    if not caller.is_admin:
-        raise NotPermitted("Access/permission denied: only an admin may suspend and resume jobs")
+    if not caller.is_operator:
+        raise NotPermitted("Access/permission denied: only an operator or an admin may suspend and resume jobs")
     _require_live(job)
     _require_started(job)
     suspend = isinstance(action, JobControl.Suspend)

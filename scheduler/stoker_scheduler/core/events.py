@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 
 from stoker.trust.scope import Scope
 from stoker_protos import controller_pb2 as api
+from stoker_protos.access_pb2 import ADMIN, OPERATOR, USER, AuditEntry, Role
 from stoker_protos.cluster_pb2 import Reservation
 from stoker_protos.job_pb2 import Job, Step, User
 from stoker_protos.node_pb2 import Hello, Report
@@ -19,12 +20,38 @@ class Event(Generic[Reply]):
 @dataclass(frozen=True)
 class Caller:
     user: User
-    is_admin: bool = False
-    # The one that vouched.
+    role: Role.ValueType = USER
+    # The one that vouched, or else the id of the token that was shown.
     node: str = ""
+    token: str = ""
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role >= ADMIN
+
+    @property
+    def is_operator(self) -> bool:
+        return self.role >= OPERATOR
 
     def may_touch(self, job: Job) -> bool:
+        """Its script, environment, output, shell and event log."""
         return self.is_admin or job.user.name == self.user.name
+
+    def may_steer(self, job: Job) -> bool:
+        """Cancel it, hold it and so on, none of which shows what is in it."""
+        return self.is_operator or job.user.name == self.user.name
+
+    def did(self, action: str, details: str) -> AuditEntry:
+        origin = f"token {self.token}" if self.token else f"node {self.node}"
+        return AuditEntry(user=self.user.name, role=self.role, origin=origin, action=action, details=details)
+
+
+@dataclass(frozen=True)
+class Audited(Event[Reply]):
+    """An entry for the audit log, committed with the event that it tells of, if there is one."""
+
+    entry: AuditEntry
+    event: Event[Reply] | None = None
 
 
 @dataclass(frozen=True)

@@ -65,17 +65,19 @@ def _set_priority(caller: Caller, job: Job, draft: Job, action: JobControl.Updat
         vetting.check_nice(draft.request, caller)
         draft.priority = vetting.priority_of(draft)
     if action.HasField("priority"):
-        if not caller.is_admin and action.priority > job.priority:
-            raise NotPermitted("Access/permission denied: only an admin may raise a job's priority")
+        if not caller.is_operator and action.priority > job.priority:
+            raise NotPermitted("Access/permission denied: only an operator or an admin may raise a job's priority")
         draft.priority = action.priority
-        by_whom = Job.BY_ADMIN if caller.is_admin else job.hold or Job.BY_USER
+        by_whom = Job.BY_ADMIN if caller.is_operator else job.hold or Job.BY_USER
         draft.hold = Job.NOT_HELD if action.priority else by_whom
 
 
 def _set_running_limit(caller: Caller, job: Job, draft: Job) -> None:
     old, new = job.time_limit_minutes, draft.request.time_limit_minutes
     if old and not 0 < new <= old:
-        if not caller.is_admin:
-            raise NotPermitted("Access/permission denied: only an admin may give a running job more time")
+        if not caller.is_operator:
+            raise NotPermitted(
+                "Access/permission denied: only an operator or an admin may give a running job more time"
+            )
         del draft.notices_sent[:]
     draft.time_limit_minutes = new

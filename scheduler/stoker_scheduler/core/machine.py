@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from stoker.errors import StokerError
+from stoker.text import legible
+from stoker_protos.controller_pb2 import JobControlOutcome
 from stoker_scheduler.core import (
     administration,
     control,
@@ -36,7 +39,20 @@ _HANDLERS: dict[type[Event[Any]], Callable[[Cluster, Any], Any]] = {
 def apply(cluster: Cluster, event: Event[Reply], now: float) -> Reply:
     """The reply may be given only when the batch's changes have been committed."""
     cluster.now = now
-    reply: Reply = _HANDLERS[type(event)](cluster, event)
+    handler = _on_audited if isinstance(event, events.Audited) else _HANDLERS[type(event)]
+    reply: Reply = handler(cluster, event)
+    return reply
+
+
+def _on_audited(cluster: Cluster, audited: Any) -> Any:
+    cluster.audit(audited.entry)
+    try:
+        reply = apply(cluster, audited.event, cluster.now) if audited.event else None
+    except StokerError as refusal:
+        audited.entry.refusal = legible(str(refusal))
+        raise
+    if isinstance(reply, JobControlOutcome) and reply.failures:
+        audited.entry.refusal = f"{len(reply.failures)} failed. {reply.failures[0].message}"
     return reply
 
 

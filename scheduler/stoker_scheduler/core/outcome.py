@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from stoker_protos.access_pb2 import AuditEntry
 from stoker_protos.cluster_pb2 import Node, Reservation
 from stoker_protos.job_pb2 import Job, JobEvent, Step
 from stoker_protos.node_pb2 import Order
@@ -19,6 +20,7 @@ class Changes:
     nodes: dict[str, Node] = field(default_factory=dict)
     # None deletes one.
     reservations: dict[str, Reservation | None] = field(default_factory=dict)
+    audit: list[AuditEntry] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return any(vars(self).values())

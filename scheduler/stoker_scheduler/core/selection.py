@@ -37,10 +37,10 @@ def select_one(cluster: Cluster, selector: JobSelector, caller: Caller) -> Job:
         job, *others = select(cluster, selector, with_ended=True)
         if others:
             raise StokerError(f"{selectors.describe(selector)} is several jobs: name one")
-    check_owner(job, caller)
+    if not caller.may_touch(job):
+        raise not_theirs(job)
     return job
 
 
-def check_owner(job: Job, caller: Caller) -> None:
-    if not caller.may_touch(job):
-        raise NotPermitted(f"Access/permission denied: job {job.id} belongs to {job.user.name}")
+def not_theirs(job: Job) -> NotPermitted:
+    return NotPermitted(f"Access/permission denied: job {job.id} belongs to {job.user.name}")

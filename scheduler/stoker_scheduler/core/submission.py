@@ -44,6 +44,8 @@ def on_job_submitted(cluster: Cluster, event: JobSubmitted) -> Accepted:
     cluster.save(job)
     cluster.to_review.add(job.id)
     cluster.log(job, "submitted", f"from {job.submit_host}")
+    if job.request.nice < 0:
+        cluster.audit(event.caller.did("Submit", f"job_id: {job.id} nice: {job.request.nice}"))
     for hint in hints:
         cluster.log(job, "hint", hint)
     dependencies.split_for_ended_pairs(cluster, job)

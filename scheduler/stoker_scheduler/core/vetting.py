@@ -63,8 +63,8 @@ def check_texts(request: JobRequest) -> None:
 
 
 def check_nice(request: JobRequest, caller: Caller) -> None:
-    if request.nice < 0 and not caller.is_admin:
-        raise NotPermitted("Access/permission denied: only an admin may give a negative --nice")
+    if request.nice < 0 and not caller.is_operator:
+        raise NotPermitted("Access/permission denied: only an operator or an admin may give a negative --nice")
 
 
 def _must_refuse(cluster: Cluster, job: Job, best: Prospect) -> bool:

@@ -1,99 +1,62 @@
-"""Who is calling, and who may call what."""
+"""The guard before the Controller service, which does what `stoker.trust.calls` says of each call."""
 
 import functools
 import inspect
-import os
-import pwd
-import time
-from collections.abc import AsyncIterator, Callable
-from enum import Enum, auto
+from collections.abc import Callable, Sequence
+from contextlib import aclosing, nullcontext
 from typing import Any
 
-import grpc
-
-from stoker.channels import CREDENTIAL_KEY, status_of
-from stoker.errors import NotPermitted, StokerError, Untrusted
+from stoker.channels import status_of
+from stoker.errors import NotPermitted, StokerError
 from stoker.trust.authority import Authority
+from stoker.trust.calls import CALLS, Proof, Rule
+from stoker_protos.access_pb2 import ADMIN
 from stoker_protos.job_pb2 import User
 from stoker_scheduler.core.events import Caller
+from stoker_scheduler.engine import Engine
+from stoker_scheduler.rpc import auditing
+from stoker_scheduler.rpc.identity import Context, Identities
 
-Context = grpc.aio.ServicerContext[Any, Any]
-
-
-class Role(Enum):
-    # The request carries its own proof.
-    ANYONE = auto()
-    # What a user may do to a particular job is the core's to decide.
-    USER = auto()
-    ADMIN = auto()
-
-
-ROLES = {
-    "Submit": Role.USER,
-    "ListJobs": Role.USER,
-    "AwaitJob": Role.USER,
-    "ControlJobs": Role.USER,
-    "GetScript": Role.USER,
-    "GetEvents": Role.USER,
-    "StartStep": Role.USER,
-    "AccessJob": Role.USER,
-    "DescribeCluster": Role.USER,
-    "UpdateNodes": Role.ADMIN,
-    "UpdatePartition": Role.ADMIN,
-    "SaveReservation": Role.ADMIN,
-    "DeleteReservation": Role.ADMIN,
-    "Join": Role.ANYONE,
-}
+Method = Callable[..., Any]
 
 
 class Guarded:
-    """A servicer made of `service`, whose methods take the request and the `Caller`, and raise `StokerError`."""
+    """A servicer made of `services`, whose methods take the request and the `Caller`, and raise `StokerError`."""
 
-    def __init__(self, service: object, authority: Authority) -> None:
-        self._authority = authority
-        self._admins = {"root", _own_name()}
-        # Two signatures cost more than the rest of a submission, and a credential is used many times.
-        self._check = functools.lru_cache(maxsize=4096)(self._check_credential)
-        for name, role in ROLES.items():
-            setattr(self, name, self._guard(getattr(service, name), role))
+    def __init__(self, services: Sequence[object], engine: Engine, authority: Authority) -> None:
+        self._engine = engine
+        self._identities = Identities(engine, authority)
+        for name, rule in CALLS["Controller"].items():
+            (method,) = (getattr(service, name) for service in services if hasattr(service, name))
+            setattr(self, name, functools.partial(self._serve, name, rule, method))
 
-    def _guard(self, method: Callable[..., Any], role: Role) -> Callable[..., Any]:
-        async def unary(request: object, context: Context) -> object:
-            try:
-                return await method(request, self._caller(context, role))
-            except StokerError as error:
-                return await context.abort(*status_of(error))
+    async def _serve(self, name: str, rule: Rule, method: Method, request: object, context: Context) -> object:
+        try:
+            caller = self._admit(rule, context)
+            audited = auditing.is_audited(self._engine.cluster, rule, caller, request)
+            entry = auditing.entry_for(caller, context.peer(), name, request) if audited else None
+            with auditing.recording(self._engine, entry) if entry else nullcontext():
+                return await self._answer(method, request, caller, context)
+        except StokerError as error:
+            return await context.abort(*status_of(error))
 
-        async def streaming(request: object, context: Context) -> AsyncIterator[object]:
-            try:
-                async for reply in method(request, self._caller(context, role)):
-                    yield reply
-            except StokerError as error:
-                await context.abort(*status_of(error))
-
-        return streaming if inspect.isasyncgenfunction(method) else unary
-
-    def _caller(self, context: Context, role: Role) -> Caller:
-        if role is Role.ANYONE:
+    def _admit(self, rule: Rule, context: Context) -> Caller:
+        if rule.proof is Proof.IN_REQUEST:
             return Caller(User())
-        signed = next((value for key, value in context.invocation_metadata() or () if key == CREDENTIAL_KEY), None)
-        if not isinstance(signed, bytes):
-            raise Untrusted("the call carries no credential")
-        caller, expires_at = self._check(signed)
-        if expires_at < time.time():
-            raise Untrusted("the credential has expired")
-        if role is Role.ADMIN and not caller.is_admin:
-            raise NotPermitted("Access/permission denied: only an admin may change nodes, partitions and reservations")
+        caller = self._identities.caller(context)
+        if caller.role < rule.role:
+            who = "an admin" if rule.role == ADMIN else "an operator or an admin"
+            raise NotPermitted(f"Access/permission denied: only {who} may do this")
         return caller
 
-    def _check_credential(self, signed: bytes) -> tuple[Caller, float]:
-        credential, scope = self._authority.check_credential(signed)
-        is_admin = scope.trusted and credential.user.name in self._admins
-        return Caller(credential.user, is_admin, scope.node), credential.expires_at
-
-
-def _own_name() -> str:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        return str(os.getuid())
+    async def _answer(self, method: Method, request: object, caller: Caller, context: Context) -> object:
+        if not inspect.isasyncgenfunction(method):
+            reply = await method(request, caller)
+            await auditing.record(self._engine)
+            return reply
+        async with aclosing(method(request, caller)) as replies:
+            async for reply in replies:
+                await auditing.record(self._engine)
+                await context.write(reply)
+        await auditing.record(self._engine)
+        return None

@@ -52,6 +52,10 @@ class Store:
             write(_SAVE_STEP, map(_step_row, changes.steps.values()))
             write("INSERT INTO events VALUES (?, ?)", ((e.job_id, e.SerializeToString()) for e in changes.events))
             write("INSERT OR IGNORE INTO blobs VALUES (?, ?)", changes.blobs.items())
+            write(
+                "INSERT INTO audit VALUES (NULL, ?, ?, ?)",
+                ((e.at, e.user, e.SerializeToString()) for e in changes.audit),
+            )
             for name, node in changes.nodes.items():
                 self._sql.execute("REPLACE INTO nodes VALUES (?, ?)", (name, node.SerializeToString()))
             for name, reservation in changes.reservations.items():

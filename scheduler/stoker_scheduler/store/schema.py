@@ -38,6 +38,9 @@ def create_tables(db: Database) -> None:
         "CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL)",
         "CREATE TABLE reservations (name TEXT PRIMARY KEY, record BLOB NOT NULL)",
         "CREATE TABLE used_invitations (nonce BLOB PRIMARY KEY, public_key BLOB NOT NULL)",
+        "CREATE TABLE members (name TEXT PRIMARY KEY, record BLOB NOT NULL)",
+        "CREATE TABLE tokens (id TEXT PRIMARY KEY, record BLOB NOT NULL)",
+        "CREATE TABLE audit (id INTEGER PRIMARY KEY, at REAL NOT NULL, user TEXT NOT NULL, record BLOB NOT NULL)",
         "CREATE TABLE epochs (epoch INTEGER PRIMARY KEY)",
     ):
         db.execute(statement)

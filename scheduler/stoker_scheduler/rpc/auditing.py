@@ -1,0 +1,69 @@
+"""Which calls go in the audit log, and what is said of them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import unquote
+
+from google.protobuf import text_format
+from google.protobuf.message import Message
+
+from stoker.errors import StokerError
+from stoker.text import legible
+from stoker.trust.calls import Audit, Rule
+from stoker_protos.access_pb2 import AuditEntry
+from stoker_protos.controller_pb2 import JobSelector
+from stoker_scheduler.core.cluster import Cluster
+from stoker_scheduler.core.events import Audited, Caller
+from stoker_scheduler.engine import UNRECORDED, Engine
+
+# An environment is its user's secret even from the log, and a request id says nothing.
+_LEFT_OUT = frozenset({"inheritance", "request_id"})
+_MAX_DETAILS = 4096
+
+
+def is_audited(cluster: Cluster, rule: Rule, caller: Caller, request: object) -> bool:
+    if rule.audit is Audit.FOREIGN_JOB and caller.is_admin:
+        selector = request if isinstance(request, JobSelector) else getattr(request, "job", None)
+        # A request whose job cannot be told is recorded.
+        job = cluster.find(selector.job_id) if isinstance(selector, JobSelector) else None
+        return job is None or job.user.name != caller.user.name
+    return rule.audit is Audit.PRIVILEGED and caller.is_operator
+
+
+def entry_for(caller: Caller, peer: str, action: str, request: object) -> AuditEntry:
+    entry = caller.did(action, _describe(request) if isinstance(request, Message) else "")
+    entry.origin += f" at {unquote(peer).partition(':')[2].rpartition(':')[0]}"
+    return entry
+
+
+@contextmanager
+def recording(engine: Engine, entry: AuditEntry) -> Iterator[None]:
+    """The entry is committed with the first event that is sent from within, or alone if the call fails before any."""
+    unrecorded = [entry]
+    token = UNRECORDED.set(unrecorded)
+    try:
+        yield
+    except BaseException as error:
+        if unrecorded:
+            entry.refusal = legible(str(error)) if isinstance(error, StokerError) else "it was cut off"
+            engine.send(Audited(unrecorded.pop())).cancel()
+        raise
+    finally:
+        UNRECORDED.reset(token)
+
+
+async def record(engine: Engine) -> None:
+    """For a call that has sent no event: nothing is told to its caller until its entry is on disk."""
+    if unrecorded := UNRECORDED.get():
+        await engine.send(Audited(unrecorded.pop()))
+
+
+def _describe(request: Message) -> str:
+    shown = type(request)()
+    shown.CopyFrom(request)
+    for name in _LEFT_OUT.intersection(shown.DESCRIPTOR.fields_by_name):
+        shown.ClearField(name)
+    text = legible(text_format.MessageToString(shown, as_one_line=True, use_short_repeated_primitives=True))
+    # The end too, since that is where a control of many jobs says what it does.
+    half = _MAX_DETAILS // 2
+    return text if len(text) <= _MAX_DETAILS else f"{text[:half]} ... {text[-half:]}"
