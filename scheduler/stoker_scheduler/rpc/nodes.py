@@ -16,7 +16,7 @@ from stoker_protos.node_pb2_grpc import NodesServicer
 from stoker_scheduler.core.events import NodeConnected, NodeDisconnected, NodeReported
 from stoker_scheduler.core.outcome import Send
 from stoker_scheduler.engine import Engine
-from stoker_scheduler.rpc.access import Context
+from stoker_scheduler.rpc.identity import Context
 
 # An order can carry a script and an environment, so the bound on a message is kept by size.
 _MESSAGE_BYTES = 8 << 20
