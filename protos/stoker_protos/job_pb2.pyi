@@ -391,6 +391,8 @@ class JobRequest(_message.Message):
     APPEND_FIELD_NUMBER: _builtins.int
     MAIL_TYPES_FIELD_NUMBER: _builtins.int
     MAIL_USER_FIELD_NUMBER: _builtins.int
+    NOTIFY_FIELD_NUMBER: _builtins.int
+    NOTIFY_ONLY_ON_FAILURE_FIELD_NUMBER: _builtins.int
     RETAIN_SECONDS_FIELD_NUMBER: _builtins.int
     RETAIN_ONLY_ON_FAILURE_FIELD_NUMBER: _builtins.int
     RETAIN_ALLOCATION_FIELD_NUMBER: _builtins.int
@@ -460,6 +462,9 @@ class JobRequest(_message.Message):
     append: _builtins.bool
     """--open-mode. If absent, a first attempt truncates and later ones append."""
     mail_user: _builtins.str
+    notify: _builtins.str
+    """A webhook of the configuration, which is sent the job's verdict."""
+    notify_only_on_failure: _builtins.bool
     retain_seconds: _builtins.int
     retain_only_on_failure: _builtins.bool
     retain_allocation: _builtins.bool
@@ -570,6 +575,8 @@ class JobRequest(_message.Message):
         append: _builtins.bool | None = ...,
         mail_types: _abc.Iterable[_builtins.str] | None = ...,
         mail_user: _builtins.str | None = ...,
+        notify: _builtins.str | None = ...,
+        notify_only_on_failure: _builtins.bool | None = ...,
         retain_seconds: _builtins.int | None = ...,
         retain_only_on_failure: _builtins.bool | None = ...,
         retain_allocation: _builtins.bool | None = ...,
@@ -585,9 +592,9 @@ class JobRequest(_message.Message):
         container_entrypoint: _builtins.bool | None = ...,
         volumes: _abc.Iterable[Global___Volume] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_append", b"_append", "_array", b"_array", "_begin_at", b"_begin_at", "_comment", b"_comment", "_constraint", b"_constraint", "_container_bundle", b"_container_bundle", "_container_entrypoint", b"_container_entrypoint", "_container_image", b"_container_image", "_container_mount_home", b"_container_mount_home", "_container_name", b"_container_name", "_container_remap_root", b"_container_remap_root", "_container_workdir", b"_container_workdir", "_container_writable", b"_container_writable", "_cpus_per_gpu", b"_cpus_per_gpu", "_cpus_per_task", b"_cpus_per_task", "_deadline", b"_deadline", "_dependency", b"_dependency", "_directory", b"_directory", "_error", b"_error", "_exclude", b"_exclude", "_exclusive", b"_exclusive", "_exclusive_to_user", b"_exclusive_to_user", "_hold", b"_hold", "_input", b"_input", "_kill_on_invalid_dependency", b"_kill_on_invalid_dependency", "_licenses", b"_licenses", "_mail_user", b"_mail_user", "_max_nodes", b"_max_nodes", "_min_cpus_per_node", b"_min_cpus_per_node", "_min_nodes", b"_min_nodes", "_min_time_minutes", b"_min_time_minutes", "_name", b"_name", "_nice", b"_nice", "_nodelist", b"_nodelist", "_on_hang", b"_on_hang", "_output", b"_output", "_overcommit", b"_overcommit", "_qos", b"_qos", "_requeue", b"_requeue", "_reservation", b"_reservation", "_retain_allocation", b"_retain_allocation", "_retain_only_on_failure", b"_retain_only_on_failure", "_retain_seconds", b"_retain_seconds", "_retries", b"_retries", "_spread", b"_spread", "_tasks", b"_tasks", "_tasks_per_gpu", b"_tasks_per_gpu", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_wckey", b"_wckey", "account", b"account", "append", b"append", "array", b"array", "begin_at", b"begin_at", "checkpoint", b"checkpoint", "comment", b"comment", "constraint", b"constraint", "container_bundle", b"container_bundle", "container_entrypoint", b"container_entrypoint", "container_image", b"container_image", "container_mount_home", b"container_mount_home", "container_name", b"container_name", "container_remap_root", b"container_remap_root", "container_workdir", b"container_workdir", "container_writable", b"container_writable", "cpus_per_gpu", b"cpus_per_gpu", "cpus_per_task", b"cpus_per_task", "deadline", b"deadline", "dependency", b"dependency", "directory", b"directory", "distribution", b"distribution", "error", b"error", "exclude", b"exclude", "exclusive", b"exclusive", "exclusive_to_user", b"exclusive_to_user", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "gpus_per_task", b"gpus_per_task", "gres_gpus", b"gres_gpus", "hold", b"hold", "input", b"input", "kill_on_invalid_dependency", b"kill_on_invalid_dependency", "licenses", b"licenses", "mail_user", b"mail_user", "max_nodes", b"max_nodes", "memory", b"memory", "memory_per_cpu_mb", b"memory_per_cpu_mb", "memory_per_gpu_mb", b"memory_per_gpu_mb", "memory_per_node_mb", b"memory_per_node_mb", "min_cpus_per_node", b"min_cpus_per_node", "min_nodes", b"min_nodes", "min_time_minutes", b"min_time_minutes", "name", b"name", "nice", b"nice", "nodelist", b"nodelist", "on_hang", b"on_hang", "output", b"output", "overcommit", b"overcommit", "qos", b"qos", "requeue", b"requeue", "reservation", b"reservation", "retain_allocation", b"retain_allocation", "retain_only_on_failure", b"retain_only_on_failure", "retain_seconds", b"retain_seconds", "retries", b"retries", "spread", b"spread", "tasks", b"tasks", "tasks_per_gpu", b"tasks_per_gpu", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "warning", b"warning", "wckey", b"wckey"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_append", b"_append", "_array", b"_array", "_begin_at", b"_begin_at", "_comment", b"_comment", "_constraint", b"_constraint", "_container_bundle", b"_container_bundle", "_container_entrypoint", b"_container_entrypoint", "_container_image", b"_container_image", "_container_mount_home", b"_container_mount_home", "_container_name", b"_container_name", "_container_remap_root", b"_container_remap_root", "_container_workdir", b"_container_workdir", "_container_writable", b"_container_writable", "_cpus_per_gpu", b"_cpus_per_gpu", "_cpus_per_task", b"_cpus_per_task", "_deadline", b"_deadline", "_dependency", b"_dependency", "_directory", b"_directory", "_error", b"_error", "_exclude", b"_exclude", "_exclusive", b"_exclusive", "_exclusive_to_user", b"_exclusive_to_user", "_hold", b"_hold", "_input", b"_input", "_kill_on_invalid_dependency", b"_kill_on_invalid_dependency", "_licenses", b"_licenses", "_mail_user", b"_mail_user", "_max_nodes", b"_max_nodes", "_min_cpus_per_node", b"_min_cpus_per_node", "_min_nodes", b"_min_nodes", "_min_time_minutes", b"_min_time_minutes", "_name", b"_name", "_nice", b"_nice", "_nodelist", b"_nodelist", "_notify", b"_notify", "_notify_only_on_failure", b"_notify_only_on_failure", "_on_hang", b"_on_hang", "_output", b"_output", "_overcommit", b"_overcommit", "_qos", b"_qos", "_requeue", b"_requeue", "_reservation", b"_reservation", "_retain_allocation", b"_retain_allocation", "_retain_only_on_failure", b"_retain_only_on_failure", "_retain_seconds", b"_retain_seconds", "_retries", b"_retries", "_spread", b"_spread", "_tasks", b"_tasks", "_tasks_per_gpu", b"_tasks_per_gpu", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_wckey", b"_wckey", "account", b"account", "append", b"append", "array", b"array", "begin_at", b"begin_at", "checkpoint", b"checkpoint", "comment", b"comment", "constraint", b"constraint", "container_bundle", b"container_bundle", "container_entrypoint", b"container_entrypoint", "container_image", b"container_image", "container_mount_home", b"container_mount_home", "container_name", b"container_name", "container_remap_root", b"container_remap_root", "container_workdir", b"container_workdir", "container_writable", b"container_writable", "cpus_per_gpu", b"cpus_per_gpu", "cpus_per_task", b"cpus_per_task", "deadline", b"deadline", "dependency", b"dependency", "directory", b"directory", "distribution", b"distribution", "error", b"error", "exclude", b"exclude", "exclusive", b"exclusive", "exclusive_to_user", b"exclusive_to_user", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "gpus_per_task", b"gpus_per_task", "gres_gpus", b"gres_gpus", "hold", b"hold", "input", b"input", "kill_on_invalid_dependency", b"kill_on_invalid_dependency", "licenses", b"licenses", "mail_user", b"mail_user", "max_nodes", b"max_nodes", "memory", b"memory", "memory_per_cpu_mb", b"memory_per_cpu_mb", "memory_per_gpu_mb", b"memory_per_gpu_mb", "memory_per_node_mb", b"memory_per_node_mb", "min_cpus_per_node", b"min_cpus_per_node", "min_nodes", b"min_nodes", "min_time_minutes", b"min_time_minutes", "name", b"name", "nice", b"nice", "nodelist", b"nodelist", "notify", b"notify", "notify_only_on_failure", b"notify_only_on_failure", "on_hang", b"on_hang", "output", b"output", "overcommit", b"overcommit", "qos", b"qos", "requeue", b"requeue", "reservation", b"reservation", "retain_allocation", b"retain_allocation", "retain_only_on_failure", b"retain_only_on_failure", "retain_seconds", b"retain_seconds", "retries", b"retries", "spread", b"spread", "tasks", b"tasks", "tasks_per_gpu", b"tasks_per_gpu", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "warning", b"warning", "wckey", b"wckey"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_append", b"_append", "_array", b"_array", "_begin_at", b"_begin_at", "_comment", b"_comment", "_constraint", b"_constraint", "_container_bundle", b"_container_bundle", "_container_entrypoint", b"_container_entrypoint", "_container_image", b"_container_image", "_container_mount_home", b"_container_mount_home", "_container_name", b"_container_name", "_container_remap_root", b"_container_remap_root", "_container_workdir", b"_container_workdir", "_container_writable", b"_container_writable", "_cpus_per_gpu", b"_cpus_per_gpu", "_cpus_per_task", b"_cpus_per_task", "_deadline", b"_deadline", "_dependency", b"_dependency", "_directory", b"_directory", "_error", b"_error", "_exclude", b"_exclude", "_exclusive", b"_exclusive", "_exclusive_to_user", b"_exclusive_to_user", "_hold", b"_hold", "_input", b"_input", "_kill_on_invalid_dependency", b"_kill_on_invalid_dependency", "_licenses", b"_licenses", "_mail_user", b"_mail_user", "_max_nodes", b"_max_nodes", "_min_cpus_per_node", b"_min_cpus_per_node", "_min_nodes", b"_min_nodes", "_min_time_minutes", b"_min_time_minutes", "_name", b"_name", "_nice", b"_nice", "_nodelist", b"_nodelist", "_on_hang", b"_on_hang", "_output", b"_output", "_overcommit", b"_overcommit", "_qos", b"_qos", "_requeue", b"_requeue", "_reservation", b"_reservation", "_retain_allocation", b"_retain_allocation", "_retain_only_on_failure", b"_retain_only_on_failure", "_retain_seconds", b"_retain_seconds", "_retries", b"_retries", "_spread", b"_spread", "_tasks", b"_tasks", "_tasks_per_gpu", b"_tasks_per_gpu", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_wckey", b"_wckey", "account", b"account", "append", b"append", "array", b"array", "begin_at", b"begin_at", "checkpoint", b"checkpoint", "comment", b"comment", "constraint", b"constraint", "container_bundle", b"container_bundle", "container_entrypoint", b"container_entrypoint", "container_env", b"container_env", "container_image", b"container_image", "container_mount_home", b"container_mount_home", "container_mounts", b"container_mounts", "container_name", b"container_name", "container_remap_root", b"container_remap_root", "container_workdir", b"container_workdir", "container_writable", b"container_writable", "cpus_per_gpu", b"cpus_per_gpu", "cpus_per_task", b"cpus_per_task", "deadline", b"deadline", "dependency", b"dependency", "directory", b"directory", "distribution", b"distribution", "error", b"error", "exclude", b"exclude", "exclusive", b"exclusive", "exclusive_to_user", b"exclusive_to_user", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "gpus_per_task", b"gpus_per_task", "gres_gpus", b"gres_gpus", "hold", b"hold", "input", b"input", "kill_on_invalid_dependency", b"kill_on_invalid_dependency", "licenses", b"licenses", "mail_types", b"mail_types", "mail_user", b"mail_user", "max_nodes", b"max_nodes", "memory", b"memory", "memory_per_cpu_mb", b"memory_per_cpu_mb", "memory_per_gpu_mb", b"memory_per_gpu_mb", "memory_per_node_mb", b"memory_per_node_mb", "min_cpus_per_node", b"min_cpus_per_node", "min_nodes", b"min_nodes", "min_time_minutes", b"min_time_minutes", "name", b"name", "nice", b"nice", "nodelist", b"nodelist", "on_hang", b"on_hang", "other_gres", b"other_gres", "output", b"output", "overcommit", b"overcommit", "partitions", b"partitions", "qos", b"qos", "requeue", b"requeue", "reservation", b"reservation", "retain_allocation", b"retain_allocation", "retain_only_on_failure", b"retain_only_on_failure", "retain_seconds", b"retain_seconds", "retries", b"retries", "spread", b"spread", "tasks", b"tasks", "tasks_per_gpu", b"tasks_per_gpu", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "volumes", b"volumes", "warning", b"warning", "wckey", b"wckey"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_append", b"_append", "_array", b"_array", "_begin_at", b"_begin_at", "_comment", b"_comment", "_constraint", b"_constraint", "_container_bundle", b"_container_bundle", "_container_entrypoint", b"_container_entrypoint", "_container_image", b"_container_image", "_container_mount_home", b"_container_mount_home", "_container_name", b"_container_name", "_container_remap_root", b"_container_remap_root", "_container_workdir", b"_container_workdir", "_container_writable", b"_container_writable", "_cpus_per_gpu", b"_cpus_per_gpu", "_cpus_per_task", b"_cpus_per_task", "_deadline", b"_deadline", "_dependency", b"_dependency", "_directory", b"_directory", "_error", b"_error", "_exclude", b"_exclude", "_exclusive", b"_exclusive", "_exclusive_to_user", b"_exclusive_to_user", "_hold", b"_hold", "_input", b"_input", "_kill_on_invalid_dependency", b"_kill_on_invalid_dependency", "_licenses", b"_licenses", "_mail_user", b"_mail_user", "_max_nodes", b"_max_nodes", "_min_cpus_per_node", b"_min_cpus_per_node", "_min_nodes", b"_min_nodes", "_min_time_minutes", b"_min_time_minutes", "_name", b"_name", "_nice", b"_nice", "_nodelist", b"_nodelist", "_notify", b"_notify", "_notify_only_on_failure", b"_notify_only_on_failure", "_on_hang", b"_on_hang", "_output", b"_output", "_overcommit", b"_overcommit", "_qos", b"_qos", "_requeue", b"_requeue", "_reservation", b"_reservation", "_retain_allocation", b"_retain_allocation", "_retain_only_on_failure", b"_retain_only_on_failure", "_retain_seconds", b"_retain_seconds", "_retries", b"_retries", "_spread", b"_spread", "_tasks", b"_tasks", "_tasks_per_gpu", b"_tasks_per_gpu", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_wckey", b"_wckey", "account", b"account", "append", b"append", "array", b"array", "begin_at", b"begin_at", "checkpoint", b"checkpoint", "comment", b"comment", "constraint", b"constraint", "container_bundle", b"container_bundle", "container_entrypoint", b"container_entrypoint", "container_env", b"container_env", "container_image", b"container_image", "container_mount_home", b"container_mount_home", "container_mounts", b"container_mounts", "container_name", b"container_name", "container_remap_root", b"container_remap_root", "container_workdir", b"container_workdir", "container_writable", b"container_writable", "cpus_per_gpu", b"cpus_per_gpu", "cpus_per_task", b"cpus_per_task", "deadline", b"deadline", "dependency", b"dependency", "directory", b"directory", "distribution", b"distribution", "error", b"error", "exclude", b"exclude", "exclusive", b"exclusive", "exclusive_to_user", b"exclusive_to_user", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "gpus_per_task", b"gpus_per_task", "gres_gpus", b"gres_gpus", "hold", b"hold", "input", b"input", "kill_on_invalid_dependency", b"kill_on_invalid_dependency", "licenses", b"licenses", "mail_types", b"mail_types", "mail_user", b"mail_user", "max_nodes", b"max_nodes", "memory", b"memory", "memory_per_cpu_mb", b"memory_per_cpu_mb", "memory_per_gpu_mb", b"memory_per_gpu_mb", "memory_per_node_mb", b"memory_per_node_mb", "min_cpus_per_node", b"min_cpus_per_node", "min_nodes", b"min_nodes", "min_time_minutes", b"min_time_minutes", "name", b"name", "nice", b"nice", "nodelist", b"nodelist", "notify", b"notify", "notify_only_on_failure", b"notify_only_on_failure", "on_hang", b"on_hang", "other_gres", b"other_gres", "output", b"output", "overcommit", b"overcommit", "partitions", b"partitions", "qos", b"qos", "requeue", b"requeue", "reservation", b"reservation", "retain_allocation", b"retain_allocation", "retain_only_on_failure", b"retain_only_on_failure", "retain_seconds", b"retain_seconds", "retries", b"retries", "spread", b"spread", "tasks", b"tasks", "tasks_per_gpu", b"tasks_per_gpu", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "volumes", b"volumes", "warning", b"warning", "wckey", b"wckey"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__account: _TypeAlias = _typing.Literal["account"]  # noqa: Y015
     _WhichOneofArgType__account: _TypeAlias = _typing.Literal["_account", b"_account"]  # noqa: Y015
@@ -659,6 +666,10 @@ class JobRequest(_message.Message):
     _WhichOneofArgType__nice: _TypeAlias = _typing.Literal["_nice", b"_nice"]  # noqa: Y015
     _WhichOneofReturnType__nodelist: _TypeAlias = _typing.Literal["nodelist"]  # noqa: Y015
     _WhichOneofArgType__nodelist: _TypeAlias = _typing.Literal["_nodelist", b"_nodelist"]  # noqa: Y015
+    _WhichOneofReturnType__notify: _TypeAlias = _typing.Literal["notify"]  # noqa: Y015
+    _WhichOneofArgType__notify: _TypeAlias = _typing.Literal["_notify", b"_notify"]  # noqa: Y015
+    _WhichOneofReturnType__notify_only_on_failure: _TypeAlias = _typing.Literal["notify_only_on_failure"]  # noqa: Y015
+    _WhichOneofArgType__notify_only_on_failure: _TypeAlias = _typing.Literal["_notify_only_on_failure", b"_notify_only_on_failure"]  # noqa: Y015
     _WhichOneofReturnType__on_hang: _TypeAlias = _typing.Literal["on_hang"]  # noqa: Y015
     _WhichOneofArgType__on_hang: _TypeAlias = _typing.Literal["_on_hang", b"_on_hang"]  # noqa: Y015
     _WhichOneofReturnType__output: _TypeAlias = _typing.Literal["output"]  # noqa: Y015
@@ -763,6 +774,10 @@ class JobRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__nice) -> _WhichOneofReturnType__nice | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__nodelist) -> _WhichOneofReturnType__nodelist | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__notify) -> _WhichOneofReturnType__notify | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__notify_only_on_failure) -> _WhichOneofReturnType__notify_only_on_failure | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__on_hang) -> _WhichOneofReturnType__on_hang | None: ...
     @_typing.overload
@@ -1367,6 +1382,7 @@ class Job(_message.Message):
     WILL_REQUEUE_FIELD_NUMBER: _builtins.int
     RETAINED_BY_DEFAULT_FIELD_NUMBER: _builtins.int
     GPUS_KEPT_UNTIL_FIELD_NUMBER: _builtins.int
+    RETENTION_CLOSED_FIELD_NUMBER: _builtins.int
     EVICTION_FIELD_NUMBER: _builtins.int
     GPU_FAULT_FIELD_NUMBER: _builtins.int
     UNCHARGED_FIELD_NUMBER: _builtins.int
@@ -1425,6 +1441,8 @@ class Job(_message.Message):
     """Nobody asked for the retention window, so a node that is short of room may close it."""
     gpus_kept_until: _builtins.float
     """--retain-allocation: it has its GPUs from its end to this time, which may have passed."""
+    retention_closed: _builtins.str
+    """Set once a retention window has been closed: why that came before its time, or else empty."""
     uncharged: _builtins.bool
     """This attempt counts against no share, limit or bill."""
     retries_used: _builtins.int
@@ -1547,6 +1565,7 @@ class Job(_message.Message):
         will_requeue: _builtins.bool = ...,
         retained_by_default: _builtins.bool = ...,
         gpus_kept_until: _builtins.float = ...,
+        retention_closed: _builtins.str | None = ...,
         eviction: Global___Eviction | None = ...,
         gpu_fault: Global___GpuFault | None = ...,
         uncharged: _builtins.bool = ...,
@@ -1560,11 +1579,13 @@ class Job(_message.Message):
         inheritance_digest: _builtins.bytes = ...,
         notices_sent: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["application_xid", b"application_xid", "array", b"array", "cancelled_by", b"cancelled_by", "derived_exit", b"derived_exit", "eviction", b"eviction", "exit", b"exit", "gpu_fault", b"gpu_fault", "hang", b"hang", "request", b"request", "usage", b"usage", "user", b"user", "wanted", b"wanted"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed", "application_xid", b"application_xid", "array", b"array", "cancelled_by", b"cancelled_by", "derived_exit", b"derived_exit", "eviction", b"eviction", "exit", b"exit", "gpu_fault", b"gpu_fault", "hang", b"hang", "request", b"request", "retention_closed", b"retention_closed", "usage", b"usage", "user", b"user", "wanted", b"wanted"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocation", b"allocation", "any_dependency", b"any_dependency", "application_xid", b"application_xid", "array", b"array", "attempt", b"attempt", "cancelled_by", b"cancelled_by", "command", b"command", "completing_nodes", b"completing_nodes", "default_memory_per_cpu_mb", b"default_memory_per_cpu_mb", "dependencies", b"dependencies", "derived_exit", b"derived_exit", "eligible_at", b"eligible_at", "ended_at", b"ended_at", "eviction", b"eviction", "exit", b"exit", "expected_start", b"expected_start", "explanation", b"explanation", "gpu_fault", b"gpu_fault", "gpus_kept_until", b"gpus_kept_until", "hang", b"hang", "hang_requeues", b"hang_requeues", "hold", b"hold", "id", b"id", "inheritance_digest", b"inheritance_digest", "kind", b"kind", "master_address", b"master_address", "master_port", b"master_port", "next_step_id", b"next_step_id", "notices_sent", b"notices_sent", "partition", b"partition", "preparing_nodes", b"preparing_nodes", "priority", b"priority", "pulled_seconds", b"pulled_seconds", "pulling_since", b"pulling_since", "pulls", b"pulls", "reason", b"reason", "request", b"request", "request_id", b"request_id", "retained_by_default", b"retained_by_default", "retained_until", b"retained_until", "retries_used", b"retries_used", "retry_at", b"retry_at", "script_digest", b"script_digest", "started_at", b"started_at", "state", b"state", "submit_directory", b"submit_directory", "submit_host", b"submit_host", "submit_line", b"submit_line", "submitted_at", b"submitted_at", "suspended_at", b"suspended_at", "suspended_seconds", b"suspended_seconds", "time_limit_minutes", b"time_limit_minutes", "uncharged", b"uncharged", "usage", b"usage", "user", b"user", "volumes", b"volumes", "wanted", b"wanted", "will_requeue", b"will_requeue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed", "allocation", b"allocation", "any_dependency", b"any_dependency", "application_xid", b"application_xid", "array", b"array", "attempt", b"attempt", "cancelled_by", b"cancelled_by", "command", b"command", "completing_nodes", b"completing_nodes", "default_memory_per_cpu_mb", b"default_memory_per_cpu_mb", "dependencies", b"dependencies", "derived_exit", b"derived_exit", "eligible_at", b"eligible_at", "ended_at", b"ended_at", "eviction", b"eviction", "exit", b"exit", "expected_start", b"expected_start", "explanation", b"explanation", "gpu_fault", b"gpu_fault", "gpus_kept_until", b"gpus_kept_until", "hang", b"hang", "hang_requeues", b"hang_requeues", "hold", b"hold", "id", b"id", "inheritance_digest", b"inheritance_digest", "kind", b"kind", "master_address", b"master_address", "master_port", b"master_port", "next_step_id", b"next_step_id", "notices_sent", b"notices_sent", "partition", b"partition", "preparing_nodes", b"preparing_nodes", "priority", b"priority", "pulled_seconds", b"pulled_seconds", "pulling_since", b"pulling_since", "pulls", b"pulls", "reason", b"reason", "request", b"request", "request_id", b"request_id", "retained_by_default", b"retained_by_default", "retained_until", b"retained_until", "retention_closed", b"retention_closed", "retries_used", b"retries_used", "retry_at", b"retry_at", "script_digest", b"script_digest", "started_at", b"started_at", "state", b"state", "submit_directory", b"submit_directory", "submit_host", b"submit_host", "submit_line", b"submit_line", "submitted_at", b"submitted_at", "suspended_at", b"suspended_at", "suspended_seconds", b"suspended_seconds", "time_limit_minutes", b"time_limit_minutes", "uncharged", b"uncharged", "usage", b"usage", "user", b"user", "volumes", b"volumes", "wanted", b"wanted", "will_requeue", b"will_requeue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__retention_closed: _TypeAlias = _typing.Literal["retention_closed"]  # noqa: Y015
+    _WhichOneofArgType__retention_closed: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__retention_closed) -> _WhichOneofReturnType__retention_closed | None: ...
 
 Global___Job: _TypeAlias = Job  # noqa: Y015
 
@@ -1704,6 +1725,125 @@ class StepSpec(_message.Message):
 Global___StepSpec: _TypeAlias = StepSpec  # noqa: Y015
 
 @_typing.final
+class RankExit(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RANK_FIELD_NUMBER: _builtins.int
+    EXIT_FIELD_NUMBER: _builtins.int
+    AT_FIELD_NUMBER: _builtins.int
+    STOPPED_FIELD_NUMBER: _builtins.int
+    rank: _builtins.int
+    at: _builtins.float
+    """By its node's clock; 0 if that is not known."""
+    stopped: _builtins.bool
+    """It had been told to stop."""
+    @_builtins.property
+    def exit(self) -> Global___Exit: ...
+    def __init__(
+        self,
+        *,
+        rank: _builtins.int = ...,
+        exit: Global___Exit | None = ...,
+        at: _builtins.float = ...,
+        stopped: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["exit", b"exit"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "exit", b"exit", "rank", b"rank", "stopped", b"stopped"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RankExit: _TypeAlias = RankExit  # noqa: Y015
+
+@_typing.final
+class Evidence(_message.Message):
+    """What a step that ended badly has left to explain it. Only the owner and admins see it, through Explain."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Culprit(_message.Message):
+        """The failure that most likely set off the others."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        TASK_FIELD_NUMBER: _builtins.int
+        NODE_FIELD_NUMBER: _builtins.int
+        LINES_FIELD_NUMBER: _builtins.int
+        LINES_ARE_SHARED_FIELD_NUMBER: _builtins.int
+        OUT_OF_MEMORY_FIELD_NUMBER: _builtins.int
+        OUT_OF_GPU_MEMORY_FIELD_NUMBER: _builtins.int
+        LOST_PEER_FIELD_NUMBER: _builtins.int
+        WORKERS_FIELD_NUMBER: _builtins.int
+        node: _builtins.str
+        lines_are_shared: _builtins.bool
+        """Other ranks wrote to the same file."""
+        out_of_memory: _builtins.bool
+        """The kernel killed it for want of memory."""
+        out_of_gpu_memory: _builtins.bool
+        """By its own account: its GPU's memory was full, or another rank had gone."""
+        lost_peer: _builtins.bool
+        @_builtins.property
+        def task(self) -> Global___RankExit: ...
+        @_builtins.property
+        def lines(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """The end of its output."""
+
+        @_builtins.property
+        def workers(self) -> _containers.RepeatedCompositeFieldContainer[Global___RankExit]:
+            """If the task is torchrun: the workers that it says have failed, the one to blame first."""
+
+        def __init__(
+            self,
+            *,
+            task: Global___RankExit | None = ...,
+            node: _builtins.str = ...,
+            lines: _abc.Iterable[_builtins.str] | None = ...,
+            lines_are_shared: _builtins.bool = ...,
+            out_of_memory: _builtins.bool = ...,
+            out_of_gpu_memory: _builtins.bool = ...,
+            lost_peer: _builtins.bool = ...,
+            workers: _abc.Iterable[Global___RankExit] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["lines", b"lines", "lines_are_shared", b"lines_are_shared", "lost_peer", b"lost_peer", "node", b"node", "out_of_gpu_memory", b"out_of_gpu_memory", "out_of_memory", b"out_of_memory", "task", b"task", "workers", b"workers"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    CULPRIT_FIELD_NUMBER: _builtins.int
+    EXITS_FIELD_NUMBER: _builtins.int
+    HAS_MORE_EXITS_FIELD_NUMBER: _builtins.int
+    MEMORY_LIMIT_BYTES_FIELD_NUMBER: _builtins.int
+    PEAK_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    has_more_exits: _builtins.bool
+    memory_limit_bytes: _builtins.int
+    """Of the culprit's cgroup, if it ran out of memory. 0 for no limit, or a peak that the kernel does not keep."""
+    peak_memory_bytes: _builtins.int
+    @_builtins.property
+    def culprit(self) -> Global___Evidence.Culprit: ...
+    @_builtins.property
+    def exits(self) -> _containers.RepeatedCompositeFieldContainer[Global___RankExit]:
+        """In the order of time, on the nodes where any task failed. Past a bound, the latest are left out."""
+
+    def __init__(
+        self,
+        *,
+        culprit: Global___Evidence.Culprit | None = ...,
+        exits: _abc.Iterable[Global___RankExit] | None = ...,
+        has_more_exits: _builtins.bool = ...,
+        memory_limit_bytes: _builtins.int = ...,
+        peak_memory_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["culprit", b"culprit"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["culprit", b"culprit", "exits", b"exits", "has_more_exits", b"has_more_exits", "memory_limit_bytes", b"memory_limit_bytes", "peak_memory_bytes", b"peak_memory_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Evidence: _TypeAlias = Evidence  # noqa: Y015
+
+@_typing.final
 class Step(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1720,6 +1860,7 @@ class Step(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     LAUNCH_ERROR_FIELD_NUMBER: _builtins.int
     RUNNING_NODES_FIELD_NUMBER: _builtins.int
+    EVIDENCE_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     INHERITANCE_DIGEST_FIELD_NUMBER: _builtins.int
     id: _builtins.int
@@ -1756,6 +1897,8 @@ class Step(_message.Message):
     def running_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Nodes that have yet to report it ended."""
 
+    @_builtins.property
+    def evidence(self) -> Global___Evidence: ...
     def __init__(
         self,
         *,
@@ -1772,12 +1915,13 @@ class Step(_message.Message):
         usage: Global___Usage | None = ...,
         launch_error: _builtins.str = ...,
         running_nodes: _abc.Iterable[_builtins.str] | None = ...,
+        evidence: Global___Evidence | None = ...,
         request_id: _builtins.bytes = ...,
         inheritance_digest: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cancelled_by", b"cancelled_by", "exit", b"exit", "request", b"request", "spec", b"spec", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cancelled_by", b"cancelled_by", "evidence", b"evidence", "exit", b"exit", "request", b"request", "spec", b"spec", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cancelled_by", b"cancelled_by", "ended_at", b"ended_at", "exit", b"exit", "id", b"id", "inheritance_digest", b"inheritance_digest", "launch_error", b"launch_error", "layout", b"layout", "request", b"request", "request_id", b"request_id", "running_nodes", b"running_nodes", "spec", b"spec", "started_at", b"started_at", "state", b"state", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cancelled_by", b"cancelled_by", "ended_at", b"ended_at", "evidence", b"evidence", "exit", b"exit", "id", b"id", "inheritance_digest", b"inheritance_digest", "launch_error", b"launch_error", "layout", b"layout", "request", b"request", "request_id", b"request_id", "running_nodes", b"running_nodes", "spec", b"spec", "started_at", b"started_at", "state", b"state", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -163,6 +163,7 @@ class Report(_message.Message):
         ENDED_AT_FIELD_NUMBER: _builtins.int
         LAUNCH_ERROR_FIELD_NUMBER: _builtins.int
         OUT_OF_MEMORY_FIELD_NUMBER: _builtins.int
+        EVIDENCE_FIELD_NUMBER: _builtins.int
         step_id: _builtins.int
         ended_at: _builtins.float
         launch_error: _builtins.str
@@ -175,6 +176,10 @@ class Report(_message.Message):
 
         @_builtins.property
         def usage(self) -> _job_pb2.Usage: ...
+        @_builtins.property
+        def evidence(self) -> _job_pb2.Evidence:
+            """Only if a task failed here."""
+
         def __init__(
             self,
             *,
@@ -185,10 +190,11 @@ class Report(_message.Message):
             ended_at: _builtins.float = ...,
             launch_error: _builtins.str = ...,
             out_of_memory: _builtins.bool = ...,
+            evidence: _job_pb2.Evidence | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "exit", b"exit", "usage", b"usage"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "evidence", b"evidence", "exit", b"exit", "usage", b"usage"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "ended_at", b"ended_at", "exit", b"exit", "launch_error", b"launch_error", "out_of_memory", b"out_of_memory", "step_id", b"step_id", "usage", b"usage"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "ended_at", b"ended_at", "evidence", b"evidence", "exit", b"exit", "launch_error", b"launch_error", "out_of_memory", b"out_of_memory", "step_id", b"step_id", "usage", b"usage"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
