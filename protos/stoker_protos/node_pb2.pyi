@@ -372,6 +372,7 @@ class NodeSettings(_message.Message):
     RETAINED_DISK_MB_FIELD_NUMBER: _builtins.int
     RETAINED_JOBS_FIELD_NUMBER: _builtins.int
     UPLOAD_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    MAX_PROCESSES_FIELD_NUMBER: _builtins.int
     cluster_name: _builtins.str
     kill_wait_seconds: _builtins.int
     enforce: _builtins.bool
@@ -387,6 +388,8 @@ class NodeSettings(_message.Message):
     """Past either of these, the oldest default retention windows are closed."""
     retained_jobs: _builtins.int
     upload_timeout_seconds: _builtins.int
+    max_processes: _builtins.int
+    """Threads count too. 0 leaves it to the node."""
     def __init__(
         self,
         *,
@@ -402,10 +405,11 @@ class NodeSettings(_message.Message):
         retained_disk_mb: _builtins.int = ...,
         retained_jobs: _builtins.int = ...,
         upload_timeout_seconds: _builtins.int = ...,
+        max_processes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_name", b"cluster_name", "container_runtime", b"container_runtime", "enforce", b"enforce", "epilog", b"epilog", "hook_timeout_seconds", b"hook_timeout_seconds", "image_cache_mb", b"image_cache_mb", "kill_wait_seconds", b"kill_wait_seconds", "prolog", b"prolog", "pull_timeout_seconds", b"pull_timeout_seconds", "retained_disk_mb", b"retained_disk_mb", "retained_jobs", b"retained_jobs", "upload_timeout_seconds", b"upload_timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_name", b"cluster_name", "container_runtime", b"container_runtime", "enforce", b"enforce", "epilog", b"epilog", "hook_timeout_seconds", b"hook_timeout_seconds", "image_cache_mb", b"image_cache_mb", "kill_wait_seconds", b"kill_wait_seconds", "max_processes", b"max_processes", "prolog", b"prolog", "pull_timeout_seconds", b"pull_timeout_seconds", "retained_disk_mb", b"retained_disk_mb", "retained_jobs", b"retained_jobs", "upload_timeout_seconds", b"upload_timeout_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -137,6 +137,7 @@ def _settings(config: Config) -> NodeSettings:
         cluster_name=config.name,
         kill_wait_seconds=config.jobs.kill_wait_seconds,
         enforce=config.enforce,
+        max_processes=config.jobs.max_processes,
         prolog=config.jobs.prolog,
         epilog=config.jobs.epilog,
         hook_timeout_seconds=config.jobs.hook_timeout_seconds,

@@ -32,6 +32,7 @@ JOBS: Table = {
     "max_array_size": Key("max_array_size", whole_number(0, 4_000_001)),
     "kill_wait": Key("kill_wait_seconds", values.SECONDS),
     "default_memory_per_cpu": Key("default_memory_per_cpu_mb", values.MEMORY),
+    "max_processes": Key("max_processes", whole_number(0, 4_194_304)),
     "requeue": Key("requeue", values.FLAG),
     "retry_delay": Key("retry_delay_seconds", values.SECONDS),
     "max_restarts": Key("max_restarts", whole_number()),

@@ -85,6 +85,8 @@ class JobsConfig:
     kill_wait_seconds: int = 30
     # 0 gives a job memory in proportion to its share of each node's CPUs.
     default_memory_per_cpu_mb: int = 0
+    # On each node, threads included. 0 is in proportion, as for memory.
+    max_processes: int = 0
     requeue: bool = True
     # The wait before the first of --retries, and how often a job may go on from its time limit.
     retry_delay_seconds: int = 10
