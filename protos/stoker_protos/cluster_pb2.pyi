@@ -219,6 +219,7 @@ class Node(_message.Message):
     COMPLETING_FIELD_NUMBER: _builtins.int
     RESERVATION_FIELD_NUMBER: _builtins.int
     MAINTENANCE_FIELD_NUMBER: _builtins.int
+    IN_DOUBT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     address: _builtins.str
     """HOST:PORT of its Tasks service."""
@@ -246,6 +247,8 @@ class Node(_message.Message):
     reservation: _builtins.str
     """The reservation in force on it."""
     maintenance: _builtins.bool
+    in_doubt: _builtins.bool
+    """The store is from a backup, and the node has yet to say what it has run since."""
     @_builtins.property
     def inventory(self) -> Global___Inventory: ...
     @_builtins.property
@@ -291,10 +294,11 @@ class Node(_message.Message):
         completing: _builtins.bool = ...,
         reservation: _builtins.str = ...,
         maintenance: _builtins.bool = ...,
+        in_doubt: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["inventory", b"inventory"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_features", b"active_features", "address", b"address", "allocated_cpus", b"allocated_cpus", "allocated_gpus", b"allocated_gpus", "allocated_memory_mb", b"allocated_memory_mb", "comment", b"comment", "completing", b"completing", "connected_at", b"connected_at", "cpus", b"cpus", "down", b"down", "drain", b"drain", "features", b"features", "gpus", b"gpus", "incarnation", b"incarnation", "inventory", b"inventory", "maintenance", b"maintenance", "memory_mb", b"memory_mb", "name", b"name", "owner", b"owner", "partitions", b"partitions", "reason", b"reason", "reason_at", b"reason_at", "reason_user", b"reason_user", "reservation", b"reservation", "responding", b"responding", "trusted", b"trusted", "version", b"version", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_features", b"active_features", "address", b"address", "allocated_cpus", b"allocated_cpus", "allocated_gpus", b"allocated_gpus", "allocated_memory_mb", b"allocated_memory_mb", "comment", b"comment", "completing", b"completing", "connected_at", b"connected_at", "cpus", b"cpus", "down", b"down", "drain", b"drain", "features", b"features", "gpus", b"gpus", "in_doubt", b"in_doubt", "incarnation", b"incarnation", "inventory", b"inventory", "maintenance", b"maintenance", "memory_mb", b"memory_mb", "name", b"name", "owner", b"owner", "partitions", b"partitions", "reason", b"reason", "reason_at", b"reason_at", "reason_user", b"reason_user", "reservation", b"reservation", "responding", b"responding", "trusted", b"trusted", "version", b"version", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

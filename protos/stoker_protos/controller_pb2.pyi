@@ -1257,3 +1257,139 @@ class Joined(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Joined: _TypeAlias = Joined  # noqa: Y015
+
+@_typing.final
+class InvitationRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    OWNER_FIELD_NUMBER: _builtins.int
+    TRUSTED_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    owner: _builtins.str
+    trusted: _builtins.bool
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        owner: _builtins.str = ...,
+        trusted: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "owner", b"owner", "trusted", b"trusted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InvitationRequest: _TypeAlias = InvitationRequest  # noqa: Y015
+
+@_typing.final
+class Invited(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOKEN_FIELD_NUMBER: _builtins.int
+    CONTROLLER_ADDRESS_FIELD_NUMBER: _builtins.int
+    LOOPBACK_ONLY_FIELD_NUMBER: _builtins.int
+    token: _builtins.str
+    controller_address: _builtins.str
+    """Where the token sends the node."""
+    loopback_only: _builtins.bool
+    """No other machine can reach that."""
+    def __init__(
+        self,
+        *,
+        token: _builtins.str = ...,
+        controller_address: _builtins.str = ...,
+        loopback_only: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller_address", b"controller_address", "loopback_only", b"loopback_only", "token", b"token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Invited: _TypeAlias = Invited  # noqa: Y015
+
+@_typing.final
+class NodeRevocation(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODES_FIELD_NUMBER: _builtins.int
+    DELETE_FIELD_NUMBER: _builtins.int
+    delete: _builtins.bool
+    """Also forget them. Refused for nodes that are busy, reserved or configured."""
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        nodes: _abc.Iterable[_builtins.str] | None = ...,
+        delete: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delete", b"delete", "nodes", b"nodes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeRevocation: _TypeAlias = NodeRevocation  # noqa: Y015
+
+@_typing.final
+class NodesRevoked(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOBS_REQUEUED_FIELD_NUMBER: _builtins.int
+    JOBS_FAILED_FIELD_NUMBER: _builtins.int
+    jobs_requeued: _builtins.int
+    """The jobs that were running on them."""
+    jobs_failed: _builtins.int
+    def __init__(
+        self,
+        *,
+        jobs_requeued: _builtins.int = ...,
+        jobs_failed: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs_failed", b"jobs_failed", "jobs_requeued", b"jobs_requeued"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodesRevoked: _TypeAlias = NodesRevoked  # noqa: Y015
+
+@_typing.final
+class Reconfiguration(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Reconfiguration: _TypeAlias = Reconfiguration  # noqa: Y015
+
+@_typing.final
+class Reconfigured(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NEED_RESTART_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def need_restart(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Keys that have changed, and keep their old values until the controller restarts."""
+
+    def __init__(
+        self,
+        *,
+        need_restart: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["need_restart", b"need_restart"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Reconfigured: _TypeAlias = Reconfigured  # noqa: Y015

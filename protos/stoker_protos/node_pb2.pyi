@@ -65,10 +65,14 @@ class Hello(_message.Message):
     INCARNATION_FIELD_NUMBER: _builtins.int
     ACTIVE_FIELD_NUMBER: _builtins.int
     RETAINED_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
+    RECOUNT_FIELD_NUMBER: _builtins.int
     address: _builtins.str
     version: _builtins.str
     incarnation: _builtins.str
     """Changes when the node may have forgotten jobs that it started, as after a reboot."""
+    protocol: _builtins.int
+    """See stoker.compatibility."""
     @_builtins.property
     def inventory(self) -> _cluster_pb2.Inventory: ...
     @_builtins.property
@@ -77,6 +81,10 @@ class Hello(_message.Message):
 
     @_builtins.property
     def retained(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.Attempt]: ...
+    @_builtins.property
+    def recount(self) -> Global___Recount:
+        """Only if the last stream ended by asking for it."""
+
     def __init__(
         self,
         *,
@@ -86,10 +94,12 @@ class Hello(_message.Message):
         incarnation: _builtins.str = ...,
         active: _abc.Iterable[_job_pb2.Attempt] | None = ...,
         retained: _abc.Iterable[_job_pb2.Attempt] | None = ...,
+        protocol: _builtins.int = ...,
+        recount: Global___Recount | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["inventory", b"inventory"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["inventory", b"inventory", "recount", b"recount"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "address", b"address", "incarnation", b"incarnation", "inventory", b"inventory", "retained", b"retained", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "address", b"address", "incarnation", b"incarnation", "inventory", b"inventory", "protocol", b"protocol", "recount", b"recount", "retained", b"retained", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -330,13 +340,16 @@ class Orders(_message.Message):
     SETTINGS_FIELD_NUMBER: _builtins.int
     ORDERS_FIELD_NUMBER: _builtins.int
     ACKNOWLEDGED_FIELD_NUMBER: _builtins.int
+    WANTS_RECOUNT_FIELD_NUMBER: _builtins.int
     epoch: _builtins.int
     """Rises with each start of the controller. An agent drops a stream whose epoch is below one it has seen."""
     acknowledged: _builtins.int
     """Reports up to this sequence are on disk, and no order that they answer will come again."""
+    wants_recount: _builtins.bool
+    """In place of all else: connect again, with a Recount."""
     @_builtins.property
     def settings(self) -> Global___NodeSettings:
-        """In the first message, and only there."""
+        """In the first message, and again after the configuration has been reloaded."""
 
     @_builtins.property
     def orders(self) -> _containers.RepeatedCompositeFieldContainer[Global___Order]: ...
@@ -347,10 +360,11 @@ class Orders(_message.Message):
         settings: Global___NodeSettings | None = ...,
         orders: _abc.Iterable[Global___Order] | None = ...,
         acknowledged: _builtins.int = ...,
+        wants_recount: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "epoch", b"epoch", "orders", b"orders", "settings", b"settings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "epoch", b"epoch", "orders", b"orders", "settings", b"settings", "wants_recount", b"wants_recount"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -373,6 +387,7 @@ class NodeSettings(_message.Message):
     RETAINED_JOBS_FIELD_NUMBER: _builtins.int
     UPLOAD_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     MAX_PROCESSES_FIELD_NUMBER: _builtins.int
+    CERTIFICATE_SECONDS_FIELD_NUMBER: _builtins.int
     cluster_name: _builtins.str
     kill_wait_seconds: _builtins.int
     enforce: _builtins.bool
@@ -390,6 +405,8 @@ class NodeSettings(_message.Message):
     upload_timeout_seconds: _builtins.int
     max_processes: _builtins.int
     """Threads count too. 0 leaves it to the node."""
+    certificate_seconds: _builtins.int
+    """How long a new certificate lasts."""
     def __init__(
         self,
         *,
@@ -406,10 +423,11 @@ class NodeSettings(_message.Message):
         retained_jobs: _builtins.int = ...,
         upload_timeout_seconds: _builtins.int = ...,
         max_processes: _builtins.int = ...,
+        certificate_seconds: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cluster_name", b"cluster_name", "container_runtime", b"container_runtime", "enforce", b"enforce", "epilog", b"epilog", "hook_timeout_seconds", b"hook_timeout_seconds", "image_cache_mb", b"image_cache_mb", "kill_wait_seconds", b"kill_wait_seconds", "max_processes", b"max_processes", "prolog", b"prolog", "pull_timeout_seconds", b"pull_timeout_seconds", "retained_disk_mb", b"retained_disk_mb", "retained_jobs", b"retained_jobs", "upload_timeout_seconds", b"upload_timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_seconds", b"certificate_seconds", "cluster_name", b"cluster_name", "container_runtime", b"container_runtime", "enforce", b"enforce", "epilog", b"epilog", "hook_timeout_seconds", b"hook_timeout_seconds", "image_cache_mb", b"image_cache_mb", "kill_wait_seconds", b"kill_wait_seconds", "max_processes", b"max_processes", "prolog", b"prolog", "pull_timeout_seconds", b"pull_timeout_seconds", "retained_disk_mb", b"retained_disk_mb", "retained_jobs", b"retained_jobs", "upload_timeout_seconds", b"upload_timeout_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -639,3 +657,129 @@ class Order(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType_order) -> _WhichOneofReturnType_order | None: ...
 
 Global___Order: _TypeAlias = Order  # noqa: Y015
+
+@_typing.final
+class Renewal(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Renewal: _TypeAlias = Renewal  # noqa: Y015
+
+@_typing.final
+class Renewed(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CERTIFICATE_FIELD_NUMBER: _builtins.int
+    certificate: _builtins.bytes
+    """In PEM."""
+    def __init__(
+        self,
+        *,
+        certificate: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Renewed: _TypeAlias = Renewed  # noqa: Y015
+
+@_typing.final
+class Summons(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MOVE_FIELD_NUMBER: _builtins.int
+    move: _builtins.bytes
+    """A signed Move."""
+    def __init__(
+        self,
+        *,
+        move: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["move", b"move"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Summons: _TypeAlias = Summons  # noqa: Y015
+
+@_typing.final
+class Summoned(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Summoned: _TypeAlias = Summoned  # noqa: Y015
+
+@_typing.final
+class Recount(_message.Message):
+    """The jobs that a node runs, in full, for a controller whose store may never have had them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Holding(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        JOB_FIELD_NUMBER: _builtins.int
+        INHERITANCE_FIELD_NUMBER: _builtins.int
+        SCRIPT_FIELD_NUMBER: _builtins.int
+        STEP_IDS_FIELD_NUMBER: _builtins.int
+        script: _builtins.bytes
+        """Only on the node that runs it."""
+        @_builtins.property
+        def job(self) -> _job_pb2.Job:
+            """As it was ordered."""
+
+        @_builtins.property
+        def inheritance(self) -> _job_pb2.Inheritance: ...
+        @_builtins.property
+        def step_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+            """Those of its steps that run here, or whose end is not yet acknowledged."""
+
+        def __init__(
+            self,
+            *,
+            job: _job_pb2.Job | None = ...,
+            inheritance: _job_pb2.Inheritance | None = ...,
+            script: _builtins.bytes = ...,
+            step_ids: _abc.Iterable[_builtins.int] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["inheritance", b"inheritance", "job", b"job"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["inheritance", b"inheritance", "job", b"job", "script", b"script", "step_ids", b"step_ids"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    HOLDINGS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def holdings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Recount.Holding]: ...
+    def __init__(
+        self,
+        *,
+        holdings: _abc.Iterable[Global___Recount.Holding] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["holdings", b"holdings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Recount: _TypeAlias = Recount  # noqa: Y015

@@ -39,6 +39,11 @@ class NodesStub(object):
                 request_serializer=stoker__protos_dot_node__pb2.Reports.SerializeToString,
                 response_deserializer=stoker__protos_dot_node__pb2.Orders.FromString,
                 _registered_method=True)
+        self.Renew = channel.unary_unary(
+                '/stoker.v1.Nodes/Renew',
+                request_serializer=stoker__protos_dot_node__pb2.Renewal.SerializeToString,
+                response_deserializer=stoker__protos_dot_node__pb2.Renewed.FromString,
+                _registered_method=True)
 
 
 class NodesServicer(object):
@@ -50,6 +55,13 @@ class NodesServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Renew(self, request, context):
+        """A later certificate for the key of the one that the caller shows.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_NodesServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -57,6 +69,11 @@ def add_NodesServicer_to_server(servicer, server):
                     servicer.Connect,
                     request_deserializer=stoker__protos_dot_node__pb2.Reports.FromString,
                     response_serializer=stoker__protos_dot_node__pb2.Orders.SerializeToString,
+            ),
+            'Renew': grpc.unary_unary_rpc_method_handler(
+                    servicer.Renew,
+                    request_deserializer=stoker__protos_dot_node__pb2.Renewal.FromString,
+                    response_serializer=stoker__protos_dot_node__pb2.Renewed.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -86,6 +103,108 @@ class Nodes(object):
             '/stoker.v1.Nodes/Connect',
             stoker__protos_dot_node__pb2.Reports.SerializeToString,
             stoker__protos_dot_node__pb2.Orders.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Renew(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Nodes/Renew',
+            stoker__protos_dot_node__pb2.Renewal.SerializeToString,
+            stoker__protos_dot_node__pb2.Renewed.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
+class RelocationStub(object):
+    """Served by each agent, beside Tasks.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Relocate = channel.unary_unary(
+                '/stoker.v1.Relocation/Relocate',
+                request_serializer=stoker__protos_dot_node__pb2.Summons.SerializeToString,
+                response_deserializer=stoker__protos_dot_node__pb2.Summoned.FromString,
+                _registered_method=True)
+
+
+class RelocationServicer(object):
+    """Served by each agent, beside Tasks.
+    """
+
+    def Relocate(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_RelocationServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Relocate': grpc.unary_unary_rpc_method_handler(
+                    servicer.Relocate,
+                    request_deserializer=stoker__protos_dot_node__pb2.Summons.FromString,
+                    response_serializer=stoker__protos_dot_node__pb2.Summoned.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'stoker.v1.Relocation', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('stoker.v1.Relocation', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Relocation(object):
+    """Served by each agent, beside Tasks.
+    """
+
+    @staticmethod
+    def Relocate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Relocation/Relocate',
+            stoker__protos_dot_node__pb2.Summons.SerializeToString,
+            stoker__protos_dot_node__pb2.Summoned.FromString,
             options,
             channel_credentials,
             insecure,

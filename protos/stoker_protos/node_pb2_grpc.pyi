@@ -20,6 +20,8 @@ GRPC_VERSION: str
 class NodesStub:
     def __init__(self, channel: _aio.Channel) -> None: ...
     Connect: _aio.StreamStreamMultiCallable[_node_pb2.Reports, _node_pb2.Orders]
+    Renew: _aio.UnaryUnaryMultiCallable[_node_pb2.Renewal, _node_pb2.Renewed]
+    """A later certificate for the key of the one that the caller shows."""
 
 class NodesServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -29,4 +31,30 @@ class NodesServicer(metaclass=_abc_1.ABCMeta):
         context: _aio.ServicerContext[_abc.AsyncIterator[_node_pb2.Reports], _abc.AsyncIterator[_node_pb2.Orders]],
     ) -> _abc.AsyncIterator[_node_pb2.Orders]: ...
 
+    @_abc_1.abstractmethod
+    def Renew(
+        self,
+        request: _node_pb2.Renewal,
+        context: _aio.ServicerContext[_node_pb2.Renewal, _abc.Awaitable[_node_pb2.Renewed]],
+    ) -> _abc.Awaitable[_node_pb2.Renewed]:
+        """A later certificate for the key of the one that the caller shows."""
+
 def add_NodesServicer_to_server(servicer: NodesServicer, server: _aio.Server) -> None: ...
+
+class RelocationStub:
+    """Served by each agent, beside Tasks."""
+
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    Relocate: _aio.UnaryUnaryMultiCallable[_node_pb2.Summons, _node_pb2.Summoned]
+
+class RelocationServicer(metaclass=_abc_1.ABCMeta):
+    """Served by each agent, beside Tasks."""
+
+    @_abc_1.abstractmethod
+    def Relocate(
+        self,
+        request: _node_pb2.Summons,
+        context: _aio.ServicerContext[_node_pb2.Summons, _abc.Awaitable[_node_pb2.Summoned]],
+    ) -> _abc.Awaitable[_node_pb2.Summoned]: ...
+
+def add_RelocationServicer_to_server(servicer: RelocationServicer, server: _aio.Server) -> None: ...

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from stoker_protos import job_pb2 as stoker__protos_dot_job__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19stoker_protos/trust.proto\x12\tstoker.v1\x1a\x17stoker_protos/job.proto\"C\n\x06Signed\x12\x11\n\tstatement\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\x12\x13\n\x0b\x63\x65rtificate\x18\x03 \x01(\x0c\"y\n\nInvitation\x12\r\n\x05nonce\x18\x01 \x01(\x0c\x12\x12\n\nexpires_at\x18\x02 \x01(\x01\x12\x1a\n\x12\x63ontroller_address\x18\x03 \x01(\t\x12\x0c\n\x04node\x18\x04 \x01(\t\x12\r\n\x05owner\x18\x05 \x01(\t\x12\x0f\n\x07trusted\x18\x06 \x01(\x08\"?\n\nCredential\x12\x1d\n\x04user\x18\x01 \x01(\x0b\x32\x0f.stoker.v1.User\x12\x12\n\nexpires_at\x18\x02 \x01(\x01\"]\n\x06Permit\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x12\n\nexpires_at\x18\x04 \x01(\x01\"s\n\tAdmission\x12\x0f\n\x07refusal\x18\x01 \x01(\t\x12\x12\n\ncredential\x18\x02 \x01(\x0c\x12\x12\n\nexpires_at\x18\x03 \x01(\x01\x12\x1a\n\x12\x63ontroller_address\x18\x04 \x01(\t\x12\x11\n\tauthority\x18\x05 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19stoker_protos/trust.proto\x12\tstoker.v1\x1a\x17stoker_protos/job.proto\"C\n\x06Signed\x12\x11\n\tstatement\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\x12\x13\n\x0b\x63\x65rtificate\x18\x03 \x01(\x0c\"\x89\x01\n\nInvitation\x12\r\n\x05nonce\x18\x01 \x01(\x0c\x12\x12\n\nexpires_at\x18\x02 \x01(\x01\x12\x1a\n\x12\x63ontroller_address\x18\x03 \x01(\t\x12\x0c\n\x04node\x18\x04 \x01(\t\x12\r\n\x05owner\x18\x05 \x01(\t\x12\x0f\n\x07trusted\x18\x06 \x01(\x08\x12\x0e\n\x06serial\x18\x64 \x01(\x04\"?\n\nCredential\x12\x1d\n\x04user\x18\x01 \x01(\x0b\x32\x0f.stoker.v1.User\x12\x12\n\nexpires_at\x18\x02 \x01(\x01\"]\n\x06Permit\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x12\n\nexpires_at\x18\x04 \x01(\x01\"s\n\tAdmission\x12\x0f\n\x07refusal\x18\x01 \x01(\t\x12\x12\n\ncredential\x18\x02 \x01(\x0c\x12\x12\n\nexpires_at\x18\x03 \x01(\x01\x12\x1a\n\x12\x63ontroller_address\x18\x04 \x01(\t\x12\x11\n\tauthority\x18\x05 \x01(\x0c\"j\n\x04Move\x12\x12\n\nexpires_at\x18\x01 \x01(\x01\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x1a\n\x12\x63ontroller_address\x18\x03 \x01(\t\x12\x15\n\rnodes_address\x18\x04 \x01(\t\x12\r\n\x05\x65poch\x18\x05 \x01(\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,12 +34,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SIGNED']._serialized_start=65
   _globals['_SIGNED']._serialized_end=132
-  _globals['_INVITATION']._serialized_start=134
-  _globals['_INVITATION']._serialized_end=255
-  _globals['_CREDENTIAL']._serialized_start=257
-  _globals['_CREDENTIAL']._serialized_end=320
-  _globals['_PERMIT']._serialized_start=322
-  _globals['_PERMIT']._serialized_end=415
-  _globals['_ADMISSION']._serialized_start=417
-  _globals['_ADMISSION']._serialized_end=532
+  _globals['_INVITATION']._serialized_start=135
+  _globals['_INVITATION']._serialized_end=272
+  _globals['_CREDENTIAL']._serialized_start=274
+  _globals['_CREDENTIAL']._serialized_end=337
+  _globals['_PERMIT']._serialized_start=339
+  _globals['_PERMIT']._serialized_end=432
+  _globals['_ADMISSION']._serialized_start=434
+  _globals['_ADMISSION']._serialized_end=549
+  _globals['_MOVE']._serialized_start=551
+  _globals['_MOVE']._serialized_end=657
 # @@protoc_insertion_point(module_scope)

@@ -55,12 +55,15 @@ class Invitation(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
     TRUSTED_FIELD_NUMBER: _builtins.int
+    SERIAL_FIELD_NUMBER: _builtins.int
     nonce: _builtins.bytes
     expires_at: _builtins.float
     controller_address: _builtins.str
     node: _builtins.str
     owner: _builtins.str
     trusted: _builtins.bool
+    serial: _builtins.int
+    """Rises with each invitation of one name, and passes to the certificates that follow from it."""
     def __init__(
         self,
         *,
@@ -70,10 +73,11 @@ class Invitation(_message.Message):
         node: _builtins.str = ...,
         owner: _builtins.str = ...,
         trusted: _builtins.bool = ...,
+        serial: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller_address", b"controller_address", "expires_at", b"expires_at", "node", b"node", "nonce", b"nonce", "owner", b"owner", "trusted", b"trusted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller_address", b"controller_address", "expires_at", b"expires_at", "node", b"node", "nonce", b"nonce", "owner", b"owner", "serial", b"serial", "trusted", b"trusted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -170,3 +174,36 @@ class Admission(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Admission: _TypeAlias = Admission  # noqa: Y015
+
+@_typing.final
+class Move(_message.Message):
+    """From a controller that was restored elsewhere: this node is to dial it there."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    CONTROLLER_ADDRESS_FIELD_NUMBER: _builtins.int
+    NODES_ADDRESS_FIELD_NUMBER: _builtins.int
+    EPOCH_FIELD_NUMBER: _builtins.int
+    expires_at: _builtins.float
+    node: _builtins.str
+    controller_address: _builtins.str
+    nodes_address: _builtins.str
+    epoch: _builtins.int
+    def __init__(
+        self,
+        *,
+        expires_at: _builtins.float = ...,
+        node: _builtins.str = ...,
+        controller_address: _builtins.str = ...,
+        nodes_address: _builtins.str = ...,
+        epoch: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller_address", b"controller_address", "epoch", b"epoch", "expires_at", b"expires_at", "node", b"node", "nodes_address", b"nodes_address"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Move: _TypeAlias = Move  # noqa: Y015
