@@ -145,6 +145,7 @@ def _launch(key: StepKey, record: JobRecord, inheritance: Inheritance, tasks: li
         kill_wait_seconds=record.settings.kill_wait_seconds,
         sandbox=venue.sandbox,
         refusal=venue.refusal,
+        explained=not key.is_shell,
     )
 
 

@@ -9,7 +9,7 @@ from signal import SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, 
 from stoker.exits import worst
 from stoker.jobs import BATCH_STEP
 from stoker.text import legible
-from stoker_agent.core import containers, usage
+from stoker_agent.core import containers, evidence, usage
 from stoker_agent.core.containers import Venue
 from stoker_agent.core.events import (
     Effect,
@@ -162,6 +162,7 @@ def _end(node: Node, step: LocalStep, outcome: Outcome) -> list[Effect]:
         ended_at=outcome.ended_at,
         launch_error=legible(outcome.launch_error),
         out_of_memory=outcome.out_of_memory,
+        evidence=evidence.of_step(outcome, node.name),
     )
     return [Send(Report(step_ended=ended)), ReleaseStep(step.key)]
 

@@ -142,6 +142,8 @@ class Launch(Message):
     sandbox: Sandbox | None = None
     # The tasks do not run, but write this to their logs and fail.
     refusal: str = ""
+    # If a task fails, the Outcome has `endings`.
+    explained: bool = False
 
 
 @dataclass
@@ -194,6 +196,19 @@ class Control(Message):
 
 
 @dataclass
+class Ending(Message):
+    rank: int
+    code: int
+    signal: int
+    at: float
+    # It had been told to stop.
+    stopped: bool
+    # The end of its output, if it is among the first that failed.
+    last_words: str = ""
+    shares_log: bool = False
+
+
+@dataclass
 class Outcome(Message):
     # The code and the signal of each task.
     exits: list[list[int]]
@@ -205,6 +220,11 @@ class Outcome(Message):
     peak_memory_bytes: int = 0
     out_of_memory: bool = False
     timed_out: bool = False
+    # In the order of time.
+    endings: list[Ending] = field(default_factory=list)
+    # If it ran out of memory: of the cgroup that came nearest to its limit.
+    memory_limit_bytes: int = 0
+    cgroup_peak_bytes: int = 0
 
 
 @dataclass
@@ -341,6 +361,24 @@ class TaskExited(Message):
     rank: int
     code: int
     signal: int
+    at: float = 0
+
+
+@dataclass
+class LogBegins(Message):
+    """From a task that adds to a log which has something in it already."""
+
+    path: str
+    offset: int
+
+
+@dataclass
+class LogTail(Message):
+    """From a shepherd, after a task has failed."""
+
+    path: str
+    size: int
+    text: str
 
 
 @dataclass

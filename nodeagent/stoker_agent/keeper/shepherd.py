@@ -15,7 +15,7 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from stoker_agent.keeper import processes, task
+from stoker_agent.keeper import logs, memory, processes, task
 from stoker_agent.keeper.protocol import (
     Announce,
     Decoder,
@@ -32,8 +32,6 @@ from stoker_agent.keeper.protocol import (
 # Time for what the tasks leave behind to end by itself, such as the tee of `exec > >(tee log)`.
 _LINGER_SECONDS = 0.5
 _KILL_AGAIN_SECONDS = 1
-# A log on a file system that hangs must not hold up a cancellation.
-_ANNOUNCE_SECONDS = 2
 
 
 def run(launch: Launch, ends: list[task.TaskEnds], keeper: socket.socket) -> int:
@@ -49,6 +47,7 @@ class _Shepherd:
         self._poll = select.poll()
         self._decoder = Decoder()
         self._ranks: dict[int, int] = {}
+        self._failed_ranks: list[int] = []
         self._stopping = False
         self._limit_at = time.monotonic() + (launch.time_limit_seconds or math.inf)
         self._kill_at = self._limit_at
@@ -62,10 +61,14 @@ class _Shepherd:
                 processes.kill_descendants()
                 self._kill_at = time.monotonic() + _KILL_AGAIN_SECONDS
             self._wait()
-        oom_kills = self._count_oom_kills()
-        if oom_kills:
+        outcome = self._outcome()
+        if self._failed_ranks and self._launch.explained:
+            self._tell(*logs.tails(self._launch, self._failed_ranks))
+        if oom_kills := memory.oom_kills(self._launch.oom_counter):
             self._announce_oom(oom_kills)
-        self._tell(self._outcome(out_of_memory=oom_kills > 0))
+            outcome.out_of_memory = True
+            outcome.cgroup_peak_bytes, outcome.memory_limit_bytes = memory.peak_and_limit(self._launch.oom_counter)
+        self._tell(outcome)
 
     def _start_tasks(self, ends: list[task.TaskEnds]) -> None:
         barrier = os.pipe()
@@ -86,7 +89,8 @@ class _Shepherd:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if (rank := self._ranks.pop(ended[0], None)) is not None:
                     status = os.waitstatus_to_exitcode(ended[1])
-                    exits.append(TaskExited(rank, code=max(status, 0), signal=max(-status, 0)))
+                    exits.append(TaskExited(rank, code=max(status, 0), signal=max(-status, 0), at=time.time()))
+                    self._failed_ranks += [rank] if status else []
         except ChildProcessError:
             return False
         finally:
@@ -120,7 +124,7 @@ class _Shepherd:
                 case Stop():
                     self._terminate()
                 case Announce(line):
-                    self._announce(line)
+                    logs.append(self._launch, line)
 
     def _signal(self, order: Signal) -> None:
         if not order.everyone:
@@ -148,36 +152,16 @@ class _Shepherd:
         advice = "It ran out of memory: ask for more with --mem or --mem-per-cpu."
         line = f"{task.ERROR_PREFIX}Detected {events} in StepId={self._launch.name}. {advice}\n"
         if self._launch.tasks[0].error:
-            self._announce(line)
+            logs.append(self._launch, line)
         else:
             self._tell(Announce(line))
-
-    def _announce(self, line: str) -> None:
-        def append_as_user() -> int:
-            processes.replace_standard_streams()
-            processes.become(self._launch.account)
-            path, sandbox = self._launch.tasks[0].error, self._launch.sandbox
-            if sandbox and sandbox.holds(path):
-                processes.join(sandbox)
-            log = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY)
-            os.write(log, os.fsencode(line))
-            return 0
-
-        done, held = os.pipe()
-        with suppress(OSError):
-            processes.fork(append_as_user, [held])
-        os.close(held)
-        waiter = select.poll()
-        waiter.register(done)
-        waiter.poll(1000 * _ANNOUNCE_SECONDS)
-        os.close(done)
 
     def _tell(self, *messages: Message) -> None:
         if messages:
             with suppress(OSError):
                 self._keeper.sendall(b"".join(map(frame, messages)))
 
-    def _outcome(self, out_of_memory: bool) -> Outcome:
+    def _outcome(self) -> Outcome:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return Outcome(
             exits=[],
@@ -185,11 +169,5 @@ class _Shepherd:
             user_seconds=usage.ru_utime,
             system_seconds=usage.ru_stime,
             peak_memory_bytes=1024 * usage.ru_maxrss,
-            out_of_memory=out_of_memory,
             timed_out=time.monotonic() >= self._limit_at,
         )
-
-    def _count_oom_kills(self) -> int:
-        with suppress(OSError), open(self._launch.oom_counter, "rb") as counters:
-            return sum(int(line.split()[1]) for line in counters if line.startswith(b"oom_kill "))
-        return 0

@@ -14,8 +14,11 @@ from stoker_agent.keeper.pmi import PmiServer
 from stoker_agent.keeper.protocol import (
     Abort,
     Announce,
+    Ending,
     EventKind,
     Launch,
+    LogBegins,
+    LogTail,
     Message,
     Outcome,
     Signal,
@@ -25,6 +28,7 @@ from stoker_agent.keeper.protocol import (
     TaskExited,
     TaskFailed,
 )
+from stoker_agent.keeper.remains import Remains
 from stoker_agent.keeper.spool import Spool
 from stoker_agent.keeper.task import ERROR_PREFIX, TaskEnds
 
@@ -45,12 +49,14 @@ class KeptStep:
         self._flowing = True
         self._launch: Launch | None = None
         self._shepherd: Connection | None = None
+        self._remains: Remains | None = None
         self._launch_error = ""
         self._stopping = False
         self._announced = False
 
     def launch(self, launch: Launch) -> None:
         self._launch = launch
+        self._remains = Remains(launch) if launch.explained else None
         self.status.note = launch.note
         if launch.pmi:
             self.pmi = PmiServer(self._loop, launch.pmi, self._ranks, self._wake_readers, self._on_mpi_abort)
@@ -121,8 +127,13 @@ class KeptStep:
             self._add_outlet(task.rank, EventKind.STDERR, ours, launch.whole_lines)
 
     def _add_outlet(self, rank: int, kind: EventKind, descriptor: int, whole_lines: bool) -> None:
-        deliver = partial(self._spool, rank, kind, 0)
+        deliver = partial(self._on_output, rank, kind)
         self._outlets[rank].append(streams.Outlet(self._loop, descriptor, whole_lines, deliver))
+
+    def _on_output(self, rank: int, kind: EventKind, data: bytes) -> None:
+        if self._remains:
+            self._remains.on_output(rank, data)
+        self._spool(rank, kind, 0, data)
 
     def _start_shepherd(self, launch: Launch, ends: list[TaskEnds]) -> None:
         ours, its = socket.socketpair()
@@ -136,17 +147,21 @@ class KeptStep:
         match message:
             case TaskFailed(cause):
                 self._launch_error = self._launch_error or cause
-            case TaskExited(rank, code, number):
-                self._record_exit(rank, code, number)
+            case TaskExited(rank, code, number, at):
+                self._record_exit(rank, code, number, at)
                 if (code or number) and self._launch and self._launch.kill_on_bad_exit and not self._stopping:
                     self.stop(Stop(self.status.key, at_once=False, notice="DUE TO TASK FAILURE"))
+            case LogBegins() | LogTail() if self._remains:
+                self._remains.on_log(message)
             case Announce(line):
                 self._spool_line(line)
             case Outcome():
                 self._finish(message)
 
-    def _record_exit(self, rank: int, code: int, signal: int) -> None:
+    def _record_exit(self, rank: int, code: int, signal: int, at: float = 0) -> None:
         self._exits[rank] = [code, signal]
+        if self._remains:
+            self._remains.on_exit(Ending(rank, code, signal, at or time.time(), self._stopping))
         for outlet in self._outlets[rank]:
             outlet.drain()
         if inlet := self.feed.inlets.get(rank):
@@ -165,7 +180,8 @@ class KeptStep:
                 self._record_exit(rank, code, signal)
         if self._shepherd:
             self._shepherd.close()
-        self._shepherd = self._launch = None
+        outcome.endings = self._remains.endings() if self._remains else []
+        self._shepherd = self._launch = self._remains = None
         outcome.exits, outcome.launch_error = list(self._exits.values()), self._launch_error
         self.status.outcome = outcome
         self.status.drained = self.spool.start == self.spool.end

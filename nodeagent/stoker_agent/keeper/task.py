@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from stoker_agent.keeper.processes import become, die_with_parent, enter_namespaces, join, replace_standard_streams
-from stoker_agent.keeper.protocol import Launch, Sandbox, Task, TaskFailed, frame
+from stoker_agent.keeper.protocol import Launch, LogBegins, Sandbox, Task, TaskFailed, frame
 
 ERROR_PREFIX = "slurmstepd: error: "
 _MAX_CAUSE_CHARACTERS = 1000
@@ -64,6 +64,8 @@ def run(launch: Launch, task: Task, ends: TaskEnds, keeper: socket.socket, barri
         else:
             _change_directory(launch, task, unopened_log=task.error)
             _open_streams(task, launch.append)
+        if launch.append and launch.explained:
+            _tell_where_logs_begin(task, keeper)
         # Tasks may share a log, so none may write until the last has truncated it.
         os.close(barrier[1])
         os.read(barrier[0], 1)
@@ -88,6 +90,13 @@ def _refuse(launch: Launch, task: Task, keeper: socket.socket) -> int:
 def _report(cause: str, keeper: socket.socket) -> None:
     keeper.sendall(frame(TaskFailed(cause)))
     _say(f"{ERROR_PREFIX}{cause}\n")
+
+
+def _tell_where_logs_begin(task: Task, keeper: socket.socket) -> None:
+    for path, standard in ((task.output, 1), (task.error, 2)):
+        with suppress(OSError):
+            if path and (size := os.fstat(standard).st_size):
+                keeper.sendall(frame(LogBegins(path, size)))
 
 
 def _say(text: str) -> None:
