@@ -59,10 +59,11 @@ async def _serve(layout: Layout, name: str, listen: str) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     identity, folder = NodeIdentity.load(layout.node_identity(name)), layout.node(name)
-    machine, keepers = Machine(), Keepers(folder)
+    machine, cgroups = Machine(), Cgroups.of_node(folder)
+    keepers = Keepers(folder, on_start=cgroups.adopt_keeper)
     holdings = await keepers.find()
     inventory, _ = await asyncio.gather(asyncio.to_thread(machine.inventory), keepers.ensure_current())
-    site = Site(layout, name, machine, inventory, Records(folder), Cgroups.of_node(folder), keepers)
+    site = Site(layout, name, machine, inventory, Records(folder), cgroups, keepers)
     # Nodes on the loopback address are all on this machine.
     node = Node(name, keepers.current, scratch_root(), scratch_salt=name if is_loopback(listen) else "")
     refusal = None

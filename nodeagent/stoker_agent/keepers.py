@@ -71,8 +71,9 @@ class Link:
 
 
 class Keepers:
-    def __init__(self, node_folder: Path) -> None:
+    def __init__(self, node_folder: Path, on_start: Callable[[int], None] = lambda pid: None) -> None:
         self.current = ""
+        self._on_start = on_start
         self._folder = node_folder / "keepers"
         self._folder.mkdir(mode=0o700, exist_ok=True)
         self._links: dict[str, Link] = {}
@@ -180,5 +181,6 @@ class Keepers:
                 pass_fds=[listener.fileno()],
                 start_new_session=True,
             )
+        self._on_start(self._children[name].pid)
         await self._take_over(name)
         return name

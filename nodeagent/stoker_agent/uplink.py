@@ -11,6 +11,7 @@ from stoker import __version__
 from stoker.channels import CONTROLLER_TLS_NAME, open_channel
 from stoker.trust.node import NodeIdentity
 from stoker_agent.agent import Agent
+from stoker_agent.cgroups import ENFORCEABLE
 from stoker_agent.core.events import Acknowledged, Connected
 from stoker_agent.core.state import Phase
 from stoker_protos.node_pb2 import Hello, Orders, Report, Reports
@@ -108,7 +109,7 @@ class Uplink:
             agent.connected_at = time.monotonic()
             agent.handle(Connected())
             log.info("connected to the controller at %s", self._identity.nodes_address)
-            if orders.settings.enforce and (lax := {"cpus", "memory", "gpus"} - agent.site.cgroups.enforces()):
+            if orders.settings.enforce and (lax := ENFORCEABLE - agent.site.cgroups.enforces()):
                 log.warning("this node's cgroups cannot hold jobs to their %s", ", ".join(sorted(lax)))
         for order in orders.orders:
             agent.handle(order)

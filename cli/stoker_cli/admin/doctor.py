@@ -23,7 +23,7 @@ from stoker_protos.controller_pb2 import ClusterView
 
 _PROBE_SECONDS = 60
 _PATIENCE_SECONDS = 1
-_LIMITS = {"cpus": "CPUs", "memory": "memory", "gpus": "GPUs"}
+_LIMITS = {"cpus": "CPUs", "memory": "memory", "processes": "processes", "gpus": "GPUs"}
 
 
 class Verdict(StrEnum):

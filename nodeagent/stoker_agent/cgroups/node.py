@@ -11,7 +11,9 @@ from pathlib import Path
 
 from stoker.files import write_durably
 from stoker.jobs import step_name
-from stoker_agent.cgroups.trees import KINDS, UNIFIED, Limits, Tree, own_cgroups, read
+from stoker_agent.cgroups.files import members, read, write
+from stoker_agent.cgroups.homes import UNIFIED, find_homes, shelter
+from stoker_agent.cgroups.trees import KINDS, Limits, Tree
 from stoker_agent.core.state import JobKey, StepKey
 from stoker_agent.keeper.processes import send
 
@@ -37,16 +39,21 @@ class Cgroups:
     def of_node(cls, folder: Path) -> "Cgroups":
         """An agent may be restarted from another cgroup, so bases that are still there stay in use."""
         name = f"stoker-{folder.name}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}"
-        bases = {kind: own / name for kind, own in own_cgroups().items()} | _earlier_bases(folder)
+        bases = _bases_named(name) | _earlier_bases(folder)
         write_durably(folder / _BASES_FILE, json.dumps(bases, default=str).encode())
         return cls(bases)
 
     def enforces(self) -> set[str]:
-        """Among "cpus", "memory" and "gpus"."""
+        """Among ENFORCEABLE."""
         return set[str]().union(*(tree.enforces() for tree in self._trees.values()))
 
     def features(self) -> set[str]:
         return self.enforces() | ({"tracking"} if self._tracker else set())
+
+    def adopt_keeper(self, pid: int) -> None:
+        """It belongs with the jobs, where nothing that is done to the agent's unit reaches it."""
+        if tree := self._trees.get(UNIFIED):
+            shelter(tree.base.parent, pid)
 
     def make_job(self, key: JobKey, limits: Limits | None) -> None:
         """`limits` is None for a job that is not enforced, which may as well go without a cgroup as fail for one."""
@@ -109,14 +116,18 @@ class Cgroups:
 
 
 def probe() -> tuple[str, set[str]]:
-    """The host's kind of cgroups, and which of "tracking", "cpus", "memory" and "gpus" they give this process."""
-    own = own_cgroups()
-    cgroups = Cgroups({kind: folder / f"stoker-probe-{os.getpid()}" for kind, folder in own.items()})
+    """The host's kind of cgroups, and which of ENFORCEABLE and "tracking" they give this process."""
+    own = _bases_named(f"stoker-probe-{os.getpid()}")
+    cgroups = Cgroups(own)
     features = cgroups.features()
     cgroups.remove_if_unused()
     if UNIFIED in own:
         return "hybrid" if len(own) > 1 else "v2", features
     return "v1" if own else "none", features
+
+
+def _bases_named(name: str) -> dict[str, Path]:
+    return {kind: home / name for kind, home in find_homes().items() if kind in KINDS}
 
 
 def _earlier_bases(folder: Path) -> dict[str, Path]:
@@ -136,11 +147,10 @@ def _step_name(key: StepKey) -> str:
 def _try_to_remove(folder: Path) -> bool:
     if _remove_empty(folder):
         return True
-    with suppress(OSError), open(os.open(folder / "cgroup.kill", os.O_WRONLY), "wb") as switch:
-        switch.write(b"1")
+    with suppress(OSError):
+        write(folder / "cgroup.kill", 1)
     for inner, _, _ in os.walk(folder, topdown=False):
-        # A process of another PID namespace is listed as 0, which to kill() would mean our own group.
-        send(filter(None, map(int, read(Path(inner, "cgroup.procs")).split())), signal.SIGKILL)
+        send(members(Path(inner)), signal.SIGKILL)
         _remove_empty(Path(inner))
     return not folder.exists()
 

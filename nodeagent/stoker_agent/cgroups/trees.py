@@ -1,16 +1,18 @@
 """The kinds of hierarchy, and the files that each has for limits and measurements."""
 
-import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from functools import cached_property
+from pathlib import Path
 
-UNIFIED = "unified"
-# With systemd's DelegateSubgroup=agent the agent starts in this leaf, and the unit's own cgroup is ours to arrange.
-_AGENT_LEAF = "agent"
-_NVIDIA_MAJOR = 195
+from stoker_agent.cgroups import devices
+from stoker_agent.cgroups.devices import Device
+from stoker_agent.cgroups.files import read, write, write_if_present
+from stoker_agent.cgroups.homes import UNIFIED, vacate
+
+ENFORCEABLE = frozenset({"cpus", "memory", "processes", "gpus"})
+_CONTROLLERS = {"cpuset": "cpus", "memory": "memory", "pids": "processes"}
 
 
 @dataclass(frozen=True)
@@ -19,8 +21,10 @@ class Limits:
 
     processors: Sequence[int] = ()
     memory_bytes: int = 0
-    # The N of each /dev/nvidiaN that may not be opened.
-    denied_gpus: Sequence[int] = ()
+    # Threads count too.
+    processes: int = 0
+    # All others are allowed, so that InfiniBand, FUSE and the rest still work.
+    denied_devices: Sequence[Device] = ()
 
 
 class Tree:
@@ -51,22 +55,43 @@ class UnifiedTree(Tree):
     resident_keys = ("anon", "shmem")
 
     def make(self, folder: Path, leaf: bool) -> None:
-        if folder == self.base:
-            _hand_down_controllers(folder.parent)
         folder.mkdir(exist_ok=True)
+        if folder == self.base:
+            vacate(folder.parent)
+            _hand_down_controllers(folder.parent)
         if not leaf:
             _hand_down_controllers(folder)
 
     def limit(self, folder: Path, limits: Limits) -> None:
-        if limits.processors:
-            _set_if_present(folder / "cpuset.cpus", _listed(limits.processors))
+        settings: dict[str, tuple[str, object]] = {
+            "cpus": ("cpuset.cpus", _listed(limits.processors)),
+            "memory": ("memory.max", limits.memory_bytes),
+            "processes": ("pids.max", limits.processes),
+        }
+        for resource, (name, value) in settings.items():
+            if value and resource in self._abilities:
+                write(folder / name, value)
         if limits.memory_bytes:
-            _set_if_present(folder / "memory.max", limits.memory_bytes)
-            _set_if_present(folder / "memory.swap.max", 0)
+            write_if_present(folder / "memory.swap.max", 0)
+        if limits.denied_devices and "gpus" in self._abilities:
+            devices.deny(folder, limits.denied_devices)
 
     def enforces(self) -> set[str]:
-        controllers = read(self.base / "cgroup.subtree_control").split()
-        return {name for name, controller in (("cpus", "cpuset"), ("memory", "memory")) if controller in controllers}
+        return self._abilities
+
+    @cached_property
+    def _abilities(self) -> set[str]:
+        handed_down = read(self.base / "cgroup.subtree_control").split()
+        found = {resource for controller, resource in _CONTROLLERS.items() if controller in handed_down}
+        # It takes root, a kernel with BPF, and no program above that forbids another.
+        with suppress(OSError):
+            (trial := self.base / "trial").mkdir(exist_ok=True)
+            try:
+                devices.deny(trial, [])
+                found.add("gpus")
+            finally:
+                trial.rmdir()
+        return found
 
 
 class MemoryTree(Tree):
@@ -75,8 +100,12 @@ class MemoryTree(Tree):
 
     def limit(self, folder: Path, limits: Limits) -> None:
         if limits.memory_bytes:
-            _set(folder / "memory.limit_in_bytes", limits.memory_bytes)
-            _set_if_present(folder / "memory.memsw.limit_in_bytes", limits.memory_bytes)
+            write(folder / "memory.limit_in_bytes", limits.memory_bytes)
+            try:
+                write(folder / "memory.memsw.limit_in_bytes", limits.memory_bytes)
+            except FileNotFoundError:
+                # Swap is not counted here, so a job could spill into it without end.
+                write_if_present(folder / "memory.swappiness", 0)
 
     def enforces(self) -> set[str]:
         return {"memory"}
@@ -88,21 +117,29 @@ class CpusetTree(Tree):
         # A new cpuset is empty, and takes no process until both are filled.
         for name in ("cpuset.cpus", "cpuset.mems"):
             if not read(folder / name).strip():
-                _set(folder / name, read(folder.parent / name))
+                write(folder / name, read(folder.parent / name))
 
     def limit(self, folder: Path, limits: Limits) -> None:
         if limits.processors:
-            _set(folder / "cpuset.cpus", _listed(limits.processors))
+            write(folder / "cpuset.cpus", _listed(limits.processors))
 
     def enforces(self) -> set[str]:
         return {"cpus"}
 
 
+class PidsTree(Tree):
+    def limit(self, folder: Path, limits: Limits) -> None:
+        if limits.processes:
+            write(folder / "pids.max", limits.processes)
+
+    def enforces(self) -> set[str]:
+        return {"processes"}
+
+
 class DevicesTree(Tree):
     def limit(self, folder: Path, limits: Limits) -> None:
-        # Only other jobs' GPUs are denied, so that InfiniBand, FUSE and the rest still work.
-        for minor in limits.denied_gpus:
-            _set(folder / "devices.deny", f"c {_NVIDIA_MAJOR}:{minor} rwm")
+        for major, minor in limits.denied_devices:
+            write(folder / "devices.deny", f"c {major}:{minor} rwm")
 
     def enforces(self) -> set[str]:
         return {"gpus"}
@@ -112,59 +149,22 @@ KINDS: dict[str, type[Tree]] = {
     UNIFIED: UnifiedTree,
     "memory": MemoryTree,
     "cpuset": CpusetTree,
+    "pids": PidsTree,
     "devices": DevicesTree,
 }
 
 
-def own_cgroups() -> dict[str, Path]:
-    """This process's cgroup in each hierarchy that is mounted and of use."""
-    memberships: dict[str, PurePosixPath] = {}
-    for line in read(Path("/proc/self/cgroup")).splitlines():
-        _, controllers, path = line.split(":", 2)
-        memberships |= dict.fromkeys(controllers.split(",") if controllers else [UNIFIED], PurePosixPath(path))
-    found: dict[str, Path] = {}
-    for kind, root, mount_point in _mounts():
-        if kind in KINDS and kind in memberships and memberships[kind].is_relative_to(root):
-            found.setdefault(kind, mount_point / memberships[kind].relative_to(root))
-    if UNIFIED in found and found[UNIFIED].name == _AGENT_LEAF:
-        found[UNIFIED] = found[UNIFIED].parent
-    return found
-
-
-def read(path: Path) -> str:
-    with suppress(OSError):
-        return path.read_text(errors="surrogateescape")
-    return ""
-
-
-def _mounts() -> Iterator[tuple[str, str, Path]]:
-    for line in read(Path("/proc/self/mountinfo")).splitlines():
-        own, _, common = line.partition(" - ")
-        file_system, options = common.split()[0], common.split()[-1]
-        root, mount_point = (re.sub(r"\\(\d{3})", lambda code: chr(int(code[1], 8)), path) for path in own.split()[3:5])
-        for kind in {"cgroup2": [UNIFIED], "cgroup": options.split(",")}.get(file_system, []):
-            yield kind, root, Path(mount_point)
-
-
 def _hand_down_controllers(folder: Path) -> None:
-    """Each may be refused: it was not delegated, or the cgroup has processes of its own."""
-    for controller in ("memory", "cpuset"):
+    """Any may be missing, if it was not delegated.
+
+    Beside processes the kernel refuses memory, but would take the others, and then let nothing into any child.
+    """
+    if read(folder / "cgroup.procs") and (folder / "cgroup.type").exists():
+        return
+    if offered := _CONTROLLERS.keys() & read(folder / "cgroup.controllers").split():
         with suppress(OSError):
-            _set(folder / "cgroup.subtree_control", f"+{controller}")
+            write(folder / "cgroup.subtree_control", " ".join(f"+{controller}" for controller in offered))
 
 
 def _listed(processors: Sequence[int]) -> str:
     return ",".join(map(str, sorted(set(processors))))
-
-
-def _set(path: Path, value: object) -> None:
-    descriptor = os.open(path, os.O_WRONLY)
-    try:
-        os.write(descriptor, str(value).encode())
-    finally:
-        os.close(descriptor)
-
-
-def _set_if_present(path: Path, value: object) -> None:
-    with suppress(FileNotFoundError):
-        _set(path, value)

@@ -1,28 +1,35 @@
-"""The job's cgroup, and with `enforce` its processors, memory and GPUs."""
+"""The job's cgroup, and with `enforce` its processors, memory, processes and GPUs."""
 
-from collections.abc import Container
+from collections.abc import Iterable
 from dataclasses import replace
 
 from stoker.binding import processors_of
-from stoker_agent.cgroups import Limits
+from stoker_agent.cgroups import Device, Limits
 from stoker_agent.core.state import JobRecord
 from stoker_agent.hooks.hook import Hook
+from stoker_agent.inventory.limits import process_capacity
 from stoker_agent.keeper.protocol import Account
 from stoker_agent.site import Site
-from stoker_protos.job_pb2 import Share
+from stoker_protos.cluster_pb2 import GpuDevice
+from stoker_protos.job_pb2 import Gpu, Share
 
 _RETAINED_PROCESSORS, _RETAINED_MEMORY_MB = 1, 2048
+# Many libraries start a thread for each processor of the machine, however few the job has.
+_LEAST_PROCESSES = 4096
+_NVIDIA_MAJOR = 195
 
 
 class Confinement(Hook):
     async def prepare(self, record: JobRecord, account: Account) -> None:
         site = self._site
         share = record.share(site.name)
-        limits = step_limits(site, record, share)
-        denied = _gpu_minors(site, but={gpu.uuid for gpu in share.gpus})
-        site.cgroups.make_job(record.key, limits and replace(limits, denied_gpus=denied))
+        if limits := step_limits(site, record, share):
+            limits = replace(
+                limits, processes=_processes(site, record), denied_devices=_denied_devices(site, share.gpus)
+            )
+        site.cgroups.make_job(record.key, limits)
         # CUDA renumbers only if every other GPU is out of sight.
-        hides_all = bool(site.inventory.gpus) and all(device.HasField("minor") for device in site.inventory.gpus)
+        hides_all = bool(site.inventory.gpus) and all(map(devices_of, site.inventory.gpus))
         record.gpus_confined = bool(limits) and hides_all and "gpus" in site.cgroups.enforces()
 
     async def release(self, record: JobRecord) -> None:
@@ -36,7 +43,7 @@ def step_limits(site: Site, record: JobRecord, share: Share) -> Limits | None:
     """GPUs are confined by job, not by step: NCCL must open its peers."""
     if not record.settings.enforce:
         return None
-    return Limits([processor.id for processor in processors_of(share, site.machine.topology)], share.memory_mb << 20)
+    return Limits(_processors(site, share), share.memory_mb << 20)
 
 
 def retained_limits(site: Site, record: JobRecord) -> Limits | None:
@@ -44,10 +51,35 @@ def retained_limits(site: Site, record: JobRecord) -> Limits | None:
     if not record.settings.enforce:
         return None
     share = record.share(site.name)
-    processors = [processor.id for processor in processors_of(share, site.machine.topology)][:_RETAINED_PROCESSORS]
+    processors = _processors(site, share)[:_RETAINED_PROCESSORS]
     memory_mb = min(share.memory_mb or _RETAINED_MEMORY_MB, _RETAINED_MEMORY_MB)
-    return Limits(processors, memory_mb << 20, _gpu_minors(site, but={gpu.uuid for gpu in record.held_gpus(site.name)}))
+    denied = _denied_devices(site, record.held_gpus(site.name))
+    return Limits(processors, memory_mb << 20, _processes(site, record), denied)
 
 
-def _gpu_minors(site: Site, but: Container[str] = ()) -> list[int]:
-    return [device.minor for device in site.inventory.gpus if device.HasField("minor") and device.gpu.uuid not in but]
+def volume_server_limits(site: Site, record: JobRecord) -> Limits | None:
+    if not record.settings.enforce:
+        return None
+    processors = _processors(site, record.share(site.name))
+    return Limits(processors, processes=_processes(site, record), denied_devices=_denied_devices(site, held=()))
+
+
+def devices_of(gpu: GpuDevice) -> set[Device]:
+    """What a process must open to use it, beside the driver's own devices, which are denied to nobody."""
+    return {Device(_NVIDIA_MAJOR, gpu.minor)} if gpu.HasField("minor") else set()
+
+
+def _denied_devices(site: Site, held: Iterable[Gpu]) -> list[Device]:
+    own = {gpu.uuid for gpu in held}
+    needed = {device for gpu in site.inventory.gpus if gpu.gpu.uuid in own for device in devices_of(gpu)}
+    return sorted({device for gpu in site.inventory.gpus for device in devices_of(gpu)} - needed)
+
+
+def _processors(site: Site, share: Share) -> list[int]:
+    return [processor.id for processor in processors_of(share, site.machine.topology)]
+
+
+def _processes(site: Site, record: JobRecord) -> int:
+    """Unless the site has set it: the job's share, by processors, of all but a quarter of what the machine can hold."""
+    fraction = len(set(_processors(site, record.share(site.name)))) / len(site.machine.processors)
+    return record.settings.max_processes or max(_LEAST_PROCESSES, int(0.75 * fraction * process_capacity()))

@@ -1,4 +1,4 @@
-"""The CPU and memory limits that the agent itself runs under, as in a container or a systemd slice."""
+"""The limits that the agent itself runs under, as in a container or a systemd slice."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,6 +23,11 @@ def own_limits(membership: Path = Path("/proc/self/cgroup"), mounts: Path = Path
             case [quota, period]:
                 cpus.append(max(1, quota // period))
     return Limits(min(cpus, default=None), min(memory, default=None))
+
+
+def process_capacity() -> int:
+    """How many processes and threads the kernel allows at once."""
+    return min(_numbers(Path("/proc/sys/kernel"), "pid_max", "threads-max"), default=0)
 
 
 def _cgroups(membership: Path, mounts: Path) -> Iterator[Path]:

@@ -9,14 +9,13 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from stoker.binding import processors_of
 from stoker.errors import StokerError, Unavailable
 from stoker.text import decode, encode
 from stoker_agent.accounts import own_account
-from stoker_agent.cgroups import Limits
 from stoker_agent.core.environment import SYSTEM_PATH
 from stoker_agent.core.launches import NULL_DEVICE
 from stoker_agent.core.state import JobKey, JobRecord
+from stoker_agent.hooks.confinement import volume_server_limits
 from stoker_agent.hooks.hook import Hook, JobFault
 from stoker_agent.keeper.protocol import Account, Forget, Launch, Mounts, Stop, Task
 from stoker_agent.keepers import INTERPRETER_VARIABLES
@@ -176,11 +175,7 @@ class Volumes(Hook):
 
     def _confine(self, record: JobRecord) -> list[str]:
         """Not the job's cgroup, since they outlive it; but a user's rclone.conf can run anything, so a cgroup."""
-        site, limits = self._site, None
-        if record.settings.enforce:
-            processors = [processor.id for processor in processors_of(record.share(site.name), site.machine.topology)]
-            limits = Limits(processors, denied_gpus=[gpu.minor for gpu in site.inventory.gpus if gpu.HasField("minor")])
-        return site.cgroups.make_volume_servers(record.key, limits)
+        return self._site.cgroups.make_volume_servers(record.key, volume_server_limits(self._site, record))
 
     def _keeper(self, record: JobRecord) -> str:
         """An old keeper is dismissed once its jobs have gone."""
