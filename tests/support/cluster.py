@@ -21,7 +21,8 @@ from stoker_cli.links import has_native_launcher
 # Two nodes of 4 CPUs, 8000 MB and two placeholder a100 GPUs; partitions `main` and `debug`; ids from 70001.
 REFERENCE_SLURM_CONF = Path(__file__).parents[1] / "conformance" / "slurm.conf"
 STOKER = Path(sysconfig.get_path("scripts")) / "stoker"
-PATIENCE_SECONDS = 60
+# An emulated machine needs more.
+PATIENCE_SECONDS = int(os.environ.get("STOKER_TEST_PATIENCE", 60))
 
 _FOREIGN_PREFIXES = ("SLURM", "SBATCH_", "SRUN_", "SALLOC_", "SQUEUE_", "SINFO_", "SACCT_", "SCANCEL_", "STOKER_")
 _LIVE_STATES = {"PENDING", "RUNNING", "SUSPENDED", "COMPLETING"}
