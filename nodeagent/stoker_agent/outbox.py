@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from contextlib import suppress
 
 from stoker_protos.node_pb2 import Report, Reports
 
@@ -32,8 +33,11 @@ class Outbox:
         self._unacknowledged += [(self._sequence, report) for report in reports if not report.HasField("inventory")]
         return Reports(sequence=self._sequence, reports=reports)
 
-    async def next_batch(self) -> Reports:
-        await self._filled.wait()
+    async def next_batch(self, within_seconds: float) -> Reports:
+        """Empty if nothing has come by then."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(within_seconds):
+                await self._filled.wait()
         return self.take()
 
     def acknowledge(self, sequence: int) -> list[Report]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import grpc
 
-from stoker import __version__
+from stoker import __version__, clock
 from stoker.channels import CONTROLLER_TLS_NAME, open_channel
 from stoker.trust.node import NodeIdentity
 from stoker_agent.agent import Agent
@@ -21,6 +21,8 @@ _INVENTORY_SECONDS = 10
 _REDIAL_SECONDS = 0.05
 # After a refusal, or a stream that did not last: a controller with a full disk drops each at once.
 _RETRY_SECONDS = 1
+# Until the controller has said how often it wants to hear of the node.
+_FIRST_BEAT_SECONDS = 1
 
 log = logging.getLogger(__name__)
 
@@ -81,13 +83,14 @@ class Uplink:
     async def _send(self, call: "grpc.aio.StreamStreamCall[Reports, Orders]") -> None:
         outbox = self._agent.outbox
         outbox.rewind()
-        first = outbox.take()
-        first.hello.CopyFrom(self._hello())
+        message = outbox.take()
+        message.hello.CopyFrom(self._hello())
         # The reading side learns why the stream broke.
         with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
-            await call.write(first)
             while True:
-                await call.write(await outbox.next_batch())
+                message.sent_at = time.time()
+                await call.write(message)
+                message = await outbox.next_batch(self._agent.node.settings.heartbeat_seconds or _FIRST_BEAT_SECONDS)
 
     def _hello(self) -> Hello:
         jobs = self._agent.node.jobs
@@ -104,6 +107,8 @@ class Uplink:
     def _obey(self, orders: Orders) -> None:
         agent = self._agent
         self._epoch = orders.epoch
+        if orders.now:
+            clock.follow(orders.now)
         if orders.HasField("settings"):
             agent.node.settings = orders.settings
             agent.connected_at = time.monotonic()

@@ -212,6 +212,7 @@ class Node(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     REASON_USER_FIELD_NUMBER: _builtins.int
     REASON_AT_FIELD_NUMBER: _builtins.int
+    TROUBLES_FIELD_NUMBER: _builtins.int
     PARTITIONS_FIELD_NUMBER: _builtins.int
     ALLOCATED_CPUS_FIELD_NUMBER: _builtins.int
     ALLOCATED_MEMORY_MB_FIELD_NUMBER: _builtins.int
@@ -258,6 +259,10 @@ class Node(_message.Message):
     @_builtins.property
     def active_features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
+    def troubles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What its agent finds wrong at present, such as a full disk."""
+
+    @_builtins.property
     def partitions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Filled in for listings."""
 
@@ -287,6 +292,7 @@ class Node(_message.Message):
         reason: _builtins.str = ...,
         reason_user: _builtins.str = ...,
         reason_at: _builtins.float = ...,
+        troubles: _abc.Iterable[_builtins.str] | None = ...,
         partitions: _abc.Iterable[_builtins.str] | None = ...,
         allocated_cpus: _builtins.int = ...,
         allocated_memory_mb: _builtins.int = ...,
@@ -298,7 +304,7 @@ class Node(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["inventory", b"inventory"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_features", b"active_features", "address", b"address", "allocated_cpus", b"allocated_cpus", "allocated_gpus", b"allocated_gpus", "allocated_memory_mb", b"allocated_memory_mb", "comment", b"comment", "completing", b"completing", "connected_at", b"connected_at", "cpus", b"cpus", "down", b"down", "drain", b"drain", "features", b"features", "gpus", b"gpus", "in_doubt", b"in_doubt", "incarnation", b"incarnation", "inventory", b"inventory", "maintenance", b"maintenance", "memory_mb", b"memory_mb", "name", b"name", "owner", b"owner", "partitions", b"partitions", "reason", b"reason", "reason_at", b"reason_at", "reason_user", b"reason_user", "reservation", b"reservation", "responding", b"responding", "trusted", b"trusted", "version", b"version", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_features", b"active_features", "address", b"address", "allocated_cpus", b"allocated_cpus", "allocated_gpus", b"allocated_gpus", "allocated_memory_mb", b"allocated_memory_mb", "comment", b"comment", "completing", b"completing", "connected_at", b"connected_at", "cpus", b"cpus", "down", b"down", "drain", b"drain", "features", b"features", "gpus", b"gpus", "in_doubt", b"in_doubt", "incarnation", b"incarnation", "inventory", b"inventory", "maintenance", b"maintenance", "memory_mb", b"memory_mb", "name", b"name", "owner", b"owner", "partitions", b"partitions", "reason", b"reason", "reason_at", b"reason_at", "reason_user", b"reason_user", "reservation", b"reservation", "responding", b"responding", "troubles", b"troubles", "trusted", b"trusted", "version", b"version", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -32,8 +32,11 @@ class Reports(_message.Message):
     SEQUENCE_FIELD_NUMBER: _builtins.int
     HELLO_FIELD_NUMBER: _builtins.int
     REPORTS_FIELD_NUMBER: _builtins.int
+    SENT_AT_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """Rises with each message of one stream."""
+    sent_at: _builtins.float
+    """By the node's own clock, as are the times in `reports`."""
     @_builtins.property
     def hello(self) -> Global___Hello:
         """In the first message, and only there. Its `reports` are applied before any order is repeated."""
@@ -46,10 +49,11 @@ class Reports(_message.Message):
         sequence: _builtins.int = ...,
         hello: Global___Hello | None = ...,
         reports: _abc.Iterable[Global___Report] | None = ...,
+        sent_at: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "reports", b"reports", "sequence", b"sequence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "reports", b"reports", "sent_at", b"sent_at", "sequence", b"sequence"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -65,6 +69,7 @@ class Hello(_message.Message):
     INCARNATION_FIELD_NUMBER: _builtins.int
     ACTIVE_FIELD_NUMBER: _builtins.int
     RETAINED_FIELD_NUMBER: _builtins.int
+    TROUBLES_FIELD_NUMBER: _builtins.int
     PROTOCOL_FIELD_NUMBER: _builtins.int
     RECOUNT_FIELD_NUMBER: _builtins.int
     address: _builtins.str
@@ -82,6 +87,8 @@ class Hello(_message.Message):
     @_builtins.property
     def retained(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.Attempt]: ...
     @_builtins.property
+    def troubles(self) -> Global___Troubles: ...
+    @_builtins.property
     def recount(self) -> Global___Recount:
         """Only if the last stream ended by asking for it."""
 
@@ -94,16 +101,47 @@ class Hello(_message.Message):
         incarnation: _builtins.str = ...,
         active: _abc.Iterable[_job_pb2.Attempt] | None = ...,
         retained: _abc.Iterable[_job_pb2.Attempt] | None = ...,
+        troubles: Global___Troubles | None = ...,
         protocol: _builtins.int = ...,
         recount: Global___Recount | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["inventory", b"inventory", "recount", b"recount"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["inventory", b"inventory", "recount", b"recount", "troubles", b"troubles"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "address", b"address", "incarnation", b"incarnation", "inventory", b"inventory", "protocol", b"protocol", "recount", b"recount", "retained", b"retained", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "address", b"address", "incarnation", b"incarnation", "inventory", b"inventory", "protocol", b"protocol", "recount", b"recount", "retained", b"retained", "troubles", b"troubles", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Hello: _TypeAlias = Hello  # noqa: Y015
+
+@_typing.final
+class Troubles(_message.Message):
+    """All that is wrong with the node at present, and will pass by itself. It takes no job meanwhile."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REASONS_FIELD_NUMBER: _builtins.int
+    STUCK_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def reasons(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For people."""
+
+    @_builtins.property
+    def stuck(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.Attempt]:
+        """Ended attempts of which nothing is left but processes that KILL does not end. They can run no more code."""
+
+    def __init__(
+        self,
+        *,
+        reasons: _abc.Iterable[_builtins.str] | None = ...,
+        stuck: _abc.Iterable[_job_pb2.Attempt] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reasons", b"reasons", "stuck", b"stuck"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Troubles: _TypeAlias = Troubles  # noqa: Y015
 
 @_typing.final
 class Report(_message.Message):
@@ -295,6 +333,7 @@ class Report(_message.Message):
     INVENTORY_FIELD_NUMBER: _builtins.int
     PULLING_FIELD_NUMBER: _builtins.int
     RETENTION_DROPPED_FIELD_NUMBER: _builtins.int
+    TROUBLES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def job_ready(self) -> Global___Report.JobReady: ...
     @_builtins.property
@@ -311,6 +350,8 @@ class Report(_message.Message):
     def pulling(self) -> Global___Report.Pulling: ...
     @_builtins.property
     def retention_dropped(self) -> Global___Report.RetentionDropped: ...
+    @_builtins.property
+    def troubles(self) -> Global___Troubles: ...
     def __init__(
         self,
         *,
@@ -321,12 +362,13 @@ class Report(_message.Message):
         inventory: _cluster_pb2.Inventory | None = ...,
         pulling: Global___Report.Pulling | None = ...,
         retention_dropped: Global___Report.RetentionDropped | None = ...,
+        troubles: Global___Troubles | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["inventory", b"inventory", "job_failed", b"job_failed", "job_gone", b"job_gone", "job_ready", b"job_ready", "pulling", b"pulling", "report", b"report", "retention_dropped", b"retention_dropped", "step_ended", b"step_ended"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["inventory", b"inventory", "job_failed", b"job_failed", "job_gone", b"job_gone", "job_ready", b"job_ready", "pulling", b"pulling", "report", b"report", "retention_dropped", b"retention_dropped", "step_ended", b"step_ended", "troubles", b"troubles"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["inventory", b"inventory", "job_failed", b"job_failed", "job_gone", b"job_gone", "job_ready", b"job_ready", "pulling", b"pulling", "report", b"report", "retention_dropped", b"retention_dropped", "step_ended", b"step_ended"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["inventory", b"inventory", "job_failed", b"job_failed", "job_gone", b"job_gone", "job_ready", b"job_ready", "pulling", b"pulling", "report", b"report", "retention_dropped", b"retention_dropped", "step_ended", b"step_ended", "troubles", b"troubles"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_report: _TypeAlias = _typing.Literal["job_ready", "job_failed", "step_ended", "job_gone", "inventory", "pulling", "retention_dropped"]  # noqa: Y015
+    _WhichOneofReturnType_report: _TypeAlias = _typing.Literal["job_ready", "job_failed", "step_ended", "job_gone", "inventory", "pulling", "retention_dropped", "troubles"]  # noqa: Y015
     _WhichOneofArgType_report: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_report) -> _WhichOneofReturnType_report | None: ...
 
@@ -340,11 +382,14 @@ class Orders(_message.Message):
     SETTINGS_FIELD_NUMBER: _builtins.int
     ORDERS_FIELD_NUMBER: _builtins.int
     ACKNOWLEDGED_FIELD_NUMBER: _builtins.int
+    NOW_FIELD_NUMBER: _builtins.int
     WANTS_RECOUNT_FIELD_NUMBER: _builtins.int
     epoch: _builtins.int
     """Rises with each start of the controller. An agent drops a stream whose epoch is below one it has seen."""
     acknowledged: _builtins.int
     """Reports up to this sequence are on disk, and no order that they answer will come again."""
+    now: _builtins.float
+    """The controller's time, by which the node dates credentials and checks permits."""
     wants_recount: _builtins.bool
     """In place of all else: connect again, with a Recount."""
     @_builtins.property
@@ -360,11 +405,12 @@ class Orders(_message.Message):
         settings: Global___NodeSettings | None = ...,
         orders: _abc.Iterable[Global___Order] | None = ...,
         acknowledged: _builtins.int = ...,
+        now: _builtins.float = ...,
         wants_recount: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "epoch", b"epoch", "orders", b"orders", "settings", b"settings", "wants_recount", b"wants_recount"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledged", b"acknowledged", "epoch", b"epoch", "now", b"now", "orders", b"orders", "settings", b"settings", "wants_recount", b"wants_recount"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -386,6 +432,8 @@ class NodeSettings(_message.Message):
     RETAINED_DISK_MB_FIELD_NUMBER: _builtins.int
     RETAINED_JOBS_FIELD_NUMBER: _builtins.int
     UPLOAD_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    HEARTBEAT_SECONDS_FIELD_NUMBER: _builtins.int
+    UNKILLABLE_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     MAX_PROCESSES_FIELD_NUMBER: _builtins.int
     CERTIFICATE_SECONDS_FIELD_NUMBER: _builtins.int
     cluster_name: _builtins.str
@@ -403,6 +451,9 @@ class NodeSettings(_message.Message):
     """Past either of these, the oldest default retention windows are closed."""
     retained_jobs: _builtins.int
     upload_timeout_seconds: _builtins.int
+    heartbeat_seconds: _builtins.float
+    """The agent is never silent for longer: with nothing to report, it sends an empty message."""
+    unkillable_timeout_seconds: _builtins.int
     max_processes: _builtins.int
     """Threads count too. 0 leaves it to the node."""
     certificate_seconds: _builtins.int
@@ -422,12 +473,14 @@ class NodeSettings(_message.Message):
         retained_disk_mb: _builtins.int = ...,
         retained_jobs: _builtins.int = ...,
         upload_timeout_seconds: _builtins.int = ...,
+        heartbeat_seconds: _builtins.float = ...,
+        unkillable_timeout_seconds: _builtins.int = ...,
         max_processes: _builtins.int = ...,
         certificate_seconds: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_seconds", b"certificate_seconds", "cluster_name", b"cluster_name", "container_runtime", b"container_runtime", "enforce", b"enforce", "epilog", b"epilog", "hook_timeout_seconds", b"hook_timeout_seconds", "image_cache_mb", b"image_cache_mb", "kill_wait_seconds", b"kill_wait_seconds", "max_processes", b"max_processes", "prolog", b"prolog", "pull_timeout_seconds", b"pull_timeout_seconds", "retained_disk_mb", b"retained_disk_mb", "retained_jobs", b"retained_jobs", "upload_timeout_seconds", b"upload_timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_seconds", b"certificate_seconds", "cluster_name", b"cluster_name", "container_runtime", b"container_runtime", "enforce", b"enforce", "epilog", b"epilog", "heartbeat_seconds", b"heartbeat_seconds", "hook_timeout_seconds", b"hook_timeout_seconds", "image_cache_mb", b"image_cache_mb", "kill_wait_seconds", b"kill_wait_seconds", "max_processes", b"max_processes", "prolog", b"prolog", "pull_timeout_seconds", b"pull_timeout_seconds", "retained_disk_mb", b"retained_disk_mb", "retained_jobs", b"retained_jobs", "unkillable_timeout_seconds", b"unkillable_timeout_seconds", "upload_timeout_seconds", b"upload_timeout_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -594,7 +647,7 @@ class Order(_message.Message):
         notice: _builtins.str
         """As in StopStep, for the script and every step."""
         retain_until: _builtins.float
-        """0, or a time that has passed, keeps nothing."""
+        """0 keeps nothing. The node does not watch the time: when it has come, this is sent again with 0."""
         retained_by_default: _builtins.bool
         keeps_gpus: _builtins.bool
         """A shell in the retained job has its GPUs."""
@@ -620,12 +673,28 @@ class Order(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class ClockSet(_message.Message):
+        """Asks for nothing: the news is the `now` that it comes with."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        def __init__(
+            self,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     START_JOB_FIELD_NUMBER: _builtins.int
     START_STEP_FIELD_NUMBER: _builtins.int
     SIGNAL_STEP_FIELD_NUMBER: _builtins.int
     STOP_STEP_FIELD_NUMBER: _builtins.int
     SUSPEND_JOB_FIELD_NUMBER: _builtins.int
     END_JOB_FIELD_NUMBER: _builtins.int
+    CLOCK_SET_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def start_job(self) -> Global___Order.StartJob: ...
     @_builtins.property
@@ -638,6 +707,8 @@ class Order(_message.Message):
     def suspend_job(self) -> Global___Order.SuspendJob: ...
     @_builtins.property
     def end_job(self) -> Global___Order.EndJob: ...
+    @_builtins.property
+    def clock_set(self) -> Global___Order.ClockSet: ...
     def __init__(
         self,
         *,
@@ -647,12 +718,13 @@ class Order(_message.Message):
         stop_step: Global___Order.StopStep | None = ...,
         suspend_job: Global___Order.SuspendJob | None = ...,
         end_job: Global___Order.EndJob | None = ...,
+        clock_set: Global___Order.ClockSet | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["end_job", b"end_job", "order", b"order", "signal_step", b"signal_step", "start_job", b"start_job", "start_step", b"start_step", "stop_step", b"stop_step", "suspend_job", b"suspend_job"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["clock_set", b"clock_set", "end_job", b"end_job", "order", b"order", "signal_step", b"signal_step", "start_job", b"start_job", "start_step", b"start_step", "stop_step", b"stop_step", "suspend_job", b"suspend_job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_job", b"end_job", "order", b"order", "signal_step", b"signal_step", "start_job", b"start_job", "start_step", b"start_step", "stop_step", b"stop_step", "suspend_job", b"suspend_job"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock_set", b"clock_set", "end_job", b"end_job", "order", b"order", "signal_step", b"signal_step", "start_job", b"start_job", "start_step", b"start_step", "stop_step", b"stop_step", "suspend_job", b"suspend_job"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_order: _TypeAlias = _typing.Literal["start_job", "start_step", "signal_step", "stop_step", "suspend_job", "end_job"]  # noqa: Y015
+    _WhichOneofReturnType_order: _TypeAlias = _typing.Literal["start_job", "start_step", "signal_step", "stop_step", "suspend_job", "end_job", "clock_set"]  # noqa: Y015
     _WhichOneofArgType_order: _TypeAlias = _typing.Literal["order", b"order"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_order) -> _WhichOneofReturnType_order | None: ...
 

@@ -8,7 +8,6 @@ share the next one.
 import asyncio
 import logging
 import sqlite3
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,15 +16,17 @@ from typing import Any
 from stoker.config.model import Config
 from stoker.errors import StokerError, Unavailable
 from stoker_protos.access_pb2 import AuditEntry
-from stoker_scheduler.core import machine
+from stoker_scheduler.core import clock, machine
+from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import Audited, Event, Reply
 from stoker_scheduler.core.outcome import Effect, Outcome
 from stoker_scheduler.core.restore import restore
 from stoker_scheduler.store.database import Store
+from stoker_scheduler.timekeeping import read_clock
 
 _RETRY_SECONDS = 1
-# The loop's clock does not follow the wall clock when that is set, or when a laptop sleeps.
-_LONGEST_SLEEP_SECONDS = 10
+# Nothing wakes the loop when the clock is set, and until the nodes have heard of that their credentials may be refused.
+_LONGEST_SLEEP_SECONDS = 1
 
 # The audit entry of the call that this task serves, until an event takes it along.
 UNRECORDED: ContextVar[list[AuditEntry] | None] = ContextVar("unrecorded", default=None)
@@ -37,7 +38,7 @@ class Engine:
     def __init__(
         self, config: Config, store: Store, perform: Callable[[list[Effect]], None], on_reload: Callable[[], None]
     ) -> None:
-        self.cluster = restore(config, store, store.load(), time.time())
+        self.cluster = _restored(config, store)
         self._store, self._perform, self._on_reload = store, perform, on_reload
         self._loop = asyncio.get_running_loop()
         self._batch: list[tuple[Event[Any], asyncio.Future[Any]]] = []
@@ -72,8 +73,10 @@ class Engine:
 
     def _run_batch(self) -> None:
         batch, self._batch = self._batch, []
-        now = time.time()
+        now, setting = read_clock()
         try:
+            if seconds := clock.follow(self.cluster, setting, now):
+                log.warning("the clock has been set by %+.0f s; the times of live jobs move with it", seconds)
             replies = [self._apply(event, now) for event, _ in batch]
             outcome = machine.settle(self.cluster, now)
             if outcome.changes:
@@ -101,7 +104,7 @@ class Engine:
         is_disk = isinstance(error, sqlite3.OperationalError)
         log.error("a batch was not committed: %s", error, exc_info=not is_disk)
         try:
-            self.cluster = restore(self.cluster.config, self._store, self._store.load(), time.time())
+            self.cluster = _restored(self.cluster.config, self._store)
         except Exception:
             log.exception("the store cannot be read")
             raise SystemExit(1) from None
@@ -120,3 +123,9 @@ class Engine:
             for changed in self._watchers[job_id]:
                 if not changed.done():
                     changed.set_result(None)
+
+
+def _restored(config: Config, store: Store) -> Cluster:
+    """At the time that it is by the stored records' clock. The first batch deals with any jump since."""
+    live, (now, setting) = store.load(), read_clock()
+    return restore(config, store, live, now - clock.jump(live.clock, setting))

@@ -42,6 +42,8 @@ def _check_node_update(cluster: Cluster, node: NodeState, update: NodeUpdate) ->
         raise StokerError(f"Invalid node state transition: {node.name} is neither down nor drained")
     if update.state in _RETURNS_TO_SERVICE and (lacks := inventory.take_stock(cluster, node)):
         raise StokerError(f"Invalid node state transition: mend {node.name} or its declaration first. {lacks}")
+    if update.state in _RETURNS_TO_SERVICE and record.responding and record.troubles:
+        raise StokerError(f"Invalid node state transition: this must pass on {node.name} first. {record.troubles[0]}")
     available = update.features.names if update.HasField("features") else record.features
     if foreign := set(update.active_features.names) - set(available):
         raise StokerError(f"Invalid feature specification: {quoted(min(foreign))} is not available on {node.name}")

@@ -15,7 +15,7 @@ from stoker_protos.cluster_pb2 import Partition, Reservation
 from stoker_protos.job_pb2 import Job, JobEvent, Step
 from stoker_protos.node_pb2 import Order
 from stoker_scheduler.core.alarms import Alarms
-from stoker_scheduler.core.history import History
+from stoker_scheduler.core.history import ClockSetting, History
 from stoker_scheduler.core.node import NodeState
 from stoker_scheduler.core.outcome import Outcome, Send
 from stoker_scheduler.core.queue import Queue
@@ -59,6 +59,7 @@ class Cluster:
     history: History
     now: float
     next_job_id: int
+    clock: ClockSetting | None = None
 
     nodes: dict[str, NodeState] = field(default_factory=dict)
     declared: dict[str, NodeConfig] = field(default_factory=dict)

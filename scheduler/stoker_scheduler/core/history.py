@@ -1,10 +1,17 @@
 """What the core may know of things that have left its memory."""
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from stoker_protos.cluster_pb2 import Node, Reservation
 from stoker_protos.job_pb2 import Job, Step
+
+
+class ClockSetting(NamedTuple):
+    """How the controller's clock stands to its machine's uptime. Only setting the clock, or a reboot, changes it."""
+
+    boot_id: str
+    booted_at: float
 
 
 @dataclass
@@ -17,6 +24,8 @@ class LiveState:
     nodes: list[Node] = field(default_factory=list)
     reservations: list[Reservation] = field(default_factory=list)
     highest_job_id: int = 0
+    # What the times in these records go by.
+    clock: ClockSetting | None = None
 
 
 class History(Protocol):

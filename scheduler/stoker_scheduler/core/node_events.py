@@ -5,7 +5,7 @@ from stoker.jobs import has_ended, node_names, step_name
 from stoker.volumes import writes_to_store
 from stoker_protos.cluster_pb2 import Inventory, Node
 from stoker_protos.job_pb2 import OUT_OF_MEMORY, SUSPENDED, TIMEOUT, Attempt, Job
-from stoker_protos.node_pb2 import Hello, Report
+from stoker_protos.node_pb2 import Hello, Report, Troubles
 from stoker_scheduler.core import inventory, lifecycle, orders, pulls, retention
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import NodeConnected, NodeDisconnected, NodeReported
@@ -32,6 +32,7 @@ def on_node_connected(cluster: Cluster, event: NodeConnected) -> None:
         pulls.set_pulls(cluster, job, node.name, ())
     for report in event.reports:
         _on_report(cluster, node, report)
+    _on_troubles(cluster, node, hello.troubles)
     if has_forgotten:
         listed = {_key(attempt) for attempt in hello.active}
         for job in _jobs_on(cluster, node):
@@ -85,7 +86,7 @@ def _abandon(cluster: Cluster, node: NodeState, job: Job, cause: str) -> None:
 def _restock(cluster: Cluster, node: NodeState, found: Inventory) -> None:
     record = node.record
     record.inventory.CopyFrom(found)
-    lacks = inventory.take_stock(cluster, node)
+    lacks = inventory.take_stock(cluster, node) or "; ".join(record.troubles)
     if not record.reason_user:
         record.down, record.drain = False, bool(lacks)
         set_reason(cluster, node, lacks or found.gpu_fault, "")
@@ -132,6 +133,8 @@ def _on_report(cluster: Cluster, node: NodeState, report: Report) -> None:
         case "retention_dropped":
             if (job := _retained_on(cluster, node, report.retention_dropped.attempt)) and job.retained_by_default:
                 retention.close_window(cluster, job, f"no longer: {node.name} is short of room")
+        case "troubles":
+            _on_troubles(cluster, node, report.troubles)
         case "inventory":
             if _stock(report.inventory) != _stock(node.record.inventory):
                 _restock(cluster, node, report.inventory)
@@ -181,6 +184,19 @@ def _on_job_gone(cluster: Cluster, node: NodeState, report: Report.JobGone) -> N
         lifecycle.job_left_node(cluster, job, node.name)
     node.stale.discard(_key(report.attempt))
     cluster.pass_due = True
+
+
+def _on_troubles(cluster: Cluster, node: NodeState, troubles: Troubles) -> None:
+    if node.record.troubles != troubles.reasons:
+        node.record.troubles[:] = troubles.reasons
+        _restock(cluster, node, node.record.inventory)
+    for attempt in troubles.stuck:
+        # Its requeue, and the jobs that depend on it, need not wait for what may never happen.
+        if (job := _job_on(cluster, node, attempt)) and has_ended(job):
+            cause = f"A process that cannot be killed is left on {node.name}."
+            cluster.log(job, "unkillable", cause)
+            node.stale.add(_key(attempt))
+            _abandon(cluster, node, job, cause)
 
 
 def _drain(cluster: Cluster, node: NodeState, reason: str) -> None:

@@ -7,6 +7,7 @@ from stoker_protos.access_pb2 import AuditEntry
 from stoker_protos.cluster_pb2 import Node, Reservation
 from stoker_protos.job_pb2 import Job, JobEvent, Step
 from stoker_protos.node_pb2 import Order
+from stoker_scheduler.core.history import ClockSetting
 
 
 @dataclass
@@ -21,6 +22,7 @@ class Changes:
     # None deletes one.
     reservations: dict[str, Reservation | None] = field(default_factory=dict)
     audit: list[AuditEntry] = field(default_factory=list)
+    clock: ClockSetting | None = None
 
     def __bool__(self) -> bool:
         return any(vars(self).values())

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator
 from urllib.parse import unquote
 
@@ -9,9 +10,9 @@ import grpc
 from cryptography import x509
 
 from stoker.config.model import Config
-from stoker.errors import StokerError
+from stoker.errors import StokerError, Unavailable
 from stoker.trust.scope import Scope
-from stoker_protos.node_pb2 import NodeSettings, Order, Orders, Reports
+from stoker_protos.node_pb2 import NodeSettings, Order, Orders, Report, Reports
 from stoker_protos.node_pb2_grpc import NodesServicer
 from stoker_scheduler.core.events import NodeConnected, NodeDisconnected, NodeReported
 from stoker_scheduler.core.outcome import Send
@@ -20,6 +21,9 @@ from stoker_scheduler.rpc.identity import Context
 
 # An order can carry a script and an environment, so the bound on a message is kept by size.
 _MESSAGE_BYTES = 8 << 20
+# A stream that has missed this many heartbeats is taken to be broken, and `node_timeout` runs from then.
+_MISSED_HEARTBEATS = 3
+_SHORTEST_HEARTBEAT_SECONDS, _LONGEST_HEARTBEAT_SECONDS = 1, 15
 
 log = logging.getLogger(__name__)
 
@@ -95,9 +99,9 @@ class NodeService(NodesServicer):
         log.info("node %s connected from %s", scope.node, first.hello.address)
         reading = asyncio.create_task(self._read(scope, first, request_iterator, link))
         try:
-            yield Orders(epoch=self._epoch, settings=_settings(self._engine.cluster.config))
+            yield Orders(epoch=self._epoch, now=time.time(), settings=_settings(self._engine.cluster.config))
             async for message in link.messages():
-                message.epoch = self._epoch
+                message.epoch, message.now = self._epoch, time.time()
                 yield message
         finally:
             reading.cancel()
@@ -107,12 +111,14 @@ class NodeService(NodesServicer):
                 self._engine.send(NodeDisconnected(scope.node)).cancel()
 
     async def _read(self, scope: Scope, first: Reports, rest: AsyncIterator[Reports], link: _Link) -> None:
+        patience = _MISSED_HEARTBEATS * _heartbeat_seconds(self._engine.cluster.config)
         try:
-            await self._engine.send(NodeConnected(scope, first.hello, list(first.reports)))
+            await self._engine.send(NodeConnected(scope, first.hello, _in_our_time(first)))
             link.acknowledge(first.sequence)
-            async for message in rest:
-                await self._engine.send(NodeReported(scope.node, list(message.reports)))
-                link.acknowledge(message.sequence)
+            while message := await _next_within(patience, rest):
+                if message.reports:
+                    await self._engine.send(NodeReported(scope.node, _in_our_time(message)))
+                    link.acknowledge(message.sequence)
         except StokerError as error:
             log.warning("dropping the stream of node %s: %s", scope.node, error)
         finally:
@@ -122,6 +128,27 @@ class NodeService(NodesServicer):
 def _scope_of(context: Context) -> Scope:
     (pem,) = context.auth_context()["x509_pem_cert"]
     return Scope.of(x509.load_pem_x509_certificate(pem))
+
+
+async def _next_within(seconds: float, messages: AsyncIterator[Reports]) -> Reports | None:
+    """gRPC's own pings are answered even for an agent that hangs."""
+    try:
+        async with asyncio.timeout(seconds):
+            return await anext(messages, None)
+    except TimeoutError:
+        raise Unavailable(f"it has been silent for {seconds:.0f} s") from None
+
+
+def _heartbeat_seconds(config: Config) -> float:
+    seconds = config.controller.node_timeout_seconds / _MISSED_HEARTBEATS
+    return min(max(seconds, _SHORTEST_HEARTBEAT_SECONDS), _LONGEST_HEARTBEAT_SECONDS)
+
+
+def _in_our_time(message: Reports) -> list[Report]:
+    for report in message.reports:
+        if report.HasField("step_ended") and message.sent_at:
+            report.step_ended.ended_at += time.time() - message.sent_at
+    return list(message.reports)
 
 
 def _reachable(address: str, peer: str) -> str:
@@ -147,4 +174,6 @@ def _settings(config: Config) -> NodeSettings:
         retained_disk_mb=config.jobs.retained_disk_mb,
         retained_jobs=config.jobs.retained_jobs,
         upload_timeout_seconds=config.jobs.upload_timeout_seconds,
+        heartbeat_seconds=_heartbeat_seconds(config),
+        unkillable_timeout_seconds=config.jobs.unkillable_timeout_seconds,
     )

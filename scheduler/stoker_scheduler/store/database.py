@@ -9,7 +9,7 @@ from stoker.errors import StokerError
 from stoker_protos.cluster_pb2 import Node, Reservation
 from stoker_protos.job_pb2 import Job, JobEvent, Step
 from stoker_scheduler.core.cluster import is_over
-from stoker_scheduler.core.history import LiveState
+from stoker_scheduler.core.history import ClockSetting, LiveState
 from stoker_scheduler.core.outcome import Changes
 from stoker_scheduler.store import schema
 
@@ -41,8 +41,11 @@ class Store:
 
     def begin_epoch(self) -> int:
         """A number higher than that of any controller before this one."""
-        with self._db.atomic():
-            return self._sql.execute("INSERT INTO epochs DEFAULT VALUES").lastrowid or 0
+        try:
+            with self._db.atomic():
+                return self._sql.execute("INSERT INTO epochs DEFAULT VALUES").lastrowid or 0
+        except sqlite3.OperationalError as error:
+            raise StokerError(f"cannot write to the store {self.path}: {error}") from None
 
     def commit(self, changes: Changes) -> None:
         """All of it, on disk, or none."""
@@ -56,6 +59,8 @@ class Store:
                 "INSERT INTO audit VALUES (NULL, ?, ?, ?)",
                 ((e.at, e.user, e.SerializeToString()) for e in changes.audit),
             )
+            if changes.clock:
+                self._sql.execute("REPLACE INTO clock VALUES (0, ?, ?)", changes.clock)
             for name, node in changes.nodes.items():
                 self._sql.execute("REPLACE INTO nodes VALUES (?, ?)", (name, node.SerializeToString()))
             for name, reservation in changes.reservations.items():
@@ -78,6 +83,7 @@ class Store:
             steps=[*map(Step.FromString, self._column(live_steps))],
             nodes=[*map(Node.FromString, self._column("SELECT record FROM nodes"))],
             reservations=[*map(Reservation.FromString, self._column("SELECT record FROM reservations"))],
+            clock=next(map(ClockSetting._make, self._sql.execute("SELECT boot_id, booted_at FROM clock")), None),
             highest_job_id=self._sql.execute("SELECT coalesce(max(id), 0) FROM jobs").fetchone()[0],
         )
 

@@ -41,6 +41,7 @@ def create_tables(db: Database) -> None:
         "CREATE TABLE members (name TEXT PRIMARY KEY, record BLOB NOT NULL)",
         "CREATE TABLE tokens (id TEXT PRIMARY KEY, record BLOB NOT NULL)",
         "CREATE TABLE audit (id INTEGER PRIMARY KEY, at REAL NOT NULL, user TEXT NOT NULL, record BLOB NOT NULL)",
+        "CREATE TABLE clock (only_row INTEGER PRIMARY KEY, boot_id TEXT NOT NULL, booted_at REAL NOT NULL)",
         "CREATE TABLE epochs (epoch INTEGER PRIMARY KEY)",
     ):
         db.execute(statement)

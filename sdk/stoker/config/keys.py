@@ -44,6 +44,7 @@ JOBS: Table = {
     "upload_timeout": Key("upload_timeout_seconds", values.TIMEOUT),
     "prolog": Key("prolog", values.PROGRAM),
     "epilog": Key("epilog", values.PROGRAM),
+    "unkillable_timeout": Key("unkillable_timeout_seconds", values.TIMEOUT),
     "hook_timeout": Key("hook_timeout_seconds", values.TIMEOUT),
 }
 CONTAINERS: Table = {

@@ -83,6 +83,7 @@ class JobsConfig:
     first_id: int = 1
     max_array_size: int = 1_000_001
     kill_wait_seconds: int = 30
+    unkillable_timeout_seconds: int = 60
     # 0 gives a job memory in proportion to its share of each node's CPUs.
     default_memory_per_cpu_mb: int = 0
     # On each node, threads included. 0 is in proportion, as for memory.

@@ -38,6 +38,7 @@ _JOBS: Translations = {
     "SchedulerType": ("backfill", lambda plugin: "backfill" in plugin.lower()),
     "Prolog": ("prolog", str),
     "Epilog": ("epilog", str),
+    "UnkillableStepTimeout": ("unkillable_timeout", entries.seconds),
     "PrologEpilogTimeout": ("hook_timeout", entries.seconds),
 }
 _PARTITION: Translations = {
