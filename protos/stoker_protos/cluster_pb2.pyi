@@ -55,6 +55,9 @@ class GpuDevice(_message.Message):
     USED_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     UTILIZATION_PERCENT_FIELD_NUMBER: _builtins.int
     PROCESSES_FIELD_NUMBER: _builtins.int
+    DISTANCES_FIELD_NUMBER: _builtins.int
+    NEAR_CPUS_FIELD_NUMBER: _builtins.int
+    CAPABILITIES_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     minor: _builtins.int
     """The N of /dev/nvidiaN."""
@@ -65,6 +68,18 @@ class GpuDevice(_message.Message):
     def gpu(self) -> _job_pb2.Gpu: ...
     @_builtins.property
     def processes(self) -> _containers.RepeatedCompositeFieldContainer[Global___GpuProcess]: ...
+    @_builtins.property
+    def distances(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """To each GPU of the node, by index. Lower is closer, and any NVLink is closer than any path over PCIe."""
+
+    @_builtins.property
+    def near_cpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Numbered as in a Share."""
+
+    @_builtins.property
+    def capabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For a MIG slice: the N of each /dev/nvidia-caps/nvidia-capN that opens it."""
+
     def __init__(
         self,
         *,
@@ -75,10 +90,13 @@ class GpuDevice(_message.Message):
         used_memory_bytes: _builtins.int | None = ...,
         utilization_percent: _builtins.int | None = ...,
         processes: _abc.Iterable[Global___GpuProcess] | None = ...,
+        distances: _abc.Iterable[_builtins.int] | None = ...,
+        near_cpus: _abc.Iterable[_builtins.int] | None = ...,
+        capabilities: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_memory_bytes", b"_memory_bytes", "_minor", b"_minor", "_used_memory_bytes", b"_used_memory_bytes", "_utilization_percent", b"_utilization_percent", "gpu", b"gpu", "memory_bytes", b"memory_bytes", "minor", b"minor", "used_memory_bytes", b"used_memory_bytes", "utilization_percent", b"utilization_percent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_bytes", b"_memory_bytes", "_minor", b"_minor", "_used_memory_bytes", b"_used_memory_bytes", "_utilization_percent", b"_utilization_percent", "gpu", b"gpu", "memory_bytes", b"memory_bytes", "minor", b"minor", "model", b"model", "processes", b"processes", "used_memory_bytes", b"used_memory_bytes", "utilization_percent", b"utilization_percent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_bytes", b"_memory_bytes", "_minor", b"_minor", "_used_memory_bytes", b"_used_memory_bytes", "_utilization_percent", b"_utilization_percent", "capabilities", b"capabilities", "distances", b"distances", "gpu", b"gpu", "memory_bytes", b"memory_bytes", "minor", b"minor", "model", b"model", "near_cpus", b"near_cpus", "processes", b"processes", "used_memory_bytes", b"used_memory_bytes", "utilization_percent", b"utilization_percent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__memory_bytes: _TypeAlias = _typing.Literal["memory_bytes"]  # noqa: Y015
     _WhichOneofArgType__memory_bytes: _TypeAlias = _typing.Literal["_memory_bytes", b"_memory_bytes"]  # noqa: Y015
@@ -220,6 +238,7 @@ class Node(_message.Message):
     COMPLETING_FIELD_NUMBER: _builtins.int
     RESERVATION_FIELD_NUMBER: _builtins.int
     MAINTENANCE_FIELD_NUMBER: _builtins.int
+    ALLOCATED_SHARDS_FIELD_NUMBER: _builtins.int
     IN_DOUBT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     address: _builtins.str
@@ -248,6 +267,7 @@ class Node(_message.Message):
     reservation: _builtins.str
     """The reservation in force on it."""
     maintenance: _builtins.bool
+    allocated_shards: _builtins.int
     in_doubt: _builtins.bool
     """The store is from a backup, and the node has yet to say what it has run since."""
     @_builtins.property
@@ -300,11 +320,12 @@ class Node(_message.Message):
         completing: _builtins.bool = ...,
         reservation: _builtins.str = ...,
         maintenance: _builtins.bool = ...,
+        allocated_shards: _builtins.int = ...,
         in_doubt: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["inventory", b"inventory"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_features", b"active_features", "address", b"address", "allocated_cpus", b"allocated_cpus", "allocated_gpus", b"allocated_gpus", "allocated_memory_mb", b"allocated_memory_mb", "comment", b"comment", "completing", b"completing", "connected_at", b"connected_at", "cpus", b"cpus", "down", b"down", "drain", b"drain", "features", b"features", "gpus", b"gpus", "in_doubt", b"in_doubt", "incarnation", b"incarnation", "inventory", b"inventory", "maintenance", b"maintenance", "memory_mb", b"memory_mb", "name", b"name", "owner", b"owner", "partitions", b"partitions", "reason", b"reason", "reason_at", b"reason_at", "reason_user", b"reason_user", "reservation", b"reservation", "responding", b"responding", "troubles", b"troubles", "trusted", b"trusted", "version", b"version", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_features", b"active_features", "address", b"address", "allocated_cpus", b"allocated_cpus", "allocated_gpus", b"allocated_gpus", "allocated_memory_mb", b"allocated_memory_mb", "allocated_shards", b"allocated_shards", "comment", b"comment", "completing", b"completing", "connected_at", b"connected_at", "cpus", b"cpus", "down", b"down", "drain", b"drain", "features", b"features", "gpus", b"gpus", "in_doubt", b"in_doubt", "incarnation", b"incarnation", "inventory", b"inventory", "maintenance", b"maintenance", "memory_mb", b"memory_mb", "name", b"name", "owner", b"owner", "partitions", b"partitions", "reason", b"reason", "reason_at", b"reason_at", "reason_user", b"reason_user", "reservation", b"reservation", "responding", b"responding", "troubles", b"troubles", "trusted", b"trusted", "version", b"version", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,6 +1,6 @@
 """What every program reads off a job's record in the same way."""
 
-from stoker_protos.job_pb2 import PENDING, RUNNING, SUSPENDED, Attempt, Job, State
+from stoker_protos.job_pb2 import PENDING, RUNNING, SUSPENDED, Attempt, Job, Share, State
 
 BATCH_STEP = -1
 # The reason of a job that could not start. Its explanation is the cause.
@@ -44,3 +44,10 @@ def time_limit_at(job: Job) -> float | None:
     if not job.time_limit_minutes or not job.started_at:
         return None
     return job.started_at + job.suspended_seconds + job.pulled_seconds + 60 * job.time_limit_minutes
+
+
+def gpus_in(share: Share) -> float:
+    """For accounting: a slice or some shards count as that part of a GPU."""
+    return sum(
+        (gpu.part_of_parent or 1) * (gpu.held_shards / gpu.shards if gpu.held_shards else 1) for gpu in share.gpus
+    )

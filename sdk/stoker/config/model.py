@@ -19,6 +19,15 @@ class NodeConfig:
     gpus: tuple[GpuGroup, ...] | None = None
     features: tuple[str, ...] = ()
     weight: int = 1
+    # Each GPU may also go to several jobs at once, in so many parts.
+    shards_per_gpu: int = 0
+
+
+@dataclass(frozen=True)
+class SwitchConfig:
+    name: str
+    # All below it, also those that hang from a lower switch.
+    nodes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -119,5 +128,6 @@ class Config:
     containers: ContainersConfig = ContainersConfig()
     volumes: tuple[VolumeConfig, ...] = ()
     nodes: tuple[NodeConfig, ...] = ()
+    switches: tuple[SwitchConfig, ...] = ()
     partitions: tuple[PartitionConfig, ...] = (PartitionConfig("main", default=True),)
     licenses: dict[str, int] = field(default_factory=dict)
