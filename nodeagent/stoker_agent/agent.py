@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, assert_never
 
 from stoker.errors import NotFound, NotPermitted, StokerError
@@ -19,6 +20,7 @@ from stoker_agent.containers.sandboxes import Sandboxes
 from stoker_agent.core import events, reactor
 from stoker_agent.core.events import Effect, Event
 from stoker_agent.core.state import JobKey, JobRecord, Node, Phase, StepKey
+from stoker_agent.disks import Disks
 from stoker_agent.hooks import Hooks
 from stoker_agent.hooks.hook import JobFault
 from stoker_agent.hooks.scratch import make_scratch
@@ -53,6 +55,7 @@ class Agent:
         volumes = Volumes(site)
         self.sandboxes = Sandboxes(Means(site, node, self._holders, self.images, volumes), tasks)
         self._tasks = tasks
+        self._disks = Disks([site.layout.node(site.name), Path(node.scratch_root)])
         self._hooks = Hooks(site, [volumes, self.sandboxes])
         self._openings: dict[StepKey, asyncio.Task[None]] = {}
         self._sampler = Sampler(site)
@@ -66,6 +69,7 @@ class Agent:
         self.images.recover(record.key for record in records)
         self.sandboxes.recover(records)
         self.handle(events.Recovered(records, holdings))
+        self._check_disks()
         for keeper in self.site.keepers.names:
             self._tasks.create_task(self._follow(keeper))
         self._tasks.create_task(self._keep_time())
@@ -126,7 +130,7 @@ class Agent:
             case events.OpenSandbox(step=key):
                 self._openings[key] = self._answer_with(self._open_sandbox(effect))
             case events.LaunchStep():
-                launching.launch_step(self.site, effect)
+                self._launch_step(effect)
             case events.LaunchShell():
                 launching.launch_shell(self.site, effect)
             case events.ReleaseStep():
@@ -151,6 +155,21 @@ class Agent:
             self.handle(events.PullProgressed(effect.step, pull))
 
         return events.SandboxOpened(effect.step, await self.sandboxes.open(effect.record, effect.order, on_progress))
+
+    def _launch_step(self, effect: events.LaunchStep) -> None:
+        error = launching.launch_step(self.site, effect)
+        # A later step only fails: what the job has done so far is not thrown away for it.
+        if error and effect.step.key.step_id == BATCH_STEP and self._disks.take_blame(error):
+            self.handle(self._turned_away(effect.record))
+
+    def _turned_away(self, record: JobRecord) -> Event:
+        """The controller hears of the disk first, or it would send the job here again."""
+        self._check_disks()
+        return events.PreparationFailed(record.key, "a full disk kept it from starting", node_fault=True, passing=True)
+
+    def _check_disks(self) -> None:
+        if (full := self._disks.full()) != self.node.full_disks:
+            self.handle(events.DisksChecked(full))
 
     def _release_step(self, effect: events.ReleaseStep) -> None:
         key = effect.step
@@ -181,6 +200,8 @@ class Agent:
             account = await self.accounts.find(record.job.user.name)
             await self._hooks.prepare(record, account)
         except (StokerError, OSError) as error:
+            if self._disks.take_blame(error):
+                return self._turned_away(record)
             cause = str(error) if isinstance(error, StokerError) else f"cannot set job {record.job.id} up: {error}"
             log.warning("job %s: %s", record.key, cause)
             return events.PreparationFailed(
@@ -219,6 +240,7 @@ class Agent:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             self.handle(events.Tick(0 if self.connected_at is None else _TICK_SECONDS))
+            self._check_disks()
             for keeper in keepers.names:
                 if keeper != keepers.current and not self.node.needs_keeper(keeper):
                     keepers.dismiss(keeper)

@@ -18,7 +18,8 @@ from stoker_protos.job_pb2 import Share
 log = logging.getLogger(__name__)
 
 
-def launch_step(site: Site, effect: LaunchStep) -> None:
+def launch_step(site: Site, effect: LaunchStep) -> Exception | None:
+    """Returns what has kept it from starting. The keeper has been told either way."""
     record, key, order, venue = effect.record, effect.step.key, effect.order, effect.venue
 
     def describe(facts: NodeFacts) -> Launch:
@@ -32,7 +33,7 @@ def launch_step(site: Site, effect: LaunchStep) -> None:
 
     # The script has all that the job has.
     share = Share() if key.step_id == BATCH_STEP else steps.share_of(order.step, site.name)
-    _launch(site, record, effect.step, share, steps.ranks_of(order.step, site.name), describe)
+    return _launch(site, record, effect.step, share, steps.ranks_of(order.step, site.name), describe)
 
 
 def launch_shell(site: Site, effect: LaunchShell) -> None:
@@ -56,7 +57,7 @@ def _launch(
     share: Share,
     ranks: list[int],
     describe: Callable[[NodeFacts], Launch],
-) -> None:
+) -> Exception | None:
     assert record.account
     try:
         launch = describe(site.facts(record, record.account))
@@ -67,5 +68,6 @@ def _launch(
         log.error("step %s cannot start: %s", step.key, error, exc_info=not isinstance(error, StokerError | OSError))
         cause = f"cannot set the tasks up on {site.name}: {error}"
         site.keepers.tell(step.keeper, Abort(str(step.key), ranks, step.streamed, cause))
-    else:
-        site.keepers.tell(step.keeper, launch)
+        return error
+    site.keepers.tell(step.keeper, launch)
+    return None

@@ -100,6 +100,7 @@ class Uplink:
             address=self._address,
             version=__version__,
             incarnation=self._incarnation,
+            troubles=self._agent.node.troubles,
             active=[key.message() for key, job in jobs.items() if job.phase < Phase.LEAVING],
             retained=[key.message() for key, job in ended.items() if job.record.retain_until],
         )

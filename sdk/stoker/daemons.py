@@ -6,7 +6,7 @@ import os
 import struct
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from stoker.errors import StokerError
@@ -59,7 +59,9 @@ def _claim(pid_file: Path, role: str) -> None:
             pid_file.unlink(missing_ok=True)
             descriptor = os.open(pid_file, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
             fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            os.write(descriptor, b"%d\n" % os.getpid())
+            # The number is for people. A daemon must be able to start on a full disk.
+            with suppress(OSError):
+                os.write(descriptor, b"%d\n" % os.getpid())
             os.fchmod(descriptor, 0o644)
     except OSError as error:
         raise StokerError(f"cannot write {pid_file}: {error.strerror}") from None

@@ -152,10 +152,11 @@ def test_a_step_that_starts_in_a_suspended_job_is_suspended(running):
 
 def test_retention_ends_its_shells_before_its_files(running):
     running(end(retain_until=100), events.Cleaned(JOB), events.Acknowledged(GONE))
-    assert running.node.jobs[JOB].can_be_entered(99)
+    assert running.node.jobs[JOB].can_be_entered()
     assert running(events.ShellRequested(SHELL, ShellRequest()), status(SHELL), events.Tick(1)) == []
-    running.now = 100
-    assert running(events.Tick(1)) == told(Stop("7.0.-5", True, "WHY"))
+    running.now = 1000
+    assert running(events.Tick(1)) == []
+    assert running(end())[-1:] == told(Stop("7.0.-5", True, "WHY"))
     assert kinds(running(status(SHELL, 0))) == [ReleaseStep, Discard]
 
 

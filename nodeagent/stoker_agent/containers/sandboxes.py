@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -163,7 +162,7 @@ class Sandboxes(Hook):
 
     def _enterable(self, key: JobKey) -> JobRecord:
         job = self._means.node.jobs.get(key)
-        if not job or not job.can_be_entered(time.time()):
+        if not job or not job.can_be_entered():
             raise NotFound(f"job {key.job_id} is neither running nor retained on {self._site.name}")
         return job.record
 

@@ -29,8 +29,9 @@ class Prepared:
 class PreparationFailed:
     job: JobKey
     cause: str
-    # The node is to blame, and is to be drained.
+    # The node is to blame, and is to be drained: by its troubles if the fault is a passing one, or else for an admin.
     node_fault: bool
+    passing: bool = False
 
 
 @dataclass
@@ -117,6 +118,11 @@ class Sampled:
 
 
 @dataclass
+class DisksChecked:
+    full: list[str]
+
+
+@dataclass
 class Tick:
     # Since the last one, but for any time that the agent or the controller was away: srun needs both to come back.
     seconds: float
@@ -138,6 +144,7 @@ Event = (
     | ShellRequested
     | ReadersChanged
     | Sampled
+    | DisksChecked
     | Tick
 )
 

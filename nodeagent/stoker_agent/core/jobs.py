@@ -61,10 +61,11 @@ def ready(job: LocalJob) -> Effect:
 def on_preparation_failed(node: Node, event: PreparationFailed) -> list[Effect]:
     job = node.jobs[event.job]
     job.phase = Phase.RUNNING
-    if event.node_fault:
+    drain = event.node_fault and not event.passing
+    if drain:
         # The controller may have ended the job meanwhile, and then it heeds only JobGone.
         job.drain_reason = event.cause if job.record.end else ""
-    return fail(job, event.cause, node_fault=event.node_fault, drain=event.node_fault) + advance(node, job)
+    return fail(job, event.cause, node_fault=event.node_fault, drain=drain) + advance(node, job)
 
 
 def fail(job: LocalJob, cause: str, *, node_fault: bool, drain: bool) -> list[Effect]:
@@ -83,20 +84,20 @@ def on_suspend(node: Node, order: Order.SuspendJob) -> list[Effect]:
     return [effect for step in node.steps_of(job.record.key) for effect in steps.suspend(step, order.suspended)]
 
 
-def on_end(node: Node, order: Order.EndJob, now: float) -> list[Effect]:
+def on_end(node: Node, order: Order.EndJob) -> list[Effect]:
     job = node.jobs.get(JobKey.of(order.attempt))
     if not job or job.phase > Phase.RETAINED:
         return [Send(Report(job_gone=Report.JobGone(attempt=order.attempt)))]
     is_first, held_gpus = job.record.end is None, job.record.holds_gpus
     job.record.end = job.record.end or order
-    job.record.end.retain_until = order.retain_until if order.retain_until > now else 0
+    job.record.end.retain_until = order.retain_until
     job.record.end.retained_by_default, job.record.end.keeps_gpus = order.retained_by_default, order.keeps_gpus
     effects: list[Effect] = [Save(job.record)]
     if is_first or (held_gpus and not order.keeps_gpus):
         effects += stop_steps(node, job)
     if job.phase is Phase.RETAINED:
         effects.append(_gone(node, job))
-    return effects + expire(node, job, now) + advance(node, job)
+    return effects + expire(node, job) + advance(node, job)
 
 
 def stop_steps(node: Node, job: LocalJob) -> list[Effect]:
@@ -124,16 +125,17 @@ def _gone(node: Node, job: LocalJob) -> Effect:
     return Send(Report(job_gone=gone))
 
 
-def on_gone_acknowledged(node: Node, gone: Report.JobGone, now: float) -> list[Effect]:
+def on_gone_acknowledged(node: Node, gone: Report.JobGone) -> list[Effect]:
     job = node.jobs.get(JobKey.of(gone.attempt))
     if not job or job.phase is not Phase.LEAVING:
         return []
     job.phase, job.record.gone, job.drain_reason, job.failure = Phase.RETAINED, True, "", ""
-    return [Save(job.record), *expire(node, job, now)]
+    return [Save(job.record), *expire(node, job)]
 
 
-def expire(node: Node, job: LocalJob, now: float) -> list[Effect]:
-    if job.phase is not Phase.RETAINED or job.record.retain_until > now:
+def expire(node: Node, job: LocalJob) -> list[Effect]:
+    """Only the controller closes a window, so that no wrong clock on a node removes a user's files."""
+    if job.phase is not Phase.RETAINED or job.record.retain_until:
         return []
     job.phase = Phase.EXPIRED
     return stop_steps(node, job) + advance(node, job)
@@ -145,7 +147,7 @@ def advance(node: Node, job: LocalJob) -> list[Effect]:
         job.phase = Phase.STOPPING
     if job.phase not in (Phase.STOPPING, Phase.EXPIRED):
         return []
-    if not all(step.ended for step in node.steps_of(job.record.key)):
+    if not all(step.ended and not step.lingers for step in node.steps_of(job.record.key)):
         return []
     if job.phase is Phase.STOPPING:
         job.phase = Phase.CLEANING

@@ -143,6 +143,7 @@ def _launch(key: StepKey, record: JobRecord, inheritance: Inheritance, tasks: li
         name=f"{record.job.id}.{'shell' if key.is_shell else step_name(key.step_id)}",
         enforced=record.settings.enforce,
         kill_wait_seconds=record.settings.kill_wait_seconds,
+        unkillable_seconds=record.settings.unkillable_timeout_seconds or Launch.unkillable_seconds,
         sandbox=venue.sandbox,
         refusal=venue.refusal,
         explained=not key.is_shell,

@@ -2,7 +2,7 @@
 
 from typing import assert_never
 
-from stoker_agent.core import events, jobs, pulls, steps, usage
+from stoker_agent.core import events, jobs, pulls, steps, troubles, usage
 from stoker_agent.core.events import Effect, Event, Prepare
 from stoker_agent.core.state import JobKey, LocalJob, LocalStep, Node, Phase, StepKey
 from stoker_protos.node_pb2 import Order, Report
@@ -13,7 +13,7 @@ def apply(node: Node, event: Event, now: float) -> list[Effect]:
         case Order():
             return _on_order(node, event, now)
         case events.Acknowledged(report):
-            return _on_acknowledged(node, report, now)
+            return _on_acknowledged(node, report)
         case events.StepChanged(key, status):
             step = node.step(key)
             return steps.on_status(node, step, status) + _advance(node, key.job) if step else []
@@ -44,13 +44,15 @@ def apply(node: Node, event: Event, now: float) -> list[Effect]:
         case events.Sampled():
             return usage.on_sampled(node, event)
         case events.Tick(seconds):
-            expiries = [effect for job in node.jobs.values() for effect in jobs.expire(node, job, now)]
             losses = [effect for step in node.all_steps() for effect in steps.on_tick(node, step, seconds)]
-            return expiries + losses + pulls.tell_all(node)
+            return losses + pulls.tell_all(node) + troubles.tell(node)
+        case events.DisksChecked(full):
+            node.full_disks = full
+            return troubles.tell(node)
         case events.KeeperLost():
             return _on_keeper_lost(node, event, now)
         case events.Recovered():
-            return _on_recovered(node, event, now)
+            return _on_recovered(node, event) + troubles.tell(node)
         case _:
             assert_never(event)
 
@@ -68,17 +70,17 @@ def _on_order(node: Node, order: Order, now: float) -> list[Effect]:
         case "suspend_job":
             return jobs.on_suspend(node, order.suspend_job)
         case "end_job":
-            return jobs.on_end(node, order.end_job, now)
-    # An order from a newer controller.
+            return jobs.on_end(node, order.end_job)
+    # One that asks for nothing, or is from a newer controller.
     return []
 
 
-def _on_acknowledged(node: Node, report: Report, now: float) -> list[Effect]:
+def _on_acknowledged(node: Node, report: Report) -> list[Effect]:
     match report.WhichOneof("report"):
         case "step_ended":
             return steps.on_end_acknowledged(node, report.step_ended)
         case "job_gone":
-            return jobs.on_gone_acknowledged(node, report.job_gone, now)
+            return jobs.on_gone_acknowledged(node, report.job_gone)
     return []
 
 
@@ -103,7 +105,7 @@ def _on_keeper_lost(node: Node, event: events.KeeperLost, now: float) -> list[Ef
     return effects
 
 
-def _on_recovered(node: Node, event: events.Recovered, now: float) -> list[Effect]:
+def _on_recovered(node: Node, event: events.Recovered) -> list[Effect]:
     effects: list[Effect] = []
     for record in event.records:
         job = node.jobs[record.key] = LocalJob(record, Phase.RETAINED if record.gone else Phase.RUNNING)
@@ -125,5 +127,5 @@ def _on_recovered(node: Node, event: events.Recovered, now: float) -> list[Effec
     for job in node.jobs.values():
         if job.record.end and not job.record.gone:
             effects += jobs.stop_steps(node, job)
-        effects += jobs.expire(node, job, now) + jobs.advance(node, job)
+        effects += jobs.expire(node, job) + jobs.advance(node, job)
     return effects

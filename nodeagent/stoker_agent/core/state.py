@@ -9,7 +9,7 @@ from stoker.jobs import BATCH_STEP
 from stoker_agent.keeper.protocol import Account
 from stoker_protos.cluster_pb2 import NamedVolume
 from stoker_protos.job_pb2 import Attempt, Gpu, Inheritance, Job, Pull, Share, Usage
-from stoker_protos.node_pb2 import NodeSettings, Order
+from stoker_protos.node_pb2 import NodeSettings, Order, Troubles
 
 
 class JobKey(NamedTuple):
@@ -103,7 +103,7 @@ class Phase(IntEnum):
     # JobGone has been sent, but not acknowledged.
     LEAVING = 5
     RETAINED = 6
-    # Its time is up, and shells are left.
+    # The controller has closed its window, and shells are left.
     EXPIRED = 7
     DISCARDING = 8
 
@@ -120,10 +120,10 @@ class LocalJob:
     # What the controller was last told that its steps wait for.
     pulls_told: list[Pull] = field(default_factory=list)
 
-    def can_be_entered(self, now: float) -> bool:
+    def can_be_entered(self) -> bool:
         if self.phase is Phase.RUNNING:
             return not self.failed
-        retained = self.phase in (Phase.LEAVING, Phase.RETAINED) and self.record.retain_until > now
+        retained = self.phase in (Phase.LEAVING, Phase.RETAINED) and self.record.retain_until > 0
         return retained and self.record.account is not None
 
 
@@ -145,6 +145,8 @@ class LocalStep:
     gpu_uuids: list[str] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     ended: bool = False
+    # It has ended but for processes that KILL does not end.
+    lingers: bool = False
     failed: bool = False
     # The controller has its end on disk.
     acknowledged: bool = False
@@ -171,6 +173,10 @@ class Node:
     scratch_salt: str = ""
     settings: NodeSettings = field(default_factory=NodeSettings)
     jobs: dict[JobKey, LocalJob] = field(default_factory=dict)
+    # Folders that a launch writes to, and that have no room.
+    full_disks: list[str] = field(default_factory=list)
+    # As the controller was last told.
+    troubles: Troubles = field(default_factory=Troubles)
     _steps: dict[JobKey, dict[int, LocalStep]] = field(default_factory=dict)
 
     def step(self, key: StepKey) -> LocalStep | None:

@@ -132,6 +132,7 @@ def _abort(node: Node, step: LocalStep, cause: str = "", signal: int = 0) -> lis
 def on_status(node: Node, step: LocalStep, status: Status) -> list[Effect]:
     step.kept, step.shepherd, step.streamed = True, status.shepherd, status.streamed
     step.drained |= status.drained
+    step.lingers = bool(status.outcome and status.outcome.lingers)
     ending = _end(node, step, status.outcome) if status.outcome else []
     return ending + _forget_if_done(node, step)
 
@@ -139,7 +140,7 @@ def on_status(node: Node, step: LocalStep, status: Status) -> list[Effect]:
 def on_keeper_lost(node: Node, step: LocalStep, now: float) -> list[Effect]:
     if step.order:
         return []
-    step.kept, step.drained = False, True
+    step.kept, step.drained, step.lingers = False, True, False
     return _end(node, step, Outcome([[0, SIGKILL]], now)) + _forget_if_done(node, step)
 
 
@@ -187,7 +188,7 @@ def on_tick(node: Node, step: LocalStep, seconds: float) -> list[Effect]:
 
 
 def _forget_if_done(node: Node, step: LocalStep) -> list[Effect]:
-    if not (step.acknowledged and step.drained):
+    if step.lingers or not (step.acknowledged and step.drained):
         return []
     node.remove_step(step.key)
     effects: list[Effect] = [TellKeeper(step.keeper, Forget(str(step.key)))] if step.kept else []

@@ -52,8 +52,9 @@ def _call(callback: Callback) -> None:
     try:
         callback()
     except Exception:
-        # A fault in handling one step must not take every job on the node with it.
-        traceback.print_exc()
+        # A fault in handling one step must not take every job on the node with it; nor must a log on a full disk.
+        with suppress(OSError):
+            traceback.print_exc()
 
 
 class Channel:

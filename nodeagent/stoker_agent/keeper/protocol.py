@@ -131,6 +131,8 @@ class Launch(Message):
     # Its name in the line that tells of its cancellation; empty if another node writes that line.
     title: str = ""
     kill_wait_seconds: float = 0
+    # From KILL until the step ends although processes are left.
+    unkillable_seconds: float = 60
     kill_on_bad_exit: bool = False
     # 0 for none.
     time_limit_seconds: float = 0
@@ -220,6 +222,8 @@ class Outcome(Message):
     peak_memory_bytes: int = 0
     out_of_memory: bool = False
     timed_out: bool = False
+    # Processes that KILL does not end are still there. The status comes again once they have gone.
+    lingers: bool = False
     # In the order of time.
     endings: list[Ending] = field(default_factory=list)
     # If it ran out of memory: of the cgroup that came nearest to its limit.
@@ -232,7 +236,7 @@ class Status(Message):
     key: str
     shepherd: int
     streamed: bool
-    # Set once no process is left.
+    # Set once no process is left that could run.
     outcome: Outcome | None = None
     # It has ended, and no output waits for its reader.
     drained: bool = False

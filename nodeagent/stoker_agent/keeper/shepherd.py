@@ -51,6 +51,8 @@ class _Shepherd:
         self._stopping = False
         self._limit_at = time.monotonic() + (launch.time_limit_seconds or math.inf)
         self._kill_at = self._limit_at
+        self._give_up_at = math.inf
+        self._has_concluded = False
 
     def run(self, ends: list[task.TaskEnds]) -> None:
         self._start_tasks(ends)
@@ -59,9 +61,19 @@ class _Shepherd:
         while self._reap():
             if time.monotonic() >= self._kill_at:
                 processes.kill_descendants()
+                if time.monotonic() >= self._give_up_at:
+                    self._conclude(lingers=True)
+                self._give_up_at = min(self._give_up_at, time.monotonic() + self._launch.unkillable_seconds)
                 self._kill_at = time.monotonic() + _KILL_AGAIN_SECONDS
             self._wait()
+        self._conclude(lingers=False)
+
+    def _conclude(self, lingers: bool) -> None:
+        if self._has_concluded:
+            return
+        self._has_concluded = True
         outcome = self._outcome()
+        outcome.lingers = lingers
         if self._failed_ranks and self._launch.explained:
             self._tell(*logs.tails(self._launch, self._failed_ranks))
         if oom_kills := memory.oom_kills(self._launch.oom_counter):

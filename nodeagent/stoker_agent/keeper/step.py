@@ -101,6 +101,9 @@ class KeptStep:
             self._shepherd.receive()
         if not self.status.outcome:
             self._finish(Outcome([], time.time()))
+        elif self.status.outcome.lingers:
+            self.status.outcome.lingers = False
+            self._report(self.status)
 
     def _connect(self, launch: Launch, task: Task, ends: TaskEnds) -> None:
         """Make the task's pipes. Each descriptor has its owner at once, so a failure half way leaks none."""

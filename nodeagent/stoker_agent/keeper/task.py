@@ -174,7 +174,7 @@ def _open_streams(task: Task, append: bool) -> None:
         _open_log(task.output, 1, append)
     if task.input:
         with _trying_to(f"read the input file {task.input}"):
-            os.dup2(os.open(task.input, os.O_RDONLY | os.O_NOCTTY), 0)
+            _open_as(0, task.input, os.O_RDONLY | os.O_NOCTTY)
 
 
 def _open_log(path: str, standard: int, append: bool, make_folders: bool = True) -> None:
@@ -185,7 +185,14 @@ def _open_log(path: str, standard: int, append: bool, make_folders: bool = True)
     with _trying_to(f"write the log {path}"):
         if make_folders and not os.path.lexists(folder := os.path.dirname(path)):
             os.makedirs(folder, exist_ok=True)
-        os.dup2(os.open(path, flags, 0o666), standard)
+        _open_as(standard, path, flags)
+
+
+def _open_as(standard: int, path: str, flags: int) -> None:
+    descriptor = os.open(path, flags, 0o666)
+    os.dup2(descriptor, standard)
+    # Not left to exec: a close that hangs in there makes every reader of this process's /proc entry hang too.
+    os.close(descriptor)
 
 
 def _execute(launch: Launch, task: Task, ends: TaskEnds) -> None:

@@ -48,9 +48,10 @@ async def _find(agent: Agent, key: StepKey, may_be_on_its_way: bool) -> LocalSte
     node = agent.node
     if may_be_on_its_way:
         await _await_order(agent, key)
-    # It may wait for a prolog, however long that takes.
-    await agent.until(lambda: not (step := node.step(key)) or step.kept or step.ended)
-    if not (step := node.step(key)) or not step.kept:
+    # It may wait for a prolog, however long that takes. One whose keeper was lost stays until the controller knows:
+    # an srun that failed sooner would make the node's failure look like its script's.
+    await agent.until(lambda: not (step := node.step(key)) or step.kept)
+    if not (step := node.step(key)):
         raise NotFound(f"step {key.job.job_id}.{step_name(key.step_id)} is not on {node.name}")
     return step
 

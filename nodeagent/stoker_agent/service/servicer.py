@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
@@ -102,7 +101,7 @@ class Servicer(TasksServicer):
 
     def _can_enter(self, key: JobKey) -> bool:
         job = self._agent.node.jobs.get(key)
-        return job is not None and job.can_be_entered(time.time())
+        return job is not None and job.can_be_entered()
 
     async def _enterable(self, permit: bytes) -> JobRecord:
         key, node = self._job_of(permit), self._agent.node
