@@ -5,11 +5,13 @@ import time
 from contextlib import suppress
 
 from stoker import directives, script
+from stoker.client import patience_of
 from stoker.errors import StokerError
 from stoker.jobs import LAUNCH_FAILURE
 from stoker.options.job import JobOptions, parse_sbatch
 from stoker.text import defused, encode
 from stoker_cli import submission
+from stoker_cli.allocation import remarking
 from stoker_cli.invocation import STDERR, STDIN, STDOUT, Invocation, OpenMode
 from stoker_cli.reading import open_file, read_all
 from stoker_protos.controller_pb2 import JobWait, Submission
@@ -17,6 +19,9 @@ from stoker_protos.job_pb2 import COMPLETED, Job
 
 # The resume token once the id has been printed: this, or the id of the job to wait for.
 _NOTHING_LEFT = b"done"
+# Longer than other commands wait: a loop of submissions should lose none to a restart of the controller.
+_PATIENCE_SECONDS = 60
+_SILENT_SECONDS = 3
 
 
 async def run(call: Invocation) -> int:
@@ -33,7 +38,10 @@ async def run(call: Invocation) -> int:
 async def _submit(call: Invocation) -> bytes:
     options, message = await _prepare(call)
     with submission.refused_as("Batch job submission failed"):
-        submitted = await call.cluster.submit(message)
+        cluster = call.cluster.patient(patience_of(call.caller.environ, _PATIENCE_SECONDS))
+        submitted = await remarking(
+            cluster.submit(message), _SILENT_SECONDS, lambda: call.hint("waiting for the controller")
+        )
     job, notes = submitted.job, submission.remarks(options)
     if options.test_only:
         notes.append(submission.forecast(job, options))

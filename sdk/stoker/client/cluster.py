@@ -1,5 +1,6 @@
 """The controller's calls, made to outlast its restarts."""
 
+import asyncio
 import math
 import os
 import time
@@ -30,6 +31,8 @@ _REPEATABLE_ACTIONS = frozenset({"cancel", "hold", "finish", "end_retention", "r
 _AWAY = frozenset({grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED})
 # A call that the controller held for this long found it well.
 _WELL_AFTER_SECONDS = 1
+# Before each new credential. When the controller's clock is set, its nodes take a moment to hear of it.
+_RENEWAL_PAUSES_SECONDS = (0, 1.5)
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,19 @@ class Cluster:
         return self._connections.tasks(route)
 
     async def submit(self, submission: pb.Submission) -> pb.Submitted:
-        return await self._call(lambda stub, metadata: stub.Submit(submission, metadata=metadata))
+        was_sent = False
+
+        def send(stub: ControllerStub, metadata: Metadata) -> Awaitable[pb.Submitted]:
+            nonlocal was_sent
+            was_sent = True
+            return stub.Submit(submission, metadata=metadata)
+
+        try:
+            return await self._call(send)
+        except Unavailable as cause:
+            if was_sent and await self._connections.controller_has_gone():
+                raise Unavailable(f"{cause}. It may have taken the job: look in squeue before trying again") from None
+            raise
 
     async def list_jobs(self, query: pb.JobQuery) -> pb.JobPage:
         async def gather(stub: ControllerStub, metadata: Metadata) -> pb.JobPage:
@@ -123,7 +138,7 @@ class Cluster:
 
     async def _call(self, send: Send[Reply], repeatable: bool = True) -> Reply:
         outage = Outage(self.patience)
-        renewed = False
+        renewal_pauses = list(_RENEWAL_PAUSES_SECONDS)
         while True:
             stub, metadata = await self._reach(outage)
             if not repeatable:
@@ -132,9 +147,9 @@ class Cluster:
             try:
                 return await send(stub, metadata)
             except grpc.aio.AioRpcError as failure:
-                if failure.code() == grpc.StatusCode.UNAUTHENTICATED and not renewed:
+                if failure.code() == grpc.StatusCode.UNAUTHENTICATED and renewal_pauses:
+                    await asyncio.sleep(renewal_pauses.pop(0))
                     self._connections.doubt_admission()
-                    renewed = True
                     continue
                 if failure.code() not in _AWAY:
                     raise error_of(failure) from None

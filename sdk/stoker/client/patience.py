@@ -15,12 +15,12 @@ _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 0.5
 
 
-def patience_of(environ: Mapping[str, str]) -> float:
+def patience_of(environ: Mapping[str, str], default: float = DEFAULT_PATIENCE_SECONDS) -> float:
     try:
         seconds = float(environ[PATIENCE_VARIABLE])
     except (KeyError, ValueError):
-        return DEFAULT_PATIENCE_SECONDS
-    return seconds if seconds >= 0 else DEFAULT_PATIENCE_SECONDS
+        return default
+    return seconds if seconds >= 0 else default
 
 
 class Outage:

@@ -10,6 +10,7 @@ from pathlib import Path
 import grpc
 from cryptography import x509
 
+from stoker import clock
 from stoker.channels import CONTROLLER_TLS_NAME, error_of, open_channel
 from stoker.errors import StokerError, Unavailable, Untrusted
 from stoker.files import write_durably
@@ -75,11 +76,11 @@ class NodeIdentity:
 
     def vouch(self, user: User) -> bytes:
         """A credential for `user`, good for CREDENTIAL_SECONDS."""
-        credential = Credential(user=user, expires_at=time.time() + CREDENTIAL_SECONDS)
+        credential = Credential(user=user, expires_at=clock.now() + CREDENTIAL_SECONDS)
         return signing.sign(credential, signing.load_key(self.key), x509.load_pem_x509_certificate(self.certificate))
 
     def check_permit(self, signed: bytes) -> Permit:
-        permit = signing.verify(signed, Permit, self._authority_certificate, time.time())
+        permit = signing.verify(signed, Permit, self._authority_certificate, clock.now())
         if permit.node != self.scope.node:
             raise Untrusted(f"the permit is for node {permit.node}, not {self.scope.node}")
         return permit
