@@ -48,6 +48,7 @@ class Member(_message.Message):
     CHANGED_AT_FIELD_NUMBER: _builtins.int
     CHANGED_BY_FIELD_NUMBER: _builtins.int
     BUILT_IN_FIELD_NUMBER: _builtins.int
+    REVOKED_AT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     role: Global___Role.ValueType
     removed: _builtins.bool
@@ -56,6 +57,8 @@ class Member(_message.Message):
     changed_by: _builtins.str
     built_in: _builtins.bool
     """root and the controller's own user, who are always admins."""
+    revoked_at: _builtins.float
+    """When their permits were last made void, by their removal or by the loss of the admin's role."""
     def __init__(
         self,
         *,
@@ -65,10 +68,11 @@ class Member(_message.Message):
         changed_at: _builtins.float = ...,
         changed_by: _builtins.str = ...,
         built_in: _builtins.bool = ...,
+        revoked_at: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["built_in", b"built_in", "changed_at", b"changed_at", "changed_by", b"changed_by", "name", b"name", "removed", b"removed", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["built_in", b"built_in", "changed_at", b"changed_at", "changed_by", b"changed_by", "name", b"name", "removed", b"removed", "revoked_at", b"revoked_at", "role", b"role"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -135,11 +139,19 @@ class Login(_message.Message):
     SECRET_FIELD_NUMBER: _builtins.int
     CONTROLLER_ADDRESS_FIELD_NUMBER: _builtins.int
     AUTHORITY_FIELD_NUMBER: _builtins.int
+    HOME_FIELD_NUMBER: _builtins.int
+    HOME_INODE_FIELD_NUMBER: _builtins.int
+    SHARES_FILES_FIELD_NUMBER: _builtins.int
     token_id: _builtins.str
     secret: _builtins.bytes
     controller_address: _builtins.str
     authority: _builtins.bytes
     """The certificate of the cluster's authority, in DER. No other is trusted."""
+    home: _builtins.bytes
+    """The user's home on the cluster. Its inode lets another machine tell whether it has the very same folder."""
+    home_inode: _builtins.int
+    shares_files: _builtins.bool
+    """Set on logging in: this machine has the cluster's files."""
     def __init__(
         self,
         *,
@@ -147,10 +159,13 @@ class Login(_message.Message):
         secret: _builtins.bytes = ...,
         controller_address: _builtins.str = ...,
         authority: _builtins.bytes = ...,
+        home: _builtins.bytes = ...,
+        home_inode: _builtins.int = ...,
+        shares_files: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority", b"authority", "controller_address", b"controller_address", "secret", b"secret", "token_id", b"token_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority", b"authority", "controller_address", b"controller_address", "home", b"home", "home_inode", b"home_inode", "secret", b"secret", "shares_files", b"shares_files", "token_id", b"token_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -193,7 +193,15 @@ class ControllerServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Join(self, request, context):
-        """Trades an invitation for a node's certificate.
+        """LATER rpc ListUsers(MemberQuery) returns (Members);
+        LATER rpc AddUsers(MemberAddition) returns (Done);
+        LATER rpc RemoveUsers(MemberRemoval) returns (MembersRemoved);
+        LATER rpc CreateToken(TokenRequest) returns (TokenIssued);
+        LATER rpc ListTokens(TokenQuery) returns (Tokens);
+        LATER rpc RevokeTokens(TokenRevocation) returns (Done);
+        LATER rpc ReadAudit(AuditQuery) returns (stream AuditPage);
+
+        Trades an invitation for a node's certificate.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -22,71 +22,72 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from stoker_protos import access_pb2 as stoker__protos_dot_access__pb2
 from stoker_protos import cluster_pb2 as stoker__protos_dot_cluster__pb2
 from stoker_protos import job_pb2 as stoker__protos_dot_job__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18stoker_protos/node.proto\x12\tstoker.v1\x1a\x1bstoker_protos/cluster.proto\x1a\x17stoker_protos/job.proto\"r\n\x07Reports\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x1f\n\x05hello\x18\x02 \x01(\x0b\x32\x10.stoker.v1.Hello\x12\"\n\x07reports\x18\x03 \x03(\x0b\x32\x11.stoker.v1.Report\x12\x10\n\x07sent_at\x18\x8c\x01 \x01(\x01\"\x90\x02\n\x05Hello\x12\'\n\tinventory\x18\x01 \x01(\x0b\x32\x14.stoker.v1.Inventory\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x13\n\x0bincarnation\x18\x04 \x01(\t\x12\"\n\x06\x61\x63tive\x18\x05 \x03(\x0b\x32\x12.stoker.v1.Attempt\x12$\n\x08retained\x18\x06 \x03(\x0b\x32\x12.stoker.v1.Attempt\x12&\n\x08troubles\x18\x8c\x01 \x01(\x0b\x32\x13.stoker.v1.Troubles\x12\x10\n\x08protocol\x18\x64 \x01(\r\x12#\n\x07recount\x18\x65 \x01(\x0b\x32\x12.stoker.v1.Recount\">\n\x08Troubles\x12\x0f\n\x07reasons\x18\x01 \x03(\t\x12!\n\x05stuck\x18\x02 \x03(\x0b\x32\x12.stoker.v1.Attempt\"\x9d\x08\n\x06Report\x12/\n\tjob_ready\x18\x01 \x01(\x0b\x32\x1a.stoker.v1.Report.JobReadyH\x00\x12\x31\n\njob_failed\x18\x02 \x01(\x0b\x32\x1b.stoker.v1.Report.JobFailedH\x00\x12\x31\n\nstep_ended\x18\x03 \x01(\x0b\x32\x1b.stoker.v1.Report.StepEndedH\x00\x12-\n\x08job_gone\x18\x04 \x01(\x0b\x32\x19.stoker.v1.Report.JobGoneH\x00\x12)\n\tinventory\x18\x05 \x01(\x0b\x32\x14.stoker.v1.InventoryH\x00\x12,\n\x07pulling\x18\x06 \x01(\x0b\x32\x19.stoker.v1.Report.PullingH\x00\x12?\n\x11retention_dropped\x18\x07 \x01(\x0b\x32\".stoker.v1.Report.RetentionDroppedH\x00\x12(\n\x08troubles\x18\x8c\x01 \x01(\x0b\x32\x13.stoker.v1.TroublesH\x00\x1a/\n\x08JobReady\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x1a\x62\n\tJobFailed\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\r\n\x05\x63\x61use\x18\x02 \x01(\t\x12\x12\n\nnode_fault\x18\x03 \x01(\x08\x12\r\n\x05\x64rain\x18\x04 \x01(\x08\x1a\xe8\x01\n\tStepEnded\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0f\n\x07step_id\x18\x02 \x01(\x11\x12\x1d\n\x04\x65xit\x18\x03 \x01(\x0b\x32\x0f.stoker.v1.Exit\x12\x1f\n\x05usage\x18\x04 \x01(\x0b\x32\x10.stoker.v1.Usage\x12\x10\n\x08\x65nded_at\x18\x05 \x01(\x01\x12\x14\n\x0claunch_error\x18\x06 \x01(\t\x12\x15\n\rout_of_memory\x18\x07 \x01(\x08\x12&\n\x08\x65vidence\x18\xaa\x01 \x01(\x0b\x32\x13.stoker.v1.Evidence\x1av\n\x07JobGone\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x1f\n\x05usage\x18\x02 \x01(\x0b\x32\x10.stoker.v1.Usage\x12\x14\n\x0c\x64rain_reason\x18\x03 \x01(\t\x12\x0f\n\x07\x66\x61ilure\x18\x04 \x01(\t\x1aN\n\x07Pulling\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x1e\n\x05pulls\x18\x02 \x03(\x0b\x32\x0f.stoker.v1.Pull\x1a\x37\n\x10RetentionDropped\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.AttemptB\x08\n\x06report\"\x9f\x01\n\x06Orders\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12)\n\x08settings\x18\x02 \x01(\x0b\x32\x17.stoker.v1.NodeSettings\x12 \n\x06orders\x18\x03 \x03(\x0b\x32\x10.stoker.v1.Order\x12\x14\n\x0c\x61\x63knowledged\x18\x04 \x01(\x04\x12\x0c\n\x03now\x18\x8c\x01 \x01(\x01\x12\x15\n\rwants_recount\x18\x64 \x01(\x08\"\xa5\x03\n\x0cNodeSettings\x12\x14\n\x0c\x63luster_name\x18\x01 \x01(\t\x12\x19\n\x11kill_wait_seconds\x18\x02 \x01(\r\x12\x0f\n\x07\x65nforce\x18\x03 \x01(\x08\x12\x0e\n\x06prolog\x18\x04 \x01(\t\x12\x0e\n\x06\x65pilog\x18\x05 \x01(\t\x12\x1c\n\x14hook_timeout_seconds\x18\x06 \x01(\r\x12\x19\n\x11\x63ontainer_runtime\x18\x07 \x01(\t\x12\x16\n\x0eimage_cache_mb\x18\x08 \x01(\x04\x12\x1c\n\x14pull_timeout_seconds\x18\t \x01(\r\x12\x18\n\x10retained_disk_mb\x18\n \x01(\x04\x12\x15\n\rretained_jobs\x18\x0b \x01(\r\x12\x1e\n\x16upload_timeout_seconds\x18\x0c \x01(\r\x12\x1a\n\x11heartbeat_seconds\x18\x8c\x01 \x01(\x01\x12#\n\x1aunkillable_timeout_seconds\x18\x8d\x01 \x01(\r\x12\x15\n\rmax_processes\x18x \x01(\r\x12\x1b\n\x13\x63\x65rtificate_seconds\x18\x64 \x01(\r\"\x93\x08\n\x05Order\x12.\n\tstart_job\x18\x01 \x01(\x0b\x32\x19.stoker.v1.Order.StartJobH\x00\x12\x30\n\nstart_step\x18\x02 \x01(\x0b\x32\x1a.stoker.v1.Order.StartStepH\x00\x12\x32\n\x0bsignal_step\x18\x03 \x01(\x0b\x32\x1b.stoker.v1.Order.SignalStepH\x00\x12.\n\tstop_step\x18\x04 \x01(\x0b\x32\x19.stoker.v1.Order.StopStepH\x00\x12\x32\n\x0bsuspend_job\x18\x05 \x01(\x0b\x32\x1b.stoker.v1.Order.SuspendJobH\x00\x12*\n\x07\x65nd_job\x18\x06 \x01(\x0b\x32\x17.stoker.v1.Order.EndJobH\x00\x12/\n\tclock_set\x18\x8c\x01 \x01(\x0b\x32\x19.stoker.v1.Order.ClockSetH\x00\x1a}\n\x08StartJob\x12\x1b\n\x03job\x18\x01 \x01(\x0b\x32\x0e.stoker.v1.Job\x12+\n\x0binheritance\x18\x02 \x01(\x0b\x32\x16.stoker.v1.Inheritance\x12\'\n\x07volumes\x18\x03 \x03(\x0b\x32\x16.stoker.v1.NamedVolume\x1ag\n\tStartStep\x12\x1d\n\x04step\x18\x01 \x01(\x0b\x32\x0f.stoker.v1.Step\x12+\n\x0binheritance\x18\x02 \x01(\x0b\x32\x16.stoker.v1.Inheritance\x12\x0e\n\x06script\x18\x03 \x01(\x0c\x1ag\n\nSignalStep\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0f\n\x07step_id\x18\x02 \x01(\x11\x12\x0e\n\x06signal\x18\x03 \x01(\r\x12\x13\n\ncheckpoint\x18\xb4\x01 \x01(\x08\x1a\x61\n\x08StopStep\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0f\n\x07step_id\x18\x02 \x01(\x11\x12\x0f\n\x07\x61t_once\x18\x03 \x01(\x08\x12\x0e\n\x06notice\x18\x04 \x01(\t\x1a\x44\n\nSuspendJob\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x11\n\tsuspended\x18\x02 \x01(\x08\x1a\xa3\x01\n\x06\x45ndJob\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0e\n\x06notice\x18\x02 \x01(\t\x12\x14\n\x0cretain_until\x18\x03 \x01(\x01\x12\x1d\n\x04\x65xit\x18\x04 \x01(\x0b\x32\x0f.stoker.v1.Exit\x12\x1b\n\x13retained_by_default\x18\x05 \x01(\x08\x12\x12\n\nkeeps_gpus\x18\x06 \x01(\x08\x1a\n\n\x08\x43lockSetB\x07\n\x05order\"\t\n\x07Renewal\"\x1e\n\x07Renewed\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\"\x17\n\x07Summons\x12\x0c\n\x04move\x18\x01 \x01(\x0c\"\n\n\x08Summoned\"\xae\x01\n\x07Recount\x12,\n\x08holdings\x18\x01 \x03(\x0b\x32\x1a.stoker.v1.Recount.Holding\x1au\n\x07Holding\x12\x1b\n\x03job\x18\x01 \x01(\x0b\x32\x0e.stoker.v1.Job\x12+\n\x0binheritance\x18\x02 \x01(\x0b\x32\x16.stoker.v1.Inheritance\x12\x0e\n\x06script\x18\x03 \x01(\x0c\x12\x10\n\x08step_ids\x18\x04 \x03(\x11\x32n\n\x05Nodes\x12\x34\n\x07\x43onnect\x12\x12.stoker.v1.Reports\x1a\x11.stoker.v1.Orders(\x01\x30\x01\x12/\n\x05Renew\x12\x12.stoker.v1.Renewal\x1a\x12.stoker.v1.Renewed2A\n\nRelocation\x12\x33\n\x08Relocate\x12\x12.stoker.v1.Summons\x1a\x13.stoker.v1.Summonedb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18stoker_protos/node.proto\x12\tstoker.v1\x1a\x1astoker_protos/access.proto\x1a\x1bstoker_protos/cluster.proto\x1a\x17stoker_protos/job.proto\"r\n\x07Reports\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x1f\n\x05hello\x18\x02 \x01(\x0b\x32\x10.stoker.v1.Hello\x12\"\n\x07reports\x18\x03 \x03(\x0b\x32\x11.stoker.v1.Report\x12\x10\n\x07sent_at\x18\x8c\x01 \x01(\x01\"\x90\x02\n\x05Hello\x12\'\n\tinventory\x18\x01 \x01(\x0b\x32\x14.stoker.v1.Inventory\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x13\n\x0bincarnation\x18\x04 \x01(\t\x12\"\n\x06\x61\x63tive\x18\x05 \x03(\x0b\x32\x12.stoker.v1.Attempt\x12$\n\x08retained\x18\x06 \x03(\x0b\x32\x12.stoker.v1.Attempt\x12&\n\x08troubles\x18\x8c\x01 \x01(\x0b\x32\x13.stoker.v1.Troubles\x12\x10\n\x08protocol\x18\x64 \x01(\r\x12#\n\x07recount\x18\x65 \x01(\x0b\x32\x12.stoker.v1.Recount\">\n\x08Troubles\x12\x0f\n\x07reasons\x18\x01 \x03(\t\x12!\n\x05stuck\x18\x02 \x03(\x0b\x32\x12.stoker.v1.Attempt\"\x9d\x08\n\x06Report\x12/\n\tjob_ready\x18\x01 \x01(\x0b\x32\x1a.stoker.v1.Report.JobReadyH\x00\x12\x31\n\njob_failed\x18\x02 \x01(\x0b\x32\x1b.stoker.v1.Report.JobFailedH\x00\x12\x31\n\nstep_ended\x18\x03 \x01(\x0b\x32\x1b.stoker.v1.Report.StepEndedH\x00\x12-\n\x08job_gone\x18\x04 \x01(\x0b\x32\x19.stoker.v1.Report.JobGoneH\x00\x12)\n\tinventory\x18\x05 \x01(\x0b\x32\x14.stoker.v1.InventoryH\x00\x12,\n\x07pulling\x18\x06 \x01(\x0b\x32\x19.stoker.v1.Report.PullingH\x00\x12?\n\x11retention_dropped\x18\x07 \x01(\x0b\x32\".stoker.v1.Report.RetentionDroppedH\x00\x12(\n\x08troubles\x18\x8c\x01 \x01(\x0b\x32\x13.stoker.v1.TroublesH\x00\x1a/\n\x08JobReady\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x1a\x62\n\tJobFailed\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\r\n\x05\x63\x61use\x18\x02 \x01(\t\x12\x12\n\nnode_fault\x18\x03 \x01(\x08\x12\r\n\x05\x64rain\x18\x04 \x01(\x08\x1a\xe8\x01\n\tStepEnded\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0f\n\x07step_id\x18\x02 \x01(\x11\x12\x1d\n\x04\x65xit\x18\x03 \x01(\x0b\x32\x0f.stoker.v1.Exit\x12\x1f\n\x05usage\x18\x04 \x01(\x0b\x32\x10.stoker.v1.Usage\x12\x10\n\x08\x65nded_at\x18\x05 \x01(\x01\x12\x14\n\x0claunch_error\x18\x06 \x01(\t\x12\x15\n\rout_of_memory\x18\x07 \x01(\x08\x12&\n\x08\x65vidence\x18\xaa\x01 \x01(\x0b\x32\x13.stoker.v1.Evidence\x1av\n\x07JobGone\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x1f\n\x05usage\x18\x02 \x01(\x0b\x32\x10.stoker.v1.Usage\x12\x14\n\x0c\x64rain_reason\x18\x03 \x01(\t\x12\x0f\n\x07\x66\x61ilure\x18\x04 \x01(\t\x1aN\n\x07Pulling\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x1e\n\x05pulls\x18\x02 \x03(\x0b\x32\x0f.stoker.v1.Pull\x1a\x37\n\x10RetentionDropped\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.AttemptB\x08\n\x06report\"\x9f\x01\n\x06Orders\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12)\n\x08settings\x18\x02 \x01(\x0b\x32\x17.stoker.v1.NodeSettings\x12 \n\x06orders\x18\x03 \x03(\x0b\x32\x10.stoker.v1.Order\x12\x14\n\x0c\x61\x63knowledged\x18\x04 \x01(\x04\x12\x0c\n\x03now\x18\x8c\x01 \x01(\x01\x12\x15\n\rwants_recount\x18\x64 \x01(\x08\"\xf4\x03\n\x0cNodeSettings\x12\x14\n\x0c\x63luster_name\x18\x01 \x01(\t\x12\x19\n\x11kill_wait_seconds\x18\x02 \x01(\r\x12\x0f\n\x07\x65nforce\x18\x03 \x01(\x08\x12\x0e\n\x06prolog\x18\x04 \x01(\t\x12\x0e\n\x06\x65pilog\x18\x05 \x01(\t\x12\x1c\n\x14hook_timeout_seconds\x18\x06 \x01(\r\x12\x19\n\x11\x63ontainer_runtime\x18\x07 \x01(\t\x12\x16\n\x0eimage_cache_mb\x18\x08 \x01(\x04\x12\x1c\n\x14pull_timeout_seconds\x18\t \x01(\r\x12\x18\n\x10retained_disk_mb\x18\n \x01(\x04\x12\x15\n\rretained_jobs\x18\x0b \x01(\r\x12\x1e\n\x16upload_timeout_seconds\x18\x0c \x01(\r\x12\x17\n\x0fshells_per_user\x18n \x01(\r\x12\x1a\n\x12transfers_per_user\x18o \x01(\r\x12\x18\n\x10streams_per_user\x18p \x01(\r\x12\x1a\n\x11heartbeat_seconds\x18\x8c\x01 \x01(\x01\x12#\n\x1aunkillable_timeout_seconds\x18\x8d\x01 \x01(\r\x12\x15\n\rmax_processes\x18x \x01(\r\x12\x1b\n\x13\x63\x65rtificate_seconds\x18\x64 \x01(\r\"\xbc\x08\n\x05Order\x12.\n\tstart_job\x18\x01 \x01(\x0b\x32\x19.stoker.v1.Order.StartJobH\x00\x12\x30\n\nstart_step\x18\x02 \x01(\x0b\x32\x1a.stoker.v1.Order.StartStepH\x00\x12\x32\n\x0bsignal_step\x18\x03 \x01(\x0b\x32\x1b.stoker.v1.Order.SignalStepH\x00\x12.\n\tstop_step\x18\x04 \x01(\x0b\x32\x19.stoker.v1.Order.StopStepH\x00\x12\x32\n\x0bsuspend_job\x18\x05 \x01(\x0b\x32\x1b.stoker.v1.Order.SuspendJobH\x00\x12*\n\x07\x65nd_job\x18\x06 \x01(\x0b\x32\x17.stoker.v1.Order.EndJobH\x00\x12\'\n\x06revoke\x18n \x01(\x0b\x32\x15.stoker.v1.RevocationH\x00\x12/\n\tclock_set\x18\x8c\x01 \x01(\x0b\x32\x19.stoker.v1.Order.ClockSetH\x00\x1a}\n\x08StartJob\x12\x1b\n\x03job\x18\x01 \x01(\x0b\x32\x0e.stoker.v1.Job\x12+\n\x0binheritance\x18\x02 \x01(\x0b\x32\x16.stoker.v1.Inheritance\x12\'\n\x07volumes\x18\x03 \x03(\x0b\x32\x16.stoker.v1.NamedVolume\x1ag\n\tStartStep\x12\x1d\n\x04step\x18\x01 \x01(\x0b\x32\x0f.stoker.v1.Step\x12+\n\x0binheritance\x18\x02 \x01(\x0b\x32\x16.stoker.v1.Inheritance\x12\x0e\n\x06script\x18\x03 \x01(\x0c\x1ag\n\nSignalStep\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0f\n\x07step_id\x18\x02 \x01(\x11\x12\x0e\n\x06signal\x18\x03 \x01(\r\x12\x13\n\ncheckpoint\x18\xb4\x01 \x01(\x08\x1a\x61\n\x08StopStep\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0f\n\x07step_id\x18\x02 \x01(\x11\x12\x0f\n\x07\x61t_once\x18\x03 \x01(\x08\x12\x0e\n\x06notice\x18\x04 \x01(\t\x1a\x44\n\nSuspendJob\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x11\n\tsuspended\x18\x02 \x01(\x08\x1a\xa3\x01\n\x06\x45ndJob\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0e\n\x06notice\x18\x02 \x01(\t\x12\x14\n\x0cretain_until\x18\x03 \x01(\x01\x12\x1d\n\x04\x65xit\x18\x04 \x01(\x0b\x32\x0f.stoker.v1.Exit\x12\x1b\n\x13retained_by_default\x18\x05 \x01(\x08\x12\x12\n\nkeeps_gpus\x18\x06 \x01(\x08\x1a\n\n\x08\x43lockSetB\x07\n\x05order\"\t\n\x07Renewal\"\x1e\n\x07Renewed\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\"\x17\n\x07Summons\x12\x0c\n\x04move\x18\x01 \x01(\x0c\"\n\n\x08Summoned\"\xae\x01\n\x07Recount\x12,\n\x08holdings\x18\x01 \x03(\x0b\x32\x1a.stoker.v1.Recount.Holding\x1au\n\x07Holding\x12\x1b\n\x03job\x18\x01 \x01(\x0b\x32\x0e.stoker.v1.Job\x12+\n\x0binheritance\x18\x02 \x01(\x0b\x32\x16.stoker.v1.Inheritance\x12\x0e\n\x06script\x18\x03 \x01(\x0c\x12\x10\n\x08step_ids\x18\x04 \x03(\x11\x32n\n\x05Nodes\x12\x34\n\x07\x43onnect\x12\x12.stoker.v1.Reports\x1a\x11.stoker.v1.Orders(\x01\x30\x01\x12/\n\x05Renew\x12\x12.stoker.v1.Renewal\x1a\x12.stoker.v1.Renewed2A\n\nRelocation\x12\x33\n\x08Relocate\x12\x12.stoker.v1.Summons\x1a\x13.stoker.v1.Summonedb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stoker_protos.node_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_REPORTS']._serialized_start=93
-  _globals['_REPORTS']._serialized_end=207
-  _globals['_HELLO']._serialized_start=210
-  _globals['_HELLO']._serialized_end=482
-  _globals['_TROUBLES']._serialized_start=484
-  _globals['_TROUBLES']._serialized_end=546
-  _globals['_REPORT']._serialized_start=549
-  _globals['_REPORT']._serialized_end=1602
-  _globals['_REPORT_JOBREADY']._serialized_start=953
-  _globals['_REPORT_JOBREADY']._serialized_end=1000
-  _globals['_REPORT_JOBFAILED']._serialized_start=1002
-  _globals['_REPORT_JOBFAILED']._serialized_end=1100
-  _globals['_REPORT_STEPENDED']._serialized_start=1103
-  _globals['_REPORT_STEPENDED']._serialized_end=1335
-  _globals['_REPORT_JOBGONE']._serialized_start=1337
-  _globals['_REPORT_JOBGONE']._serialized_end=1455
-  _globals['_REPORT_PULLING']._serialized_start=1457
-  _globals['_REPORT_PULLING']._serialized_end=1535
-  _globals['_REPORT_RETENTIONDROPPED']._serialized_start=1537
-  _globals['_REPORT_RETENTIONDROPPED']._serialized_end=1592
-  _globals['_ORDERS']._serialized_start=1605
-  _globals['_ORDERS']._serialized_end=1764
-  _globals['_NODESETTINGS']._serialized_start=1767
-  _globals['_NODESETTINGS']._serialized_end=2188
-  _globals['_ORDER']._serialized_start=2191
-  _globals['_ORDER']._serialized_end=3234
-  _globals['_ORDER_STARTJOB']._serialized_start=2543
-  _globals['_ORDER_STARTJOB']._serialized_end=2668
-  _globals['_ORDER_STARTSTEP']._serialized_start=2670
-  _globals['_ORDER_STARTSTEP']._serialized_end=2773
-  _globals['_ORDER_SIGNALSTEP']._serialized_start=2775
-  _globals['_ORDER_SIGNALSTEP']._serialized_end=2878
-  _globals['_ORDER_STOPSTEP']._serialized_start=2880
-  _globals['_ORDER_STOPSTEP']._serialized_end=2977
-  _globals['_ORDER_SUSPENDJOB']._serialized_start=2979
-  _globals['_ORDER_SUSPENDJOB']._serialized_end=3047
-  _globals['_ORDER_ENDJOB']._serialized_start=3050
-  _globals['_ORDER_ENDJOB']._serialized_end=3213
-  _globals['_ORDER_CLOCKSET']._serialized_start=3215
-  _globals['_ORDER_CLOCKSET']._serialized_end=3225
-  _globals['_RENEWAL']._serialized_start=3236
-  _globals['_RENEWAL']._serialized_end=3245
-  _globals['_RENEWED']._serialized_start=3247
-  _globals['_RENEWED']._serialized_end=3277
-  _globals['_SUMMONS']._serialized_start=3279
-  _globals['_SUMMONS']._serialized_end=3302
-  _globals['_SUMMONED']._serialized_start=3304
-  _globals['_SUMMONED']._serialized_end=3314
-  _globals['_RECOUNT']._serialized_start=3317
-  _globals['_RECOUNT']._serialized_end=3491
-  _globals['_RECOUNT_HOLDING']._serialized_start=3374
-  _globals['_RECOUNT_HOLDING']._serialized_end=3491
-  _globals['_NODES']._serialized_start=3493
-  _globals['_NODES']._serialized_end=3603
-  _globals['_RELOCATION']._serialized_start=3605
-  _globals['_RELOCATION']._serialized_end=3670
+  _globals['_REPORTS']._serialized_start=121
+  _globals['_REPORTS']._serialized_end=235
+  _globals['_HELLO']._serialized_start=238
+  _globals['_HELLO']._serialized_end=510
+  _globals['_TROUBLES']._serialized_start=512
+  _globals['_TROUBLES']._serialized_end=574
+  _globals['_REPORT']._serialized_start=577
+  _globals['_REPORT']._serialized_end=1630
+  _globals['_REPORT_JOBREADY']._serialized_start=981
+  _globals['_REPORT_JOBREADY']._serialized_end=1028
+  _globals['_REPORT_JOBFAILED']._serialized_start=1030
+  _globals['_REPORT_JOBFAILED']._serialized_end=1128
+  _globals['_REPORT_STEPENDED']._serialized_start=1131
+  _globals['_REPORT_STEPENDED']._serialized_end=1363
+  _globals['_REPORT_JOBGONE']._serialized_start=1365
+  _globals['_REPORT_JOBGONE']._serialized_end=1483
+  _globals['_REPORT_PULLING']._serialized_start=1485
+  _globals['_REPORT_PULLING']._serialized_end=1563
+  _globals['_REPORT_RETENTIONDROPPED']._serialized_start=1565
+  _globals['_REPORT_RETENTIONDROPPED']._serialized_end=1620
+  _globals['_ORDERS']._serialized_start=1633
+  _globals['_ORDERS']._serialized_end=1792
+  _globals['_NODESETTINGS']._serialized_start=1795
+  _globals['_NODESETTINGS']._serialized_end=2295
+  _globals['_ORDER']._serialized_start=2298
+  _globals['_ORDER']._serialized_end=3382
+  _globals['_ORDER_STARTJOB']._serialized_start=2691
+  _globals['_ORDER_STARTJOB']._serialized_end=2816
+  _globals['_ORDER_STARTSTEP']._serialized_start=2818
+  _globals['_ORDER_STARTSTEP']._serialized_end=2921
+  _globals['_ORDER_SIGNALSTEP']._serialized_start=2923
+  _globals['_ORDER_SIGNALSTEP']._serialized_end=3026
+  _globals['_ORDER_STOPSTEP']._serialized_start=3028
+  _globals['_ORDER_STOPSTEP']._serialized_end=3125
+  _globals['_ORDER_SUSPENDJOB']._serialized_start=3127
+  _globals['_ORDER_SUSPENDJOB']._serialized_end=3195
+  _globals['_ORDER_ENDJOB']._serialized_start=3198
+  _globals['_ORDER_ENDJOB']._serialized_end=3361
+  _globals['_ORDER_CLOCKSET']._serialized_start=3363
+  _globals['_ORDER_CLOCKSET']._serialized_end=3373
+  _globals['_RENEWAL']._serialized_start=3384
+  _globals['_RENEWAL']._serialized_end=3393
+  _globals['_RENEWED']._serialized_start=3395
+  _globals['_RENEWED']._serialized_end=3425
+  _globals['_SUMMONS']._serialized_start=3427
+  _globals['_SUMMONS']._serialized_end=3450
+  _globals['_SUMMONED']._serialized_start=3452
+  _globals['_SUMMONED']._serialized_end=3462
+  _globals['_RECOUNT']._serialized_start=3465
+  _globals['_RECOUNT']._serialized_end=3639
+  _globals['_RECOUNT_HOLDING']._serialized_start=3522
+  _globals['_RECOUNT_HOLDING']._serialized_end=3639
+  _globals['_NODES']._serialized_start=3641
+  _globals['_NODES']._serialized_end=3751
+  _globals['_RELOCATION']._serialized_start=3753
+  _globals['_RELOCATION']._serialized_end=3818
 # @@protoc_insertion_point(module_scope)

@@ -12,6 +12,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from stoker_protos import access_pb2 as _access_pb2
 from stoker_protos import cluster_pb2 as _cluster_pb2
 from stoker_protos import job_pb2 as _job_pb2
 import builtins as _builtins
@@ -432,6 +433,9 @@ class NodeSettings(_message.Message):
     RETAINED_DISK_MB_FIELD_NUMBER: _builtins.int
     RETAINED_JOBS_FIELD_NUMBER: _builtins.int
     UPLOAD_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    SHELLS_PER_USER_FIELD_NUMBER: _builtins.int
+    TRANSFERS_PER_USER_FIELD_NUMBER: _builtins.int
+    STREAMS_PER_USER_FIELD_NUMBER: _builtins.int
     HEARTBEAT_SECONDS_FIELD_NUMBER: _builtins.int
     UNKILLABLE_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     MAX_PROCESSES_FIELD_NUMBER: _builtins.int
@@ -451,6 +455,10 @@ class NodeSettings(_message.Message):
     """Past either of these, the oldest default retention windows are closed."""
     retained_jobs: _builtins.int
     upload_timeout_seconds: _builtins.int
+    shells_per_user: _builtins.int
+    """What one user may have open on the node."""
+    transfers_per_user: _builtins.int
+    streams_per_user: _builtins.int
     heartbeat_seconds: _builtins.float
     """The agent is never silent for longer: with nothing to report, it sends an empty message."""
     unkillable_timeout_seconds: _builtins.int
@@ -473,6 +481,9 @@ class NodeSettings(_message.Message):
         retained_disk_mb: _builtins.int = ...,
         retained_jobs: _builtins.int = ...,
         upload_timeout_seconds: _builtins.int = ...,
+        shells_per_user: _builtins.int = ...,
+        transfers_per_user: _builtins.int = ...,
+        streams_per_user: _builtins.int = ...,
         heartbeat_seconds: _builtins.float = ...,
         unkillable_timeout_seconds: _builtins.int = ...,
         max_processes: _builtins.int = ...,
@@ -480,7 +491,7 @@ class NodeSettings(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_seconds", b"certificate_seconds", "cluster_name", b"cluster_name", "container_runtime", b"container_runtime", "enforce", b"enforce", "epilog", b"epilog", "heartbeat_seconds", b"heartbeat_seconds", "hook_timeout_seconds", b"hook_timeout_seconds", "image_cache_mb", b"image_cache_mb", "kill_wait_seconds", b"kill_wait_seconds", "max_processes", b"max_processes", "prolog", b"prolog", "pull_timeout_seconds", b"pull_timeout_seconds", "retained_disk_mb", b"retained_disk_mb", "retained_jobs", b"retained_jobs", "unkillable_timeout_seconds", b"unkillable_timeout_seconds", "upload_timeout_seconds", b"upload_timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_seconds", b"certificate_seconds", "cluster_name", b"cluster_name", "container_runtime", b"container_runtime", "enforce", b"enforce", "epilog", b"epilog", "heartbeat_seconds", b"heartbeat_seconds", "hook_timeout_seconds", b"hook_timeout_seconds", "image_cache_mb", b"image_cache_mb", "kill_wait_seconds", b"kill_wait_seconds", "max_processes", b"max_processes", "prolog", b"prolog", "pull_timeout_seconds", b"pull_timeout_seconds", "retained_disk_mb", b"retained_disk_mb", "retained_jobs", b"retained_jobs", "shells_per_user", b"shells_per_user", "streams_per_user", b"streams_per_user", "transfers_per_user", b"transfers_per_user", "unkillable_timeout_seconds", b"unkillable_timeout_seconds", "upload_timeout_seconds", b"upload_timeout_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -694,6 +705,7 @@ class Order(_message.Message):
     STOP_STEP_FIELD_NUMBER: _builtins.int
     SUSPEND_JOB_FIELD_NUMBER: _builtins.int
     END_JOB_FIELD_NUMBER: _builtins.int
+    REVOKE_FIELD_NUMBER: _builtins.int
     CLOCK_SET_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def start_job(self) -> Global___Order.StartJob: ...
@@ -708,6 +720,8 @@ class Order(_message.Message):
     @_builtins.property
     def end_job(self) -> Global___Order.EndJob: ...
     @_builtins.property
+    def revoke(self) -> _access_pb2.Revocation: ...
+    @_builtins.property
     def clock_set(self) -> Global___Order.ClockSet: ...
     def __init__(
         self,
@@ -718,13 +732,14 @@ class Order(_message.Message):
         stop_step: Global___Order.StopStep | None = ...,
         suspend_job: Global___Order.SuspendJob | None = ...,
         end_job: Global___Order.EndJob | None = ...,
+        revoke: _access_pb2.Revocation | None = ...,
         clock_set: Global___Order.ClockSet | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["clock_set", b"clock_set", "end_job", b"end_job", "order", b"order", "signal_step", b"signal_step", "start_job", b"start_job", "start_step", b"start_step", "stop_step", b"stop_step", "suspend_job", b"suspend_job"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["clock_set", b"clock_set", "end_job", b"end_job", "order", b"order", "revoke", b"revoke", "signal_step", b"signal_step", "start_job", b"start_job", "start_step", b"start_step", "stop_step", b"stop_step", "suspend_job", b"suspend_job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock_set", b"clock_set", "end_job", b"end_job", "order", b"order", "signal_step", b"signal_step", "start_job", b"start_job", "start_step", b"start_step", "stop_step", b"stop_step", "suspend_job", b"suspend_job"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock_set", b"clock_set", "end_job", b"end_job", "order", b"order", "revoke", b"revoke", "signal_step", b"signal_step", "start_job", b"start_job", "start_step", b"start_step", "stop_step", b"stop_step", "suspend_job", b"suspend_job"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_order: _TypeAlias = _typing.Literal["start_job", "start_step", "signal_step", "stop_step", "suspend_job", "end_job", "clock_set"]  # noqa: Y015
+    _WhichOneofReturnType_order: _TypeAlias = _typing.Literal["start_job", "start_step", "signal_step", "stop_step", "suspend_job", "end_job", "revoke", "clock_set"]  # noqa: Y015
     _WhichOneofArgType_order: _TypeAlias = _typing.Literal["order", b"order"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_order) -> _WhichOneofReturnType_order | None: ...
 

@@ -118,9 +118,16 @@ class Permit(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
     EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    HOLDER_FIELD_NUMBER: _builtins.int
+    TOKEN_ID_FIELD_NUMBER: _builtins.int
+    ISSUED_AT_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     user: _builtins.str
     expires_at: _builtins.float
+    holder: _builtins.str
+    """Who asked for it (the owner, or an admin), with which token if any, and when. A Revocation goes by these."""
+    token_id: _builtins.str
+    issued_at: _builtins.float
     @_builtins.property
     def attempt(self) -> _job_pb2.Attempt: ...
     def __init__(
@@ -130,10 +137,13 @@ class Permit(_message.Message):
         node: _builtins.str = ...,
         user: _builtins.str = ...,
         expires_at: _builtins.float = ...,
+        holder: _builtins.str = ...,
+        token_id: _builtins.str = ...,
+        issued_at: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "expires_at", b"expires_at", "node", b"node", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "expires_at", b"expires_at", "holder", b"holder", "issued_at", b"issued_at", "node", b"node", "token_id", b"token_id", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

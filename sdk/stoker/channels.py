@@ -6,6 +6,7 @@ from stoker.errors import NotFound, NotPermitted, StokerError, Unavailable, Untr
 from stoker.text import legible
 
 CREDENTIAL_KEY = "stoker-credential-bin"
+TOKEN_KEY = "stoker-token-bin"
 # Peers are checked by who they are in the cluster, not by the address that happens to reach them.
 CONTROLLER_TLS_NAME = "controller.stoker"
 
@@ -32,6 +33,9 @@ _CLIENT_OPTIONS: list[tuple[str, int | str]] = [
 ]
 _SERVER_OPTIONS: list[tuple[str, int | str]] = [
     ("grpc.so_reuseport", 0),
+    # From 1,000 calls that wait to be handed over, gRPC would drop anyone's at random for one user's burst.
+    ("grpc.server.max_pending_requests", 100_000),
+    ("grpc.server.max_pending_requests_hard_limit", 200_000),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
 ]
 

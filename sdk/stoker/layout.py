@@ -20,6 +20,11 @@ class Layout:
         return self.root / "env"
 
     @property
+    def login(self) -> Path:
+        """The token, in the folder of a machine that has no agent; private."""
+        return self.root / "login"
+
+    @property
     def bin(self) -> Path:
         """The launcher, under the name of each Slurm command."""
         return self.root / "bin"

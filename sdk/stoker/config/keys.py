@@ -47,6 +47,21 @@ JOBS: Table = {
     "unkillable_timeout": Key("unkillable_timeout_seconds", values.TIMEOUT),
     "hook_timeout": Key("hook_timeout_seconds", values.TIMEOUT),
 }
+ACCESS: Table = {
+    "open": Key("open", values.FLAG),
+    "token_lifetime": Key("token_seconds", values.TIMEOUT),
+    "max_token_lifetime": Key("max_token_seconds", values.TIMEOUT),
+}
+LIMITS: Table = {
+    "jobs_per_user": Key("jobs_per_user", whole_number(1)),
+    "requests_per_user": Key("requests_per_user", whole_number(1)),
+    "shells_per_user": Key("shells_per_user", whole_number(1)),
+    "transfers_per_user": Key("transfers_per_user", whole_number(1)),
+    "streams_per_user": Key("streams_per_user", whole_number(1)),
+    "history": Key("history_seconds", values.SECONDS_OR_UNLIMITED),
+    "history_jobs": Key("history_jobs", whole_number()),
+    "audit_history": Key("audit_history_seconds", values.SECONDS_OR_UNLIMITED),
+}
 CONTAINERS: Table = {
     "runtime": Key("runtime", values.RUNTIME),
     "cache": Key("cache_mb", values.MEMORY),
@@ -88,6 +103,8 @@ TABLES = {
     "": CLUSTER,
     "[controller]": CONTROLLER,
     "[jobs]": JOBS,
+    "[access]": ACCESS,
+    "[limits]": LIMITS,
     "[containers]": CONTAINERS,
     "[[volumes]]": VOLUME,
     "[[nodes]]": NODE,

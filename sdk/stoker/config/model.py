@@ -114,6 +114,28 @@ class JobsConfig:
 
 
 @dataclass(frozen=True)
+class AccessConfig:
+    # Every user whom a node vouches for may use the cluster, and not only those who have been added.
+    open: bool = True
+    token_seconds: int = 30 * 24 * 3600
+    max_token_seconds: int = 365 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class LimitsConfig:
+    jobs_per_user: int = 1_000_000
+    requests_per_user: int = 20_000
+    # These three are for each node.
+    shells_per_user: int = 256
+    transfers_per_user: int = 256
+    streams_per_user: int = 8192
+    # In these, 0 means no limit.
+    history_seconds: int = 400 * 24 * 3600
+    history_jobs: int = 10_000_000
+    audit_history_seconds: int = 0
+
+
+@dataclass(frozen=True)
 class Config:
     name: str = "stoker"
     # Someone's own machine: unknown partitions, GPU types and the like are taken as its own.
@@ -125,6 +147,8 @@ class Config:
     placeholders: bool = False
     controller: ControllerConfig = ControllerConfig()
     jobs: JobsConfig = JobsConfig()
+    access: AccessConfig = AccessConfig()
+    limits: LimitsConfig = LimitsConfig()
     containers: ContainersConfig = ContainersConfig()
     volumes: tuple[VolumeConfig, ...] = ()
     nodes: tuple[NodeConfig, ...] = ()

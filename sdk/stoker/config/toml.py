@@ -10,10 +10,12 @@ from typing import Any
 
 from stoker.config import keys, values
 from stoker.config.model import (
+    AccessConfig,
     Config,
     ContainersConfig,
     ControllerConfig,
     JobsConfig,
+    LimitsConfig,
     NodeConfig,
     PartitionConfig,
     VolumeConfig,
@@ -24,7 +26,7 @@ from stoker.spelling import nearest
 from stoker.text import legible
 from stoker.volumes import Store, is_name, parse_uri, parse_volume
 
-_SECTIONS = ("controller", "jobs", "containers", "volumes", "nodes", "partitions", "licenses")
+_SECTIONS = ("controller", "jobs", "access", "limits", "containers", "volumes", "nodes", "partitions", "licenses")
 _QUOTED_CHARACTERS = 80
 
 
@@ -48,6 +50,8 @@ def parse(text: str, controller_defaults: ControllerConfig = Config.controller) 
         **cluster,
         controller=replace(controller_defaults, **_fields(_table(document, "controller"), "[controller]")),
         jobs=JobsConfig(**_fields(_table(document, "jobs"), "[jobs]")),
+        access=AccessConfig(**_fields(_table(document, "access"), "[access]")),
+        limits=LimitsConfig(**_fields(_table(document, "limits"), "[limits]")),
         containers=ContainersConfig(**_fields(_table(document, "containers"), "[containers]")),
         volumes=_volumes(_entries(document, "volumes")),
         nodes=nodes,

@@ -21,6 +21,8 @@ def _tables(config: Config) -> Iterator[list[str]]:
     for heading, table, defaults in (
         ("[controller]", config.controller, Config.controller),
         ("[jobs]", config.jobs, Config.jobs),
+        ("[access]", config.access, Config.access),
+        ("[limits]", config.limits, Config.limits),
         ("[containers]", config.containers, Config.containers),
     ):
         if lines := _changes(table, defaults, heading):
