@@ -3,6 +3,7 @@
 #   make demo [MNIST=mnist.npz]     train on MNIST through sbatch, on a cluster of its own
 #   make demo-container [MNIST=...] the same in a TensorFlow image, with the data and the log in a bucket
 #   make test [TESTS=...]           the tests; TESTS goes to pytest
+#   make simulate [SEEDS=1000]      the controller and the agents through seeded faults
 #   make lint                       ruff, mypy and import-linter
 #   make conformance [CASES=...]    compare with what real Slurm printed
 #   make clients [CHECKS=...]       submitit, Dask, Snakemake, PyTorch, Lightning, TensorFlow and MPICH
@@ -15,7 +16,7 @@ CLIENTS_VENV := build/clients
 INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --constraint constraints.txt
 ON_PATH := PATH="$$PWD/$(VENV)/bin:$$PATH"
 
-.PHONY: help install demo demo-container test lint format docs conformance clients bench bench-containers pins clean
+.PHONY: help install demo demo-container test simulate lint format docs conformance clients bench bench-containers pins clean
 .NOTPARALLEL:
 
 help:
@@ -31,6 +32,9 @@ demo-container: $(VENV)/has-digits
 
 test: $(VENV)/has-test $(VENV)/has-tensorflow
 	$(ON_PATH) pytest --numprocesses=auto --maxprocesses=4 --dist=loadgroup -ra $(TESTS)
+
+simulate: $(VENV)/has-test
+	$(ON_PATH) python -m tests.simulation $(SEEDS)
 
 lint: $(VENV)/has-lint
 	$(ON_PATH) ruff check .

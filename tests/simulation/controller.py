@@ -1,0 +1,130 @@
+"""The real engine, store and Nodes service, in a process that can die at any commit."""
+
+import sqlite3
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from stoker.errors import Unavailable
+from stoker.trust import signing
+from stoker.trust.authority import Authority
+from stoker.trust.scope import Scope
+from stoker_scheduler.core.outcome import Send
+from stoker_scheduler.engine import Engine
+from stoker_scheduler.rpc.nodes import Links, NodeService
+from stoker_scheduler.store.database import Store
+
+
+@cache
+def _certificate(node):
+    with TemporaryDirectory() as folder:
+        return Authority.open(Path(folder)).certify_node(signing.public_pem(signing.new_key()), Scope(node))
+
+
+class _Peer:
+    """gRPC's context of a call."""
+
+    def __init__(self, node):
+        self._node = node
+
+    def auth_context(self):
+        return {"x509_pem_cert": [_certificate(self._node)]}
+
+    def peer(self):
+        return f"ipv4:{self._node}:1"
+
+    async def abort(self, code, details):
+        raise Unavailable(details)
+
+
+class _Disk:
+    """The store, as one process sees it."""
+
+    def __init__(self, world, process):
+        self._world, self._process = world, process
+
+    def __getattr__(self, name):
+        return getattr(self._world.controller.store, name)
+
+    def commit(self, changes):
+        world = self._world
+        if world.faults.strikes("controller crash"):
+            world.controller.crash("before a commit")
+        if not self._process.is_alive:
+            return
+        if world.faults.strikes("controller's disk"):
+            world.clock.note("controller", "cannot commit")
+            raise sqlite3.OperationalError("database or disk is full")
+        world.controller.store.commit(changes)
+        world.referee.on_commit(changes)
+        # Whatever arrives during the sync shares the next batch.
+        self._process.pause(world.faults.latency())
+        if world.faults.strikes("controller crash"):
+            world.controller.crash("after a commit")
+
+
+class Controller:
+    def __init__(self, world):
+        self.store = Store(Path(":memory:"))
+        self.away_until = world.now
+        self.process = self.engine = None
+        # A batch has run since the referee last looked.
+        self.has_news = False
+        self._world = world
+        self._streams = {}
+        self._launch(0)
+
+    @property
+    def is_up(self):
+        return self.engine is not None
+
+    def crash(self, moment="", seconds=None):
+        if self.is_up:
+            self._world.clock.note("controller", "is killed", moment)
+            self.process.kill()
+            self.engine = None
+            for stream in self._streams:
+                stream.hang_up()
+            self._streams = {}
+            self._launch(seconds or self._world.faults.outage())
+
+    def accept(self, stream):
+        self._streams[stream] = False
+        stream.reports.on_end = self.process.create_task(self._serve(stream, self._service)).cancel
+
+    def silent_for(self, node):
+        """Since the controller last had a stream on which it had answered this node."""
+        is_heard = any(answered and stream.machine.name == node for stream, answered in self._streams.items())
+        return 0 if is_heard else self._world.now - self._heard_at.get(node, self._started_at)
+
+    def _launch(self, seconds):
+        self.process, self.away_until = self._world.new_process("controller"), self._world.now + seconds
+        self.process.call_later(seconds, self._start)
+
+    def _start(self):
+        world, links = self._world, Links()
+        world.clock.note("controller", "starts")
+        self._started_at, self._heard_at = world.now, {}
+
+        def perform(effects):
+            self.has_news = True
+            for effect in effects:
+                if isinstance(effect, Send):
+                    links.deliver(effect)
+
+        self.engine = Engine(world.config, _Disk(world, self.process), perform, on_reload=links.close_all)
+        self._service = NodeService(self.engine, links, self.store.begin_epoch())
+
+    async def _serve(self, stream, service):
+        streams, process, node = self._streams, self.process, stream.machine.name
+        try:
+            async for orders in service.Connect(stream.reports, _Peer(node)):
+                streams[stream] |= bool(orders.acknowledged)
+                stream.answer(orders)
+        except Unavailable:
+            pass
+        finally:
+            if process.is_alive:
+                if streams.pop(stream):
+                    self._heard_at[node] = self._world.now
+                stream.hang_up()
