@@ -55,6 +55,10 @@ class GpuDevice(_message.Message):
     USED_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     UTILIZATION_PERCENT_FIELD_NUMBER: _builtins.int
     PROCESSES_FIELD_NUMBER: _builtins.int
+    MEMORY_TRAFFIC_PERCENT_FIELD_NUMBER: _builtins.int
+    TEMPERATURE_CELSIUS_FIELD_NUMBER: _builtins.int
+    UNCORRECTABLE_ECC_ERRORS_FIELD_NUMBER: _builtins.int
+    ROW_REMAPPING_FAILED_FIELD_NUMBER: _builtins.int
     DISTANCES_FIELD_NUMBER: _builtins.int
     NEAR_CPUS_FIELD_NUMBER: _builtins.int
     CAPABILITIES_FIELD_NUMBER: _builtins.int
@@ -64,6 +68,12 @@ class GpuDevice(_message.Message):
     memory_bytes: _builtins.int
     used_memory_bytes: _builtins.int
     utilization_percent: _builtins.int
+    memory_traffic_percent: _builtins.int
+    """How much of the time its memory was being read or written."""
+    temperature_celsius: _builtins.int
+    uncorrectable_ecc_errors: _builtins.int
+    """Since the driver was loaded."""
+    row_remapping_failed: _builtins.bool
     @_builtins.property
     def gpu(self) -> _job_pb2.Gpu: ...
     @_builtins.property
@@ -90,18 +100,28 @@ class GpuDevice(_message.Message):
         used_memory_bytes: _builtins.int | None = ...,
         utilization_percent: _builtins.int | None = ...,
         processes: _abc.Iterable[Global___GpuProcess] | None = ...,
+        memory_traffic_percent: _builtins.int | None = ...,
+        temperature_celsius: _builtins.int | None = ...,
+        uncorrectable_ecc_errors: _builtins.int | None = ...,
+        row_remapping_failed: _builtins.bool = ...,
         distances: _abc.Iterable[_builtins.int] | None = ...,
         near_cpus: _abc.Iterable[_builtins.int] | None = ...,
         capabilities: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_memory_bytes", b"_memory_bytes", "_minor", b"_minor", "_used_memory_bytes", b"_used_memory_bytes", "_utilization_percent", b"_utilization_percent", "gpu", b"gpu", "memory_bytes", b"memory_bytes", "minor", b"minor", "used_memory_bytes", b"used_memory_bytes", "utilization_percent", b"utilization_percent"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_memory_bytes", b"_memory_bytes", "_memory_traffic_percent", b"_memory_traffic_percent", "_minor", b"_minor", "_temperature_celsius", b"_temperature_celsius", "_uncorrectable_ecc_errors", b"_uncorrectable_ecc_errors", "_used_memory_bytes", b"_used_memory_bytes", "_utilization_percent", b"_utilization_percent", "gpu", b"gpu", "memory_bytes", b"memory_bytes", "memory_traffic_percent", b"memory_traffic_percent", "minor", b"minor", "temperature_celsius", b"temperature_celsius", "uncorrectable_ecc_errors", b"uncorrectable_ecc_errors", "used_memory_bytes", b"used_memory_bytes", "utilization_percent", b"utilization_percent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_bytes", b"_memory_bytes", "_minor", b"_minor", "_used_memory_bytes", b"_used_memory_bytes", "_utilization_percent", b"_utilization_percent", "capabilities", b"capabilities", "distances", b"distances", "gpu", b"gpu", "memory_bytes", b"memory_bytes", "minor", b"minor", "model", b"model", "near_cpus", b"near_cpus", "processes", b"processes", "used_memory_bytes", b"used_memory_bytes", "utilization_percent", b"utilization_percent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory_bytes", b"_memory_bytes", "_memory_traffic_percent", b"_memory_traffic_percent", "_minor", b"_minor", "_temperature_celsius", b"_temperature_celsius", "_uncorrectable_ecc_errors", b"_uncorrectable_ecc_errors", "_used_memory_bytes", b"_used_memory_bytes", "_utilization_percent", b"_utilization_percent", "capabilities", b"capabilities", "distances", b"distances", "gpu", b"gpu", "memory_bytes", b"memory_bytes", "memory_traffic_percent", b"memory_traffic_percent", "minor", b"minor", "model", b"model", "near_cpus", b"near_cpus", "processes", b"processes", "row_remapping_failed", b"row_remapping_failed", "temperature_celsius", b"temperature_celsius", "uncorrectable_ecc_errors", b"uncorrectable_ecc_errors", "used_memory_bytes", b"used_memory_bytes", "utilization_percent", b"utilization_percent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__memory_bytes: _TypeAlias = _typing.Literal["memory_bytes"]  # noqa: Y015
     _WhichOneofArgType__memory_bytes: _TypeAlias = _typing.Literal["_memory_bytes", b"_memory_bytes"]  # noqa: Y015
+    _WhichOneofReturnType__memory_traffic_percent: _TypeAlias = _typing.Literal["memory_traffic_percent"]  # noqa: Y015
+    _WhichOneofArgType__memory_traffic_percent: _TypeAlias = _typing.Literal["_memory_traffic_percent", b"_memory_traffic_percent"]  # noqa: Y015
     _WhichOneofReturnType__minor: _TypeAlias = _typing.Literal["minor"]  # noqa: Y015
     _WhichOneofArgType__minor: _TypeAlias = _typing.Literal["_minor", b"_minor"]  # noqa: Y015
+    _WhichOneofReturnType__temperature_celsius: _TypeAlias = _typing.Literal["temperature_celsius"]  # noqa: Y015
+    _WhichOneofArgType__temperature_celsius: _TypeAlias = _typing.Literal["_temperature_celsius", b"_temperature_celsius"]  # noqa: Y015
+    _WhichOneofReturnType__uncorrectable_ecc_errors: _TypeAlias = _typing.Literal["uncorrectable_ecc_errors"]  # noqa: Y015
+    _WhichOneofArgType__uncorrectable_ecc_errors: _TypeAlias = _typing.Literal["_uncorrectable_ecc_errors", b"_uncorrectable_ecc_errors"]  # noqa: Y015
     _WhichOneofReturnType__used_memory_bytes: _TypeAlias = _typing.Literal["used_memory_bytes"]  # noqa: Y015
     _WhichOneofArgType__used_memory_bytes: _TypeAlias = _typing.Literal["_used_memory_bytes", b"_used_memory_bytes"]  # noqa: Y015
     _WhichOneofReturnType__utilization_percent: _TypeAlias = _typing.Literal["utilization_percent"]  # noqa: Y015
@@ -109,13 +129,66 @@ class GpuDevice(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_bytes) -> _WhichOneofReturnType__memory_bytes | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_traffic_percent) -> _WhichOneofReturnType__memory_traffic_percent | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__minor) -> _WhichOneofReturnType__minor | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__temperature_celsius) -> _WhichOneofReturnType__temperature_celsius | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__uncorrectable_ecc_errors) -> _WhichOneofReturnType__uncorrectable_ecc_errors | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__used_memory_bytes) -> _WhichOneofReturnType__used_memory_bytes | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__utilization_percent) -> _WhichOneofReturnType__utilization_percent | None: ...
 
 Global___GpuDevice: _TypeAlias = GpuDevice  # noqa: Y015
+
+@_typing.final
+class GpuSurvey(_message.Message):
+    """One look at a machine's GPUs, by the process that talks to the driver."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GPUS_FIELD_NUMBER: _builtins.int
+    DRIVER_VERSION_FIELD_NUMBER: _builtins.int
+    FAULTS_FIELD_NUMBER: _builtins.int
+    LOST_FIELD_NUMBER: _builtins.int
+    XIDS_FIELD_NUMBER: _builtins.int
+    LIBRARY_FOLDER_FIELD_NUMBER: _builtins.int
+    driver_version: _builtins.str
+    library_folder: _builtins.bytes
+    """Where the driver's libraries are."""
+    @_builtins.property
+    def gpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___GpuDevice]: ...
+    @_builtins.property
+    def faults(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Why the driver or some GPU cannot be used. A machine with no driver has no fault."""
+
+    @_builtins.property
+    def lost(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The numbers of the GPUs that are off the bus."""
+
+    @_builtins.property
+    def xids(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.GpuFault]:
+        """Those that have come since the last survey."""
+
+    def __init__(
+        self,
+        *,
+        gpus: _abc.Iterable[Global___GpuDevice] | None = ...,
+        driver_version: _builtins.str = ...,
+        faults: _abc.Iterable[_builtins.str] | None = ...,
+        lost: _abc.Iterable[_builtins.int] | None = ...,
+        xids: _abc.Iterable[_job_pb2.GpuFault] | None = ...,
+        library_folder: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["driver_version", b"driver_version", "faults", b"faults", "gpus", b"gpus", "library_folder", b"library_folder", "lost", b"lost", "xids", b"xids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GpuSurvey: _TypeAlias = GpuSurvey  # noqa: Y015
 
 @_typing.final
 class RetainedFiles(_message.Message):
@@ -230,6 +303,7 @@ class Node(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     REASON_USER_FIELD_NUMBER: _builtins.int
     REASON_AT_FIELD_NUMBER: _builtins.int
+    GPU_FAULTS_FIELD_NUMBER: _builtins.int
     TROUBLES_FIELD_NUMBER: _builtins.int
     PARTITIONS_FIELD_NUMBER: _builtins.int
     ALLOCATED_CPUS_FIELD_NUMBER: _builtins.int
@@ -279,6 +353,10 @@ class Node(_message.Message):
     @_builtins.property
     def active_features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
+    def gpu_faults(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.GpuFault]:
+        """Each GPU's latest fault. It keeps the GPU out of service until it has a `returned_by`."""
+
+    @_builtins.property
     def troubles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What its agent finds wrong at present, such as a full disk."""
 
@@ -312,6 +390,7 @@ class Node(_message.Message):
         reason: _builtins.str = ...,
         reason_user: _builtins.str = ...,
         reason_at: _builtins.float = ...,
+        gpu_faults: _abc.Iterable[_job_pb2.GpuFault] | None = ...,
         troubles: _abc.Iterable[_builtins.str] | None = ...,
         partitions: _abc.Iterable[_builtins.str] | None = ...,
         allocated_cpus: _builtins.int = ...,
@@ -325,7 +404,7 @@ class Node(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["inventory", b"inventory"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_features", b"active_features", "address", b"address", "allocated_cpus", b"allocated_cpus", "allocated_gpus", b"allocated_gpus", "allocated_memory_mb", b"allocated_memory_mb", "allocated_shards", b"allocated_shards", "comment", b"comment", "completing", b"completing", "connected_at", b"connected_at", "cpus", b"cpus", "down", b"down", "drain", b"drain", "features", b"features", "gpus", b"gpus", "in_doubt", b"in_doubt", "incarnation", b"incarnation", "inventory", b"inventory", "maintenance", b"maintenance", "memory_mb", b"memory_mb", "name", b"name", "owner", b"owner", "partitions", b"partitions", "reason", b"reason", "reason_at", b"reason_at", "reason_user", b"reason_user", "reservation", b"reservation", "responding", b"responding", "troubles", b"troubles", "trusted", b"trusted", "version", b"version", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_features", b"active_features", "address", b"address", "allocated_cpus", b"allocated_cpus", "allocated_gpus", b"allocated_gpus", "allocated_memory_mb", b"allocated_memory_mb", "allocated_shards", b"allocated_shards", "comment", b"comment", "completing", b"completing", "connected_at", b"connected_at", "cpus", b"cpus", "down", b"down", "drain", b"drain", "features", b"features", "gpu_faults", b"gpu_faults", "gpus", b"gpus", "in_doubt", b"in_doubt", "incarnation", b"incarnation", "inventory", b"inventory", "maintenance", b"maintenance", "memory_mb", b"memory_mb", "name", b"name", "owner", b"owner", "partitions", b"partitions", "reason", b"reason", "reason_at", b"reason_at", "reason_user", b"reason_user", "reservation", b"reservation", "responding", b"responding", "troubles", b"troubles", "trusted", b"trusted", "version", b"version", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

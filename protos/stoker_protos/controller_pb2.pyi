@@ -990,16 +990,24 @@ class NodeUpdate(_message.Message):
     ACTIVE_FEATURES_FIELD_NUMBER: _builtins.int
     WEIGHT_FIELD_NUMBER: _builtins.int
     COMMENT_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
+    RETURN_GPUS_FIELD_NUMBER: _builtins.int
     state: Global___NodeUpdate.Change.ValueType
     reason: _builtins.str
     weight: _builtins.int
     comment: _builtins.str
+    force: _builtins.bool
+    """With DRAIN: evict the nodes' jobs, and do not wait for them."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def features(self) -> Global___Names: ...
     @_builtins.property
     def active_features(self) -> Global___Names: ...
+    @_builtins.property
+    def return_gpus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The numbers of GPUs to put back in service."""
+
     def __init__(
         self,
         *,
@@ -1010,10 +1018,12 @@ class NodeUpdate(_message.Message):
         active_features: Global___Names | None = ...,
         weight: _builtins.int | None = ...,
         comment: _builtins.str | None = ...,
+        force: _builtins.bool = ...,
+        return_gpus: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_comment", b"_comment", "_reason", b"_reason", "_weight", b"_weight", "active_features", b"active_features", "comment", b"comment", "features", b"features", "reason", b"reason", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_comment", b"_comment", "_reason", b"_reason", "_weight", b"_weight", "active_features", b"active_features", "comment", b"comment", "features", b"features", "nodes", b"nodes", "reason", b"reason", "state", b"state", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_comment", b"_comment", "_reason", b"_reason", "_weight", b"_weight", "active_features", b"active_features", "comment", b"comment", "features", b"features", "force", b"force", "nodes", b"nodes", "reason", b"reason", "return_gpus", b"return_gpus", "state", b"state", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__comment: _TypeAlias = _typing.Literal["comment"]  # noqa: Y015
     _WhichOneofArgType__comment: _TypeAlias = _typing.Literal["_comment", b"_comment"]  # noqa: Y015

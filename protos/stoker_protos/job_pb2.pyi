@@ -1229,12 +1229,15 @@ class GpuFault(_message.Message):
     XID_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     AT_FIELD_NUMBER: _builtins.int
+    RETURNED_BY_FIELD_NUMBER: _builtins.int
     kind: Global___GpuFault.Kind.ValueType
     node: _builtins.str
     xid: _builtins.int
     description: _builtins.str
     """A phrase for people, as in "Xid 79 (the GPU has fallen off the bus)"."""
     at: _builtins.float
+    returned_by: _builtins.str
+    """In Node.gpu_faults: who has put the GPU back in service since."""
     @_builtins.property
     def gpu(self) -> Global___Gpu:
         """The whole GPU, never a slice or shard of it."""
@@ -1248,14 +1251,40 @@ class GpuFault(_message.Message):
         xid: _builtins.int = ...,
         description: _builtins.str = ...,
         at: _builtins.float = ...,
+        returned_by: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["gpu", b"gpu"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "description", b"description", "gpu", b"gpu", "kind", b"kind", "node", b"node", "xid", b"xid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "description", b"description", "gpu", b"gpu", "kind", b"kind", "node", b"node", "returned_by", b"returned_by", "xid", b"xid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GpuFault: _TypeAlias = GpuFault  # noqa: Y015
+
+@_typing.final
+class FailedRank(_message.Message):
+    """The first task of a step to end badly."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RANK_FIELD_NUMBER: _builtins.int
+    EXIT_FIELD_NUMBER: _builtins.int
+    rank: _builtins.int
+    @_builtins.property
+    def exit(self) -> Global___Exit: ...
+    def __init__(
+        self,
+        *,
+        rank: _builtins.int = ...,
+        exit: Global___Exit | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["exit", b"exit"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exit", b"exit", "rank", b"rank"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FailedRank: _TypeAlias = FailedRank  # noqa: Y015
 
 @_typing.final
 class Hang(_message.Message):
@@ -1287,6 +1316,7 @@ class Hang(_message.Message):
     RANK_FIELD_NUMBER: _builtins.int
     EXIT_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
+    AWAITED_NODES_FIELD_NUMBER: _builtins.int
     kind: Global___Hang.Kind.ValueType
     since: _builtins.float
     """When it last showed life, and when it was flagged."""
@@ -1298,6 +1328,10 @@ class Hang(_message.Message):
     """A sentence for people. It holds nothing that the job wrote."""
     @_builtins.property
     def exit(self) -> Global___Exit: ...
+    @_builtins.property
+    def awaited_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The nodes whose stacks have yet to come. Nothing is done to the job meanwhile."""
+
     def __init__(
         self,
         *,
@@ -1308,10 +1342,11 @@ class Hang(_message.Message):
         rank: _builtins.int = ...,
         exit: Global___Exit | None = ...,
         description: _builtins.str = ...,
+        awaited_nodes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["exit", b"exit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "exit", b"exit", "flagged_at", b"flagged_at", "kind", b"kind", "rank", b"rank", "since", b"since", "step_id", b"step_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaited_nodes", b"awaited_nodes", "description", b"description", "exit", b"exit", "flagged_at", b"flagged_at", "kind", b"kind", "rank", b"rank", "since", b"since", "step_id", b"step_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1409,6 +1444,7 @@ class Job(_message.Message):
     UNCHARGED_FIELD_NUMBER: _builtins.int
     APPLICATION_XID_FIELD_NUMBER: _builtins.int
     HANG_FIELD_NUMBER: _builtins.int
+    TIMES_FLAGGED_FIELD_NUMBER: _builtins.int
     RETRIES_USED_FIELD_NUMBER: _builtins.int
     HANG_REQUEUES_FIELD_NUMBER: _builtins.int
     RETRY_AT_FIELD_NUMBER: _builtins.int
@@ -1466,6 +1502,7 @@ class Job(_message.Message):
     """Set once a retention window has been closed: why that came before its time, or else empty."""
     uncharged: _builtins.bool
     """This attempt counts against no share, limit or bill."""
+    times_flagged: _builtins.int
     retries_used: _builtins.int
     """Over all attempts: how many of --retries it has had, and how often it was requeued for a hang."""
     hang_requeues: _builtins.int
@@ -1592,6 +1629,7 @@ class Job(_message.Message):
         uncharged: _builtins.bool = ...,
         application_xid: Global___GpuFault | None = ...,
         hang: Global___Hang | None = ...,
+        times_flagged: _builtins.int = ...,
         retries_used: _builtins.int = ...,
         hang_requeues: _builtins.int = ...,
         retry_at: _builtins.float = ...,
@@ -1602,7 +1640,7 @@ class Job(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed", "application_xid", b"application_xid", "array", b"array", "cancelled_by", b"cancelled_by", "derived_exit", b"derived_exit", "eviction", b"eviction", "exit", b"exit", "gpu_fault", b"gpu_fault", "hang", b"hang", "request", b"request", "retention_closed", b"retention_closed", "usage", b"usage", "user", b"user", "wanted", b"wanted"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed", "allocation", b"allocation", "any_dependency", b"any_dependency", "application_xid", b"application_xid", "array", b"array", "attempt", b"attempt", "cancelled_by", b"cancelled_by", "command", b"command", "completing_nodes", b"completing_nodes", "default_memory_per_cpu_mb", b"default_memory_per_cpu_mb", "dependencies", b"dependencies", "derived_exit", b"derived_exit", "eligible_at", b"eligible_at", "ended_at", b"ended_at", "eviction", b"eviction", "exit", b"exit", "expected_start", b"expected_start", "explanation", b"explanation", "gpu_fault", b"gpu_fault", "gpus_kept_until", b"gpus_kept_until", "hang", b"hang", "hang_requeues", b"hang_requeues", "hold", b"hold", "id", b"id", "inheritance_digest", b"inheritance_digest", "kind", b"kind", "master_address", b"master_address", "master_port", b"master_port", "next_step_id", b"next_step_id", "notices_sent", b"notices_sent", "partition", b"partition", "preparing_nodes", b"preparing_nodes", "priority", b"priority", "pulled_seconds", b"pulled_seconds", "pulling_since", b"pulling_since", "pulls", b"pulls", "reason", b"reason", "request", b"request", "request_id", b"request_id", "retained_by_default", b"retained_by_default", "retained_until", b"retained_until", "retention_closed", b"retention_closed", "retries_used", b"retries_used", "retry_at", b"retry_at", "script_digest", b"script_digest", "started_at", b"started_at", "state", b"state", "submit_directory", b"submit_directory", "submit_host", b"submit_host", "submit_line", b"submit_line", "submitted_at", b"submitted_at", "suspended_at", b"suspended_at", "suspended_seconds", b"suspended_seconds", "time_limit_minutes", b"time_limit_minutes", "uncharged", b"uncharged", "usage", b"usage", "user", b"user", "volumes", b"volumes", "wanted", b"wanted", "will_requeue", b"will_requeue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed", "allocation", b"allocation", "any_dependency", b"any_dependency", "application_xid", b"application_xid", "array", b"array", "attempt", b"attempt", "cancelled_by", b"cancelled_by", "command", b"command", "completing_nodes", b"completing_nodes", "default_memory_per_cpu_mb", b"default_memory_per_cpu_mb", "dependencies", b"dependencies", "derived_exit", b"derived_exit", "eligible_at", b"eligible_at", "ended_at", b"ended_at", "eviction", b"eviction", "exit", b"exit", "expected_start", b"expected_start", "explanation", b"explanation", "gpu_fault", b"gpu_fault", "gpus_kept_until", b"gpus_kept_until", "hang", b"hang", "hang_requeues", b"hang_requeues", "hold", b"hold", "id", b"id", "inheritance_digest", b"inheritance_digest", "kind", b"kind", "master_address", b"master_address", "master_port", b"master_port", "next_step_id", b"next_step_id", "notices_sent", b"notices_sent", "partition", b"partition", "preparing_nodes", b"preparing_nodes", "priority", b"priority", "pulled_seconds", b"pulled_seconds", "pulling_since", b"pulling_since", "pulls", b"pulls", "reason", b"reason", "request", b"request", "request_id", b"request_id", "retained_by_default", b"retained_by_default", "retained_until", b"retained_until", "retention_closed", b"retention_closed", "retries_used", b"retries_used", "retry_at", b"retry_at", "script_digest", b"script_digest", "started_at", b"started_at", "state", b"state", "submit_directory", b"submit_directory", "submit_host", b"submit_host", "submit_line", b"submit_line", "submitted_at", b"submitted_at", "suspended_at", b"suspended_at", "suspended_seconds", b"suspended_seconds", "time_limit_minutes", b"time_limit_minutes", "times_flagged", b"times_flagged", "uncharged", b"uncharged", "usage", b"usage", "user", b"user", "volumes", b"volumes", "wanted", b"wanted", "will_requeue", b"will_requeue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__retention_closed: _TypeAlias = _typing.Literal["retention_closed"]  # noqa: Y015
     _WhichOneofArgType__retention_closed: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed"]  # noqa: Y015
@@ -1885,6 +1923,7 @@ class Step(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     LAUNCH_ERROR_FIELD_NUMBER: _builtins.int
     RUNNING_NODES_FIELD_NUMBER: _builtins.int
+    FAILED_RANK_FIELD_NUMBER: _builtins.int
     EVIDENCE_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     INHERITANCE_DIGEST_FIELD_NUMBER: _builtins.int
@@ -1923,6 +1962,10 @@ class Step(_message.Message):
         """Nodes that have yet to report it ended."""
 
     @_builtins.property
+    def failed_rank(self) -> Global___FailedRank:
+        """Set if it failed while other tasks went on."""
+
+    @_builtins.property
     def evidence(self) -> Global___Evidence: ...
     def __init__(
         self,
@@ -1940,13 +1983,14 @@ class Step(_message.Message):
         usage: Global___Usage | None = ...,
         launch_error: _builtins.str = ...,
         running_nodes: _abc.Iterable[_builtins.str] | None = ...,
+        failed_rank: Global___FailedRank | None = ...,
         evidence: Global___Evidence | None = ...,
         request_id: _builtins.bytes = ...,
         inheritance_digest: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cancelled_by", b"cancelled_by", "evidence", b"evidence", "exit", b"exit", "request", b"request", "spec", b"spec", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cancelled_by", b"cancelled_by", "evidence", b"evidence", "exit", b"exit", "failed_rank", b"failed_rank", "request", b"request", "spec", b"spec", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cancelled_by", b"cancelled_by", "ended_at", b"ended_at", "evidence", b"evidence", "exit", b"exit", "id", b"id", "inheritance_digest", b"inheritance_digest", "launch_error", b"launch_error", "layout", b"layout", "request", b"request", "request_id", b"request_id", "running_nodes", b"running_nodes", "spec", b"spec", "started_at", b"started_at", "state", b"state", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cancelled_by", b"cancelled_by", "ended_at", b"ended_at", "evidence", b"evidence", "exit", b"exit", "failed_rank", b"failed_rank", "id", b"id", "inheritance_digest", b"inheritance_digest", "launch_error", b"launch_error", "layout", b"layout", "request", b"request", "request_id", b"request_id", "running_nodes", b"running_nodes", "spec", b"spec", "started_at", b"started_at", "state", b"state", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1967,7 +2011,8 @@ class JobEvent(_message.Message):
     job_id: _builtins.int
     attempt: _builtins.int
     kind: _builtins.str
-    """submitted, hint, held, released, updated, started, suspended, resumed, signalled,
+    """gpu_fault, xid, hung, recovered, stacks (the only kind whose text has several lines), retrying,
+    submitted, hint, held, released, updated, started, suspended, resumed, signalled,
     pulling, launch_failed, upload_failed, ended, requeued or retained.
     """
     text: _builtins.str

@@ -12,6 +12,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from stoker_protos import access_pb2 as _access_pb2
 from stoker_protos import cluster_pb2 as _cluster_pb2
 from stoker_protos import job_pb2 as _job_pb2
@@ -327,6 +328,119 @@ class Report(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class GpuTrouble(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        FAULT_FIELD_NUMBER: _builtins.int
+        HOLDERS_FIELD_NUMBER: _builtins.int
+        CLEARED_FIELD_NUMBER: _builtins.int
+        cleared: _builtins.bool
+        """The stray processes have gone."""
+        @_builtins.property
+        def fault(self) -> _job_pb2.GpuFault: ...
+        @_builtins.property
+        def holders(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.Attempt]:
+            """Those that held the GPU at the time."""
+
+        def __init__(
+            self,
+            *,
+            fault: _job_pb2.GpuFault | None = ...,
+            holders: _abc.Iterable[_job_pb2.Attempt] | None = ...,
+            cleared: _builtins.bool = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["fault", b"fault"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["cleared", b"cleared", "fault", b"fault", "holders", b"holders"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class RankFailed(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        ATTEMPT_FIELD_NUMBER: _builtins.int
+        STEP_ID_FIELD_NUMBER: _builtins.int
+        FAILED_FIELD_NUMBER: _builtins.int
+        step_id: _builtins.int
+        @_builtins.property
+        def attempt(self) -> _job_pb2.Attempt: ...
+        @_builtins.property
+        def failed(self) -> _job_pb2.FailedRank: ...
+        def __init__(
+            self,
+            *,
+            attempt: _job_pb2.Attempt | None = ...,
+            step_id: _builtins.int = ...,
+            failed: _job_pb2.FailedRank | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "failed", b"failed"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "failed", b"failed", "step_id", b"step_id"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Stillness(_message.Message):
+        """Whether the attempt has been without life here for the watchdog's times. Sent when that changes, and again on
+        every new stream. An agent that has just started leaves out what it cannot tell yet.
+        """
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        ATTEMPT_FIELD_NUMBER: _builtins.int
+        IDLE_FIELD_NUMBER: _builtins.int
+        WAITING_FIELD_NUMBER: _builtins.int
+        idle: _builtins.bool
+        """No output, and no load on its GPUs."""
+        waiting: _builtins.bool
+        """No output, and no work: spinning in a collective is none."""
+        @_builtins.property
+        def attempt(self) -> _job_pb2.Attempt: ...
+        def __init__(
+            self,
+            *,
+            attempt: _job_pb2.Attempt | None = ...,
+            idle: _builtins.bool | None = ...,
+            waiting: _builtins.bool | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_idle", b"_idle", "_waiting", b"_waiting", "attempt", b"attempt", "idle", b"idle", "waiting", b"waiting"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_idle", b"_idle", "_waiting", b"_waiting", "attempt", b"attempt", "idle", b"idle", "waiting", b"waiting"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__idle: _TypeAlias = _typing.Literal["idle"]  # noqa: Y015
+        _WhichOneofArgType__idle: _TypeAlias = _typing.Literal["_idle", b"_idle"]  # noqa: Y015
+        _WhichOneofReturnType__waiting: _TypeAlias = _typing.Literal["waiting"]  # noqa: Y015
+        _WhichOneofArgType__waiting: _TypeAlias = _typing.Literal["_waiting", b"_waiting"]  # noqa: Y015
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__idle) -> _WhichOneofReturnType__idle | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__waiting) -> _WhichOneofReturnType__waiting | None: ...
+
+    @_typing.final
+    class Stacks(_message.Message):
+        """The answer to DumpStacks."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        ATTEMPT_FIELD_NUMBER: _builtins.int
+        TEXT_FIELD_NUMBER: _builtins.int
+        text: _builtins.str
+        @_builtins.property
+        def attempt(self) -> _job_pb2.Attempt: ...
+        def __init__(
+            self,
+            *,
+            attempt: _job_pb2.Attempt | None = ...,
+            text: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "text", b"text"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     JOB_READY_FIELD_NUMBER: _builtins.int
     JOB_FAILED_FIELD_NUMBER: _builtins.int
     STEP_ENDED_FIELD_NUMBER: _builtins.int
@@ -334,6 +448,10 @@ class Report(_message.Message):
     INVENTORY_FIELD_NUMBER: _builtins.int
     PULLING_FIELD_NUMBER: _builtins.int
     RETENTION_DROPPED_FIELD_NUMBER: _builtins.int
+    GPU_TROUBLE_FIELD_NUMBER: _builtins.int
+    RANK_FAILED_FIELD_NUMBER: _builtins.int
+    STILLNESS_FIELD_NUMBER: _builtins.int
+    STACKS_FIELD_NUMBER: _builtins.int
     TROUBLES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def job_ready(self) -> Global___Report.JobReady: ...
@@ -352,6 +470,14 @@ class Report(_message.Message):
     @_builtins.property
     def retention_dropped(self) -> Global___Report.RetentionDropped: ...
     @_builtins.property
+    def gpu_trouble(self) -> Global___Report.GpuTrouble: ...
+    @_builtins.property
+    def rank_failed(self) -> Global___Report.RankFailed: ...
+    @_builtins.property
+    def stillness(self) -> Global___Report.Stillness: ...
+    @_builtins.property
+    def stacks(self) -> Global___Report.Stacks: ...
+    @_builtins.property
     def troubles(self) -> Global___Troubles: ...
     def __init__(
         self,
@@ -363,13 +489,17 @@ class Report(_message.Message):
         inventory: _cluster_pb2.Inventory | None = ...,
         pulling: Global___Report.Pulling | None = ...,
         retention_dropped: Global___Report.RetentionDropped | None = ...,
+        gpu_trouble: Global___Report.GpuTrouble | None = ...,
+        rank_failed: Global___Report.RankFailed | None = ...,
+        stillness: Global___Report.Stillness | None = ...,
+        stacks: Global___Report.Stacks | None = ...,
         troubles: Global___Troubles | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["inventory", b"inventory", "job_failed", b"job_failed", "job_gone", b"job_gone", "job_ready", b"job_ready", "pulling", b"pulling", "report", b"report", "retention_dropped", b"retention_dropped", "step_ended", b"step_ended", "troubles", b"troubles"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["gpu_trouble", b"gpu_trouble", "inventory", b"inventory", "job_failed", b"job_failed", "job_gone", b"job_gone", "job_ready", b"job_ready", "pulling", b"pulling", "rank_failed", b"rank_failed", "report", b"report", "retention_dropped", b"retention_dropped", "stacks", b"stacks", "step_ended", b"step_ended", "stillness", b"stillness", "troubles", b"troubles"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["inventory", b"inventory", "job_failed", b"job_failed", "job_gone", b"job_gone", "job_ready", b"job_ready", "pulling", b"pulling", "report", b"report", "retention_dropped", b"retention_dropped", "step_ended", b"step_ended", "troubles", b"troubles"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpu_trouble", b"gpu_trouble", "inventory", b"inventory", "job_failed", b"job_failed", "job_gone", b"job_gone", "job_ready", b"job_ready", "pulling", b"pulling", "rank_failed", b"rank_failed", "report", b"report", "retention_dropped", b"retention_dropped", "stacks", b"stacks", "step_ended", b"step_ended", "stillness", b"stillness", "troubles", b"troubles"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_report: _TypeAlias = _typing.Literal["job_ready", "job_failed", "step_ended", "job_gone", "inventory", "pulling", "retention_dropped", "troubles"]  # noqa: Y015
+    _WhichOneofReturnType_report: _TypeAlias = _typing.Literal["job_ready", "job_failed", "step_ended", "job_gone", "inventory", "pulling", "retention_dropped", "gpu_trouble", "rank_failed", "stillness", "stacks", "troubles"]  # noqa: Y015
     _WhichOneofArgType_report: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_report) -> _WhichOneofReturnType_report | None: ...
 
@@ -418,8 +548,118 @@ class Orders(_message.Message):
 Global___Orders: _TypeAlias = Orders  # noqa: Y015
 
 @_typing.final
+class GpuLedger(_message.Message):
+    """What an agent keeps on disk of its GPUs' health, so that its successor neither loses a fault nor tells one twice."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Strays(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        PIDS_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def pids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+        def __init__(
+            self,
+            *,
+            pids: _abc.Iterable[_builtins.int] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["pids", b"pids"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class UncorrectableEccErrorsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class StraysEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___GpuLedger.Strays: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___GpuLedger.Strays | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    UNACKNOWLEDGED_FIELD_NUMBER: _builtins.int
+    UNCORRECTABLE_ECC_ERRORS_FIELD_NUMBER: _builtins.int
+    STRAYS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def unacknowledged(self) -> _containers.RepeatedCompositeFieldContainer[Global___Report]: ...
+    @_builtins.property
+    def uncorrectable_ecc_errors(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """By UUID."""
+
+    @_builtins.property
+    def strays(self) -> _containers.MessageMap[_builtins.str, Global___GpuLedger.Strays]: ...
+    def __init__(
+        self,
+        *,
+        unacknowledged: _abc.Iterable[Global___Report] | None = ...,
+        uncorrectable_ecc_errors: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        strays: _abc.Mapping[_builtins.str, Global___GpuLedger.Strays] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["strays", b"strays", "unacknowledged", b"unacknowledged", "uncorrectable_ecc_errors", b"uncorrectable_ecc_errors"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GpuLedger: _TypeAlias = GpuLedger  # noqa: Y015
+
+@_typing.final
 class NodeSettings(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
+
+    class _Strays:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _StraysEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[NodeSettings._Strays.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        IGNORE: NodeSettings._Strays.ValueType  # 0
+        LEFT: NodeSettings._Strays.ValueType  # 1
+        """Those that came while a job held it."""
+        ANY: NodeSettings._Strays.ValueType  # 2
+
+    class Strays(_Strays, metaclass=_StraysEnumTypeWrapper):
+        """Which processes take a GPU that no job holds out of service."""
+
+    IGNORE: NodeSettings.Strays.ValueType  # 0
+    LEFT: NodeSettings.Strays.ValueType  # 1
+    """Those that came while a job held it."""
+    ANY: NodeSettings.Strays.ValueType  # 2
 
     CLUSTER_NAME_FIELD_NUMBER: _builtins.int
     KILL_WAIT_SECONDS_FIELD_NUMBER: _builtins.int
@@ -433,6 +673,9 @@ class NodeSettings(_message.Message):
     RETAINED_DISK_MB_FIELD_NUMBER: _builtins.int
     RETAINED_JOBS_FIELD_NUMBER: _builtins.int
     UPLOAD_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    STRAYS_FIELD_NUMBER: _builtins.int
+    IDLE_SECONDS_FIELD_NUMBER: _builtins.int
+    WAITING_SECONDS_FIELD_NUMBER: _builtins.int
     SHELLS_PER_USER_FIELD_NUMBER: _builtins.int
     TRANSFERS_PER_USER_FIELD_NUMBER: _builtins.int
     STREAMS_PER_USER_FIELD_NUMBER: _builtins.int
@@ -455,6 +698,10 @@ class NodeSettings(_message.Message):
     """Past either of these, the oldest default retention windows are closed."""
     retained_jobs: _builtins.int
     upload_timeout_seconds: _builtins.int
+    strays: Global___NodeSettings.Strays.ValueType
+    idle_seconds: _builtins.int
+    """For Report.Stillness; 0 for never."""
+    waiting_seconds: _builtins.int
     shells_per_user: _builtins.int
     """What one user may have open on the node."""
     transfers_per_user: _builtins.int
@@ -481,6 +728,9 @@ class NodeSettings(_message.Message):
         retained_disk_mb: _builtins.int = ...,
         retained_jobs: _builtins.int = ...,
         upload_timeout_seconds: _builtins.int = ...,
+        strays: Global___NodeSettings.Strays.ValueType | None = ...,
+        idle_seconds: _builtins.int = ...,
+        waiting_seconds: _builtins.int = ...,
         shells_per_user: _builtins.int = ...,
         transfers_per_user: _builtins.int = ...,
         streams_per_user: _builtins.int = ...,
@@ -489,11 +739,13 @@ class NodeSettings(_message.Message):
         max_processes: _builtins.int = ...,
         certificate_seconds: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_strays", b"_strays", "strays", b"strays"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate_seconds", b"certificate_seconds", "cluster_name", b"cluster_name", "container_runtime", b"container_runtime", "enforce", b"enforce", "epilog", b"epilog", "heartbeat_seconds", b"heartbeat_seconds", "hook_timeout_seconds", b"hook_timeout_seconds", "image_cache_mb", b"image_cache_mb", "kill_wait_seconds", b"kill_wait_seconds", "max_processes", b"max_processes", "prolog", b"prolog", "pull_timeout_seconds", b"pull_timeout_seconds", "retained_disk_mb", b"retained_disk_mb", "retained_jobs", b"retained_jobs", "shells_per_user", b"shells_per_user", "streams_per_user", b"streams_per_user", "transfers_per_user", b"transfers_per_user", "unkillable_timeout_seconds", b"unkillable_timeout_seconds", "upload_timeout_seconds", b"upload_timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_strays", b"_strays", "certificate_seconds", b"certificate_seconds", "cluster_name", b"cluster_name", "container_runtime", b"container_runtime", "enforce", b"enforce", "epilog", b"epilog", "heartbeat_seconds", b"heartbeat_seconds", "hook_timeout_seconds", b"hook_timeout_seconds", "idle_seconds", b"idle_seconds", "image_cache_mb", b"image_cache_mb", "kill_wait_seconds", b"kill_wait_seconds", "max_processes", b"max_processes", "prolog", b"prolog", "pull_timeout_seconds", b"pull_timeout_seconds", "retained_disk_mb", b"retained_disk_mb", "retained_jobs", b"retained_jobs", "shells_per_user", b"shells_per_user", "strays", b"strays", "streams_per_user", b"streams_per_user", "transfers_per_user", b"transfers_per_user", "unkillable_timeout_seconds", b"unkillable_timeout_seconds", "upload_timeout_seconds", b"upload_timeout_seconds", "waiting_seconds", b"waiting_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__strays: _TypeAlias = _typing.Literal["strays"]  # noqa: Y015
+    _WhichOneofArgType__strays: _TypeAlias = _typing.Literal["_strays", b"_strays"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__strays) -> _WhichOneofReturnType__strays | None: ...
 
 Global___NodeSettings: _TypeAlias = NodeSettings  # noqa: Y015
 
@@ -699,12 +951,34 @@ class Order(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class DumpStacks(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        ATTEMPT_FIELD_NUMBER: _builtins.int
+        MOST_CHARACTERS_FIELD_NUMBER: _builtins.int
+        most_characters: _builtins.int
+        @_builtins.property
+        def attempt(self) -> _job_pb2.Attempt: ...
+        def __init__(
+            self,
+            *,
+            attempt: _job_pb2.Attempt | None = ...,
+            most_characters: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "most_characters", b"most_characters"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     START_JOB_FIELD_NUMBER: _builtins.int
     START_STEP_FIELD_NUMBER: _builtins.int
     SIGNAL_STEP_FIELD_NUMBER: _builtins.int
     STOP_STEP_FIELD_NUMBER: _builtins.int
     SUSPEND_JOB_FIELD_NUMBER: _builtins.int
     END_JOB_FIELD_NUMBER: _builtins.int
+    DUMP_STACKS_FIELD_NUMBER: _builtins.int
     REVOKE_FIELD_NUMBER: _builtins.int
     CLOCK_SET_FIELD_NUMBER: _builtins.int
     @_builtins.property
@@ -720,6 +994,8 @@ class Order(_message.Message):
     @_builtins.property
     def end_job(self) -> Global___Order.EndJob: ...
     @_builtins.property
+    def dump_stacks(self) -> Global___Order.DumpStacks: ...
+    @_builtins.property
     def revoke(self) -> _access_pb2.Revocation: ...
     @_builtins.property
     def clock_set(self) -> Global___Order.ClockSet: ...
@@ -732,14 +1008,15 @@ class Order(_message.Message):
         stop_step: Global___Order.StopStep | None = ...,
         suspend_job: Global___Order.SuspendJob | None = ...,
         end_job: Global___Order.EndJob | None = ...,
+        dump_stacks: Global___Order.DumpStacks | None = ...,
         revoke: _access_pb2.Revocation | None = ...,
         clock_set: Global___Order.ClockSet | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["clock_set", b"clock_set", "end_job", b"end_job", "order", b"order", "revoke", b"revoke", "signal_step", b"signal_step", "start_job", b"start_job", "start_step", b"start_step", "stop_step", b"stop_step", "suspend_job", b"suspend_job"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["clock_set", b"clock_set", "dump_stacks", b"dump_stacks", "end_job", b"end_job", "order", b"order", "revoke", b"revoke", "signal_step", b"signal_step", "start_job", b"start_job", "start_step", b"start_step", "stop_step", b"stop_step", "suspend_job", b"suspend_job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock_set", b"clock_set", "end_job", b"end_job", "order", b"order", "revoke", b"revoke", "signal_step", b"signal_step", "start_job", b"start_job", "start_step", b"start_step", "stop_step", b"stop_step", "suspend_job", b"suspend_job"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock_set", b"clock_set", "dump_stacks", b"dump_stacks", "end_job", b"end_job", "order", b"order", "revoke", b"revoke", "signal_step", b"signal_step", "start_job", b"start_job", "start_step", b"start_step", "stop_step", b"stop_step", "suspend_job", b"suspend_job"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_order: _TypeAlias = _typing.Literal["start_job", "start_step", "signal_step", "stop_step", "suspend_job", "end_job", "revoke", "clock_set"]  # noqa: Y015
+    _WhichOneofReturnType_order: _TypeAlias = _typing.Literal["start_job", "start_step", "signal_step", "stop_step", "suspend_job", "end_job", "dump_stacks", "revoke", "clock_set"]  # noqa: Y015
     _WhichOneofArgType_order: _TypeAlias = _typing.Literal["order", b"order"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_order) -> _WhichOneofReturnType_order | None: ...
 

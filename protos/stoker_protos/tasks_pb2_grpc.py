@@ -74,6 +74,11 @@ class TasksStub(object):
                 request_serializer=stoker__protos_dot_tasks__pb2.MeasureRequest.SerializeToString,
                 response_deserializer=stoker__protos_dot_tasks__pb2.Measurements.FromString,
                 _registered_method=True)
+        self.DumpStacks = channel.unary_unary(
+                '/stoker.v1.Tasks/DumpStacks',
+                request_serializer=stoker__protos_dot_tasks__pb2.StacksRequest.SerializeToString,
+                response_deserializer=stoker__protos_dot_tasks__pb2.StackDump.FromString,
+                _registered_method=True)
 
 
 class TasksServicer(object):
@@ -136,6 +141,13 @@ class TasksServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DumpStacks(self, request, context):
+        """Where each of the job's processes on this node is just now.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_TasksServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -178,6 +190,11 @@ def add_TasksServicer_to_server(servicer, server):
                     servicer.MeasureSteps,
                     request_deserializer=stoker__protos_dot_tasks__pb2.MeasureRequest.FromString,
                     response_serializer=stoker__protos_dot_tasks__pb2.Measurements.SerializeToString,
+            ),
+            'DumpStacks': grpc.unary_unary_rpc_method_handler(
+                    servicer.DumpStacks,
+                    request_deserializer=stoker__protos_dot_tasks__pb2.StacksRequest.FromString,
+                    response_serializer=stoker__protos_dot_tasks__pb2.StackDump.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -396,6 +413,33 @@ class Tasks(object):
             '/stoker.v1.Tasks/MeasureSteps',
             stoker__protos_dot_tasks__pb2.MeasureRequest.SerializeToString,
             stoker__protos_dot_tasks__pb2.Measurements.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DumpStacks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Tasks/DumpStacks',
+            stoker__protos_dot_tasks__pb2.StacksRequest.SerializeToString,
+            stoker__protos_dot_tasks__pb2.StackDump.FromString,
             options,
             channel_credentials,
             insecure,

@@ -32,6 +32,8 @@ class TasksStub:
     """One TCP connection to a port on which the owner of a running or retained job listens."""
     MeasureSteps: _aio.UnaryUnaryMultiCallable[_tasks_pb2.MeasureRequest, _tasks_pb2.Measurements]
     """What the job's running steps have used so far, for sstat."""
+    DumpStacks: _aio.UnaryUnaryMultiCallable[_tasks_pb2.StacksRequest, _tasks_pb2.StackDump]
+    """Where each of the job's processes on this node is just now."""
 
 class TasksServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -99,5 +101,13 @@ class TasksServicer(metaclass=_abc_1.ABCMeta):
         context: _aio.ServicerContext[_tasks_pb2.MeasureRequest, _abc.Awaitable[_tasks_pb2.Measurements]],
     ) -> _abc.Awaitable[_tasks_pb2.Measurements]:
         """What the job's running steps have used so far, for sstat."""
+
+    @_abc_1.abstractmethod
+    def DumpStacks(
+        self,
+        request: _tasks_pb2.StacksRequest,
+        context: _aio.ServicerContext[_tasks_pb2.StacksRequest, _abc.Awaitable[_tasks_pb2.StackDump]],
+    ) -> _abc.Awaitable[_tasks_pb2.StackDump]:
+        """Where each of the job's processes on this node is just now."""
 
 def add_TasksServicer_to_server(servicer: TasksServicer, server: _aio.Server) -> None: ...

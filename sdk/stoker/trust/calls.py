@@ -87,6 +87,7 @@ CALLS: dict[str, dict[str, Rule]] = {
         "WriteFile": TRANSFERS,
         "ReadTree": TRANSFERS,
         "Forward": WITH_PERMIT,
+        "DumpStacks": WITH_PERMIT,
         "MeasureSteps": WITH_PERMIT,
     },
 }
