@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from stoker.config import values
 from stoker.config.values import Kind, whole_number
+from stoker.hangs import HANG_ACTIONS
 
 
 class Key(NamedTuple):
@@ -67,6 +68,13 @@ CONTAINERS: Table = {
     "cache": Key("cache_mb", values.MEMORY),
     "pull_timeout": Key("pull_timeout_seconds", values.TIMEOUT),
 }
+HEALTH: Table = {
+    "application_xids": Key("application_xids", values.XIDS),
+    "ignored_xids": Key("ignored_xids", values.XIDS),
+    "strays": Key("strays", values.one_of("any", "left", "ignore")),
+    "idle_after": Key("idle_after_seconds", values.SECONDS),
+    "waiting_after": Key("waiting_after_seconds", values.SECONDS),
+}
 VOLUME: Table = {
     "name": Key("name", values.NAME),
     "uri": Key("uri", values.URI),
@@ -94,6 +102,7 @@ PARTITION: Table = {
     "default_gpus_per_node": Key("default_gpus_per_node", whole_number(0, values.MAX_GPUS_PER_NODE)),
     "priority_tier": Key("priority_tier", whole_number(0, 65535)),
     "volumes": Key("volumes", values.VOLUMES),
+    "on_hang": Key("on_hang", values.one_of(*HANG_ACTIONS)),
     "max_retain": Key("max_retain_seconds", values.SECONDS),
 }
 LICENSE_COUNT = whole_number()
@@ -106,6 +115,7 @@ TABLES = {
     "[access]": ACCESS,
     "[limits]": LIMITS,
     "[containers]": CONTAINERS,
+    "[health]": HEALTH,
     "[[volumes]]": VOLUME,
     "[[nodes]]": NODE,
     "[[partitions]]": PARTITION,

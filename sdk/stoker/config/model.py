@@ -48,6 +48,8 @@ class PartitionConfig:
     volumes: tuple[str, ...] = ()
     # None for that of [jobs].
     max_retain_seconds: int | None = None
+    # For jobs without --on-hang.
+    on_hang: str = "flag"
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,18 @@ class ContainersConfig:
     runtime: str = ""
     cache_mb: int = 100 * 1024
     pull_timeout_seconds: int = 3600
+
+
+@dataclass(frozen=True)
+class HealthConfig:
+    # Xids that blame the job and leave the GPU in service, and those that mean nothing.
+    application_xids: tuple[int, ...] = (13, 31, 43, 45, 68, 109)
+    ignored_xids: tuple[int, ...] = ()
+    # Empty for "left" on a personal cluster, whose owner may use its GPUs without asking, and otherwise "any".
+    strays: str = ""
+    # The watchdog's times; 0 for never.
+    idle_after_seconds: int = 1800
+    waiting_after_seconds: int = 300
 
 
 @dataclass(frozen=True)
@@ -150,6 +164,7 @@ class Config:
     access: AccessConfig = AccessConfig()
     limits: LimitsConfig = LimitsConfig()
     containers: ContainersConfig = ContainersConfig()
+    health: HealthConfig = HealthConfig()
     volumes: tuple[VolumeConfig, ...] = ()
     nodes: tuple[NodeConfig, ...] = ()
     switches: tuple[SwitchConfig, ...] = ()

@@ -14,6 +14,7 @@ from stoker.config.model import (
     Config,
     ContainersConfig,
     ControllerConfig,
+    HealthConfig,
     JobsConfig,
     LimitsConfig,
     NodeConfig,
@@ -26,7 +27,18 @@ from stoker.spelling import nearest
 from stoker.text import legible
 from stoker.volumes import Store, is_name, parse_uri, parse_volume
 
-_SECTIONS = ("controller", "jobs", "access", "limits", "containers", "volumes", "nodes", "partitions", "licenses")
+_SECTIONS = (
+    "controller",
+    "jobs",
+    "access",
+    "limits",
+    "containers",
+    "health",
+    "volumes",
+    "nodes",
+    "partitions",
+    "licenses",
+)
 _QUOTED_CHARACTERS = 80
 
 
@@ -53,6 +65,7 @@ def parse(text: str, controller_defaults: ControllerConfig = Config.controller) 
         access=AccessConfig(**_fields(_table(document, "access"), "[access]")),
         limits=LimitsConfig(**_fields(_table(document, "limits"), "[limits]")),
         containers=ContainersConfig(**_fields(_table(document, "containers"), "[containers]")),
+        health=HealthConfig(**_fields(_table(document, "health"), "[health]")),
         volumes=_volumes(_entries(document, "volumes")),
         nodes=nodes,
         partitions=partitions or Config.partitions,

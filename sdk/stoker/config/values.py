@@ -140,6 +140,12 @@ def _write_gpus(groups: tuple[GpuGroup, ...]) -> str | int:
     return int(text) if text.isdigit() else text
 
 
+def _xids(value: object) -> tuple[int, ...]:
+    if not isinstance(value, list):
+        raise StokerError("give a list of numbers, such as [13, 31]")
+    return tuple(map(whole_number(1).read, value))
+
+
 def _memory_mb(value: object) -> int:
     if value == 0 and not isinstance(value, bool):
         return 0
@@ -193,6 +199,7 @@ VOLUMES = Kind(_volumes, list, quotable=False)
 FEATURES = Kind(_features, list)
 HOSTS = Kind(_hosts, hostlist.fold)
 GPUS = Kind(_gpus, _write_gpus)
+XIDS = Kind(_xids, list)
 MEMORY = Kind(_memory_mb, _write_memory)
 SECONDS = Kind(_wait, _write_seconds)
 SECONDS_OR_UNLIMITED = Kind(_seconds, _write_seconds)

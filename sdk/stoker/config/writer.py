@@ -24,6 +24,7 @@ def _tables(config: Config) -> Iterator[list[str]]:
         ("[access]", config.access, Config.access),
         ("[limits]", config.limits, Config.limits),
         ("[containers]", config.containers, Config.containers),
+        ("[health]", config.health, Config.health),
     ):
         if lines := _changes(table, defaults, heading):
             yield [heading, *lines]
