@@ -11,42 +11,37 @@ import pytest
 
 from stoker.binding import Processor
 from stoker_agent.inventory import Machine
-from stoker_agent.inventory.gpus import gpu_type
+from stoker_agent.inventory.driver import Driver
 from stoker_agent.inventory.limits import Limits, own_limits
+from stoker_agent.inventory.nvml import gpu_type
 from stoker_agent.inventory.topology import read_topology
-from stoker_protos.cluster_pb2 import GpuDevice, GpuProcess, Inventory
+from stoker_protos.cluster_pb2 import GpuDevice, GpuProcess
 from stoker_protos.job_pb2 import Gpu
+from tests.support.cluster import is_running, wait_until
 from tests.support.nvml import GIB, NOT_AVAILABLE, StandInDriver, StandInGpu
 
-# The library's path is fixed when a process starts, so each driver needs a process of its own.
-REPORTER = """
-import sys
-from stoker_agent.inventory import Machine
-machine = Machine()
-for _ in sys.stdin:
-    print(machine.inventory().SerializeToString().hex(), flush=True)
-"""
+
+@pytest.fixture
+def driver(tmp_path, monkeypatch):
+    driver = StandInDriver(tmp_path)
+    monkeypatch.setenv("LD_LIBRARY_PATH", driver.env["LD_LIBRARY_PATH"])
+    return driver
 
 
 @pytest.fixture
-def driver(tmp_path):
-    return StandInDriver(tmp_path)
+def machine(driver):
+    return Machine()
 
 
 @pytest.fixture
-def inventory(driver):
+def inventory(driver, machine):
     """Each call saves the driver's state and asks the same Machine again."""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(
-        [sys.executable, "-c", REPORTER], env=os.environ | driver.env, text=True, **pipes
-    ) as reporter:
 
-        def ask():
-            driver.save()
-            print(file=reporter.stdin, flush=True)
-            return Inventory.FromString(bytes.fromhex(reporter.stdout.readline()))
+    def ask():
+        driver.save()
+        return machine.inventory()
 
-        yield ask
+    return ask
 
 
 def write_tree(root, files):
@@ -72,6 +67,8 @@ def test_a_machine_without_a_driver_is_a_cpu_node():
 
 def test_describes_each_gpu(driver, inventory):
     busy = StandInGpu("Tesla T4", minor=3, memory=16 * GIB, utilization=87, processes={41: GIB, 42: NOT_AVAILABLE})
+    busy.memory_traffic, busy.temperature, busy.remapped_rows = 40, 71, (0, 8, 0, 1)
+    busy.corrected_errors, busy.uncorrectable_errors = 9, 2
     driver.gpus = [StandInGpu(), busy]
     found = inventory()
     assert (found.driver_version, found.gpu_fault, found.gpus[0].gpu.type) == (driver.VERSION, "", "a100")
@@ -82,12 +79,18 @@ def test_describes_each_gpu(driver, inventory):
         memory_bytes=16 * GIB,
         used_memory_bytes=GIB,
         utilization_percent=87,
+        memory_traffic_percent=40,
+        temperature_celsius=71,
+        uncorrectable_ecc_errors=2,
+        row_remapping_failed=True,
         processes=[GpuProcess(pid=41, memory_bytes=GIB), GpuProcess(pid=42)],
     )
 
 
 def test_a_figure_that_the_driver_withholds_is_absent_not_zero(driver, inventory):
-    driver.gpus = [StandInGpu(memory=None, utilization=None)]
+    driver.gpus = [
+        StandInGpu(memory=None, utilization=None, temperature=None, uncorrectable_errors=None, remapped_rows=None)
+    ]
     [device] = inventory().gpus
     assert [field.name for field, _ in device.ListFields()] == ["gpu", "model"]
 
@@ -109,16 +112,45 @@ def test_a_damaged_library_is_a_fault(tmp_path, inventory):
     assert f"does not work: {tmp_path}/libnvidia-ml.so.1" in inventory().gpu_fault
 
 
-def test_a_driver_that_hangs_is_a_fault_and_holds_nobody_up(driver):
+def test_a_driver_that_hangs_is_a_fault_and_only_the_first_to_ask_waits(driver):
     driver.hang()
-    program = """
-import threading
-from stoker_agent.inventory.gpus import Driver
-driver = Driver(patience_seconds=0.1)
-print({driver.survey().faults[0] for _ in range(100)}.pop(), threading.active_count())
-"""
-    output = subprocess.check_output([sys.executable, "-c", program], env=os.environ | driver.env, timeout=60)
-    assert output.endswith(b"it hangs 2\n")
+    hung = Driver(patience_seconds=0.5)
+    # Had each waited, this would outlast the test's timeout.
+    [fault] = {hung.survey().faults[0] for _ in range(1000)}
+    assert fault.endswith("it hangs")
+
+
+def test_a_driver_that_crashes_is_a_fault_until_it_is_mended(driver, inventory):
+    driver.gpus, driver.crashes = [StandInGpu()], True
+    assert inventory().gpu_fault.endswith("it crashes")
+    driver.crashes = False
+    assert not wait_until(lambda: (found := inventory()).gpus and found).gpu_fault
+
+
+def test_the_surveyor_ends_with_its_agent_even_while_it_hangs(driver):
+    program = "from stoker_agent.inventory import Machine; m = Machine(); m.inventory(); input(); m.inventory()"
+    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE) as agent:
+        [surveyor] = wait_until(psutil.Process(agent.pid).children)
+        driver.hang()
+        agent.stdin.write(b"\n")
+        agent.stdin.flush()
+        wait_until(lambda: any("nvidia-ml" in area.path for area in surveyor.memory_maps()), "the driver's library")
+        agent.kill()
+    wait_until(lambda: not is_running(surveyor.pid), "the surveyor to end")
+
+
+def test_each_xid_is_told_once_even_by_a_gpu_that_has_gone_since(driver, machine, inventory):
+    driver.gpus = [StandInGpu(), StandInGpu(), StandInGpu(event_types=0)]
+    driver.raise_xid(0, 62)
+    inventory()
+    for position, xid in ((1, 79), (0, 13), (0, 13), (2, 48)):
+        driver.raise_xid(position, xid)
+    driver.gpus[1].error = pynvml.NVML_ERROR_GPU_IS_LOST
+    inventory()
+    inventory()
+    told = [(fault.gpu.uuid, fault.xid) for fault in machine.driver.take_xids()]
+    assert told == [(driver.gpus[1].uuid, 79), (driver.gpus[0].uuid, 13)]
+    assert (machine.driver.take_xids(), machine.driver.latest.lost) == ([], [1])
 
 
 def test_a_lost_gpu_is_a_fault_and_the_others_keep_their_numbers(driver, inventory):

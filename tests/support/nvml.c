@@ -3,13 +3,18 @@
  * Every call reads its answer from the file STATE_PATH, so a test can change a running agent's GPUs.
  * Each line is "KEY VALUE", and a GPU's keys start with its position, as in "0.model Tesla T4".
  * A key that is missing is "not supported". nvml.py writes the file.
+ * Xids are lines of "POSITION XID" that it appends to XIDS_PATH.
  */
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-enum { SUCCESS = 0, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, LINE = 1024 };
+enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, TIMEOUT = 10 };
+enum { TEMPERATURE_GPU = 0, UNCORRECTED = 1, VOLATILE = 0, XID_EVENT = 8 };
+enum { LINE = 1024, MOST_GPUS = 64 };
 
 /* A position plus one, since a handle is never null. */
 typedef uintptr_t Device;
@@ -18,6 +23,9 @@ static const Device DRIVER = 0;
 typedef struct { unsigned long long total, free, used; } Memory;
 typedef struct { unsigned gpu, memory; } Utilization;
 typedef struct { unsigned pid; unsigned long long memory; unsigned gpu_instance, compute_instance; } Process;
+typedef struct { Device device; unsigned long long type, data; unsigned gpu_instance, compute_instance; } Event;
+/* Places in the file of Xids: the next to read, and for each registered GPU the first that counts, plus one. */
+typedef struct { long next, first[MOST_GPUS]; } EventSet;
 
 static int find(Device device, const char *key, char *value, unsigned size) {
     char prefix[64], line[LINE];
@@ -39,6 +47,7 @@ static int find(Device device, const char *key, char *value, unsigned size) {
 /* The code with which every call about this device fails, if there is one. */
 static int fault(Device device) {
     char code[16];
+    if (find(DRIVER, "crashes", code, sizeof code) == SUCCESS) raise(SIGSEGV);
     return find(device, "error", code, sizeof code) == SUCCESS ? atoi(code) : SUCCESS;
 }
 
@@ -68,6 +77,7 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned position, Device *device) {
 }
 
 int nvmlDeviceGetUtilizationRates(Device device, Utilization *rates) {
+    number(device, "memory_traffic", &rates->memory);
     return number(device, "utilization", &rates->gpu);
 }
 
@@ -92,4 +102,80 @@ int nvmlDeviceGetComputeRunningProcesses_v3(Device device, unsigned *count, Proc
         ++*count;
     }
     return *count > room ? INSUFFICIENT_SIZE : SUCCESS;
+}
+
+int nvmlDeviceGetTemperature(Device device, unsigned sensor, unsigned *celsius) {
+    return sensor == TEMPERATURE_GPU ? number(device, "temperature", celsius) : INVALID_ARGUMENT;
+}
+
+int nvmlDeviceGetTotalEccErrors(Device device, unsigned type, unsigned counter, unsigned long long *count) {
+    unsigned errors = 0;
+    int status = number(device, type == UNCORRECTED ? "uncorrectable_errors" : "corrected_errors", &errors);
+    /* The aggregate counter also has those from before the driver was loaded. */
+    *count = counter == VOLATILE ? errors : errors + 1;
+    return status;
+}
+
+int nvmlDeviceGetRemappedRows(Device device, unsigned *corrected, unsigned *uncorrected, unsigned *pending,
+                              unsigned *failed) {
+    char figures[LINE];
+    int status = text(device, "remapped_rows", figures, sizeof figures);
+    if (status == SUCCESS) sscanf(figures, "%u %u %u %u", corrected, uncorrected, pending, failed);
+    return status;
+}
+
+int nvmlDeviceGetSupportedEventTypes(Device device, unsigned long long *types) {
+    unsigned mask = 0;
+    int status = number(device, "event_types", &mask);
+    *types = mask;
+    return status;
+}
+
+int nvmlEventSetCreate(EventSet **set) {
+    *set = calloc(1, sizeof **set);
+    return SUCCESS;
+}
+
+int nvmlEventSetFree(EventSet *set) {
+    free(set);
+    return SUCCESS;
+}
+
+int nvmlDeviceRegisterEvents(Device device, unsigned long long types, EventSet *set) {
+    unsigned long long supported;
+    int status = nvmlDeviceGetSupportedEventTypes(device, &supported);
+    if (status != SUCCESS) return status;
+    if (types & ~supported) return NOT_SUPPORTED;
+    FILE *xids = fopen(XIDS_PATH, "re");
+    fseek(xids, 0, SEEK_END);
+    if (types & XID_EVENT) set->first[device - 1] = ftell(xids) + 1;
+    fclose(xids);
+    return SUCCESS;
+}
+
+static int next_xid(EventSet *set, Event *event) {
+    char line[LINE];
+    int status = TIMEOUT;
+    FILE *xids = fopen(XIDS_PATH, "re");
+    if (!xids) return status;
+    fseek(xids, set->next, SEEK_SET);
+    while (status != SUCCESS && fgets(line, sizeof line, xids) && strchr(line, '\n')) {
+        unsigned position, xid;
+        sscanf(line, "%u %u", &position, &xid);
+        if (set->first[position] && set->next >= set->first[position] - 1) {
+            *event = (Event){position + 1, XID_EVENT, xid, UINT32_MAX, UINT32_MAX};
+            status = SUCCESS;
+        }
+        set->next = ftell(xids);
+    }
+    fclose(xids);
+    return status;
+}
+
+int nvmlEventSetWait_v2(EventSet *set, Event *event, unsigned milliseconds) {
+    for (; next_xid(set, event) != SUCCESS; --milliseconds) {
+        if (!milliseconds) return TIMEOUT;
+        usleep(1000);
+    }
+    return SUCCESS;
 }

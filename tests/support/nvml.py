@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from uuid import uuid4
 
+import pynvml
+
 from tests.support.cluster import need
 
 GIB = 2**30
@@ -31,11 +33,19 @@ class StandInGpu:
     # Bytes by pid.
     processes: dict[int, int] = field(default_factory=dict)
     error: int | None = None
+    memory_traffic: int = 0
+    temperature: int | None = 35
+    corrected_errors: int | None = 0
+    uncorrectable_errors: int | None = 0
+    # Correctable, uncorrectable, pending and failed.
+    remapped_rows: tuple[int, int, int, int] | None = (0, 0, 0, 0)
+    event_types: int | None = pynvml.nvmlEventTypeXidCriticalError | pynvml.nvmlEventTypeDoubleBitEccError
 
     def state(self):
         used = sum(size for size in self.processes.values() if size != NOT_AVAILABLE)
         return vars(self) | {
             "memory": self.memory and f"{self.memory} {used}",
+            "remapped_rows": self.remapped_rows and " ".join(map(str, self.remapped_rows)),
             "processes": " ".join(f"{pid} {size}" for pid, size in self.processes.items()),
         }
 
@@ -48,19 +58,29 @@ class StandInDriver:
     def __init__(self, folder, gpus=(), error=None):
         self.gpus = list(gpus)
         self.error = error
+        # True makes every call a segmentation fault.
+        self.crashes = False
         self.env = {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))}
         self._state = folder / "nvml-state"
-        options = ["-shared", "-fPIC", f'-DSTATE_PATH="{self._state}"', "-o", folder / "libnvidia-ml.so.1"]
+        self.xids = folder / "nvml-xids"
+        self.xids.touch()
+        paths = [f'-DSTATE_PATH="{self._state}"', f'-DXIDS_PATH="{self.xids}"']
+        options = ["-shared", "-fPIC", *paths, "-o", folder / "libnvidia-ml.so.1"]
         subprocess.run([need("cc"), *options, Path(__file__).with_suffix(".c")], check=True)
         self.save()
 
     def save(self):
-        state = {"version": self.VERSION, "count": len(self.gpus), "error": self.error}
+        state = {"version": self.VERSION, "count": len(self.gpus), "error": self.error, "crashes": self.crashes or None}
         for position, gpu in enumerate(self.gpus):
             state |= {f"{position}.{key}": value for key, value in gpu.state().items()}
         draft = self._state.with_suffix(".draft")
         draft.write_text("".join(f"{key} {value}\n" for key, value in state.items() if value is not None))
         draft.replace(self._state)
+
+    def raise_xid(self, position, xid):
+        """As from the real driver, only those who have registered for the GPU's events by now will hear of it."""
+        with self.xids.open("a") as xids:
+            xids.write(f"{position} {xid}\n")
 
     def hang(self):
         """Every call from now on waits for ever, for a pipe that nobody opens."""

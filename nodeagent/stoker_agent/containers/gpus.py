@@ -34,7 +34,7 @@ _TOOL_SECONDS = 30
 log = logging.getLogger(__name__)
 
 
-def edits_for(gpus: Sequence[GpuDevice]) -> Edits:
+def edits_for(gpus: Sequence[GpuDevice], library_folder: bytes) -> Edits:
     """It blocks."""
     if not gpus:
         return Edits()
@@ -44,7 +44,7 @@ def edits_for(gpus: Sequence[GpuDevice]) -> Edits:
                 return edits
         except (OSError, ValueError, KeyError, TypeError, AttributeError, yaml.YAMLError) as error:
             log.warning("ignoring the CDI spec %s: %r", path, error)
-    return _from_driver(gpus)
+    return _from_driver(gpus, library_folder)
 
 
 def _spec_files() -> Iterator[Path]:
@@ -83,8 +83,8 @@ def _add(edits: Edits, given: Any) -> None:
     edits.variables |= dict(entry.split("=", 1) for entry in given.get("env", ()))
 
 
-def _from_driver(gpus: Sequence[GpuDevice]) -> Edits:
-    libraries = _driver_libraries()
+def _from_driver(gpus: Sequence[GpuDevice], library_folder: bytes) -> Edits:
+    libraries = _driver_libraries(library_folder)
     if not libraries:
         raise StokerError("cannot find the NVIDIA driver's libraries for the container; `nvidia-ctk cdi generate` can")
     if not os.path.exists(_UNIFIED_MEMORY):
@@ -98,10 +98,8 @@ def _from_driver(gpus: Sequence[GpuDevice]) -> Edits:
     return Edits(mounts, search_paths={"LD_LIBRARY_PATH": _LIBRARY_FOLDER, "PATH": _PROGRAM_FOLDER})
 
 
-def _driver_libraries() -> dict[str, str]:
-    """By name, from the folder in which this process found NVML: it is of the right architecture and version."""
-    mapped = re.search(r"(/.*)/libnvidia-ml\.so\S*", Path("/proc/self/maps").read_text(errors="surrogateescape"))
-    found = Path(mapped[1]).iterdir() if mapped else ()
+def _driver_libraries(folder: bytes) -> dict[str, str]:
+    found = Path(os.fsdecode(folder)).iterdir() if folder else ()
     return {path.name: str(path) for path in found if _LIBRARY.fullmatch(path.name) and path.exists()}
 
 

@@ -116,7 +116,8 @@ class JobSandboxes:
             devices = [device for device in site.inventory.gpus if device.gpu.uuid in uuids]
             if len(devices) < len(uuids):
                 raise StokerError(f"the driver on {site.name} no longer shows all of the job's GPUs")
-            self._edits[uuids] = await asyncio.to_thread(gpus.edits_for, devices)
+            libraries = site.machine.driver.latest.library_folder
+            self._edits[uuids] = await asyncio.to_thread(gpus.edits_for, devices, libraries)
         edits = self._edits.get(uuids, Edits())
 
         key = holder_key(record.key, choice.layer, _BARE * bare + _digest(plans.view_of(choice, contents), uuids))

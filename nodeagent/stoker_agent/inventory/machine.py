@@ -5,7 +5,7 @@ import os
 import psutil
 
 from stoker.text import legible
-from stoker_agent.inventory.gpus import Driver
+from stoker_agent.inventory.driver import Driver
 from stoker_agent.inventory.limits import own_limits
 from stoker_agent.inventory.topology import read_topology
 from stoker_protos.cluster_pb2 import GpuDevice, Inventory
@@ -21,12 +21,12 @@ class Machine:
 
     def __init__(self) -> None:
         self._limits = own_limits()
-        self._driver = Driver()
+        self.driver = Driver()
         self.topology = read_topology(os.sched_getaffinity(0))
         self.processors = [processor.id for processor in self.topology]
 
     def inventory(self) -> Inventory:
-        system, memory, survey = os.uname(), psutil.virtual_memory(), self._driver.survey()
+        system, memory, survey = os.uname(), psutil.virtual_memory(), self.driver.survey()
         total = min(memory.total, self._limits.memory_bytes or memory.total)
         return Inventory(
             hostname=legible(system.nodename),
@@ -43,4 +43,4 @@ class Machine:
         )
 
     def gpu_readings(self) -> list[GpuDevice]:
-        return self._driver.survey().gpus
+        return self.driver.survey().gpus
