@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from stoker_protos import access_pb2 as stoker__protos_dot_access__pb2
 from stoker_protos import cluster_pb2 as stoker__protos_dot_cluster__pb2
 from stoker_protos import controller_pb2 as stoker__protos_dot_controller__pb2
 from stoker_protos import job_pb2 as stoker__protos_dot_job__pb2
@@ -101,6 +102,41 @@ class ControllerStub(object):
                 request_serializer=stoker__protos_dot_controller__pb2.ReservationName.SerializeToString,
                 response_deserializer=stoker__protos_dot_controller__pb2.Done.FromString,
                 _registered_method=True)
+        self.ListUsers = channel.unary_unary(
+                '/stoker.v1.Controller/ListUsers',
+                request_serializer=stoker__protos_dot_access__pb2.MemberQuery.SerializeToString,
+                response_deserializer=stoker__protos_dot_access__pb2.Members.FromString,
+                _registered_method=True)
+        self.AddUsers = channel.unary_unary(
+                '/stoker.v1.Controller/AddUsers',
+                request_serializer=stoker__protos_dot_access__pb2.MemberAddition.SerializeToString,
+                response_deserializer=stoker__protos_dot_controller__pb2.Done.FromString,
+                _registered_method=True)
+        self.RemoveUsers = channel.unary_unary(
+                '/stoker.v1.Controller/RemoveUsers',
+                request_serializer=stoker__protos_dot_access__pb2.MemberRemoval.SerializeToString,
+                response_deserializer=stoker__protos_dot_access__pb2.MembersRemoved.FromString,
+                _registered_method=True)
+        self.CreateToken = channel.unary_unary(
+                '/stoker.v1.Controller/CreateToken',
+                request_serializer=stoker__protos_dot_access__pb2.TokenRequest.SerializeToString,
+                response_deserializer=stoker__protos_dot_access__pb2.TokenIssued.FromString,
+                _registered_method=True)
+        self.ListTokens = channel.unary_unary(
+                '/stoker.v1.Controller/ListTokens',
+                request_serializer=stoker__protos_dot_access__pb2.TokenQuery.SerializeToString,
+                response_deserializer=stoker__protos_dot_access__pb2.Tokens.FromString,
+                _registered_method=True)
+        self.RevokeTokens = channel.unary_unary(
+                '/stoker.v1.Controller/RevokeTokens',
+                request_serializer=stoker__protos_dot_access__pb2.TokenRevocation.SerializeToString,
+                response_deserializer=stoker__protos_dot_controller__pb2.Done.FromString,
+                _registered_method=True)
+        self.ReadAudit = channel.unary_stream(
+                '/stoker.v1.Controller/ReadAudit',
+                request_serializer=stoker__protos_dot_access__pb2.AuditQuery.SerializeToString,
+                response_deserializer=stoker__protos_dot_access__pb2.AuditPage.FromString,
+                _registered_method=True)
         self.Join = channel.unary_unary(
                 '/stoker.v1.Controller/Join',
                 request_serializer=stoker__protos_dot_controller__pb2.JoinRequest.SerializeToString,
@@ -192,16 +228,50 @@ class ControllerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Join(self, request, context):
-        """LATER rpc ListUsers(MemberQuery) returns (Members);
-        LATER rpc AddUsers(MemberAddition) returns (Done);
-        LATER rpc RemoveUsers(MemberRemoval) returns (MembersRemoved);
-        LATER rpc CreateToken(TokenRequest) returns (TokenIssued);
-        LATER rpc ListTokens(TokenQuery) returns (Tokens);
-        LATER rpc RevokeTokens(TokenRevocation) returns (Done);
-        LATER rpc ReadAudit(AuditQuery) returns (stream AuditPage);
+    def ListUsers(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
-        Trades an invitation for a node's certificate.
+    def AddUsers(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveUsers(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateToken(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTokens(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeTokens(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadAudit(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Join(self, request, context):
+        """Trades an invitation for a node's certificate.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -274,6 +344,41 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.DeleteReservation,
                     request_deserializer=stoker__protos_dot_controller__pb2.ReservationName.FromString,
                     response_serializer=stoker__protos_dot_controller__pb2.Done.SerializeToString,
+            ),
+            'ListUsers': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListUsers,
+                    request_deserializer=stoker__protos_dot_access__pb2.MemberQuery.FromString,
+                    response_serializer=stoker__protos_dot_access__pb2.Members.SerializeToString,
+            ),
+            'AddUsers': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddUsers,
+                    request_deserializer=stoker__protos_dot_access__pb2.MemberAddition.FromString,
+                    response_serializer=stoker__protos_dot_controller__pb2.Done.SerializeToString,
+            ),
+            'RemoveUsers': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveUsers,
+                    request_deserializer=stoker__protos_dot_access__pb2.MemberRemoval.FromString,
+                    response_serializer=stoker__protos_dot_access__pb2.MembersRemoved.SerializeToString,
+            ),
+            'CreateToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateToken,
+                    request_deserializer=stoker__protos_dot_access__pb2.TokenRequest.FromString,
+                    response_serializer=stoker__protos_dot_access__pb2.TokenIssued.SerializeToString,
+            ),
+            'ListTokens': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTokens,
+                    request_deserializer=stoker__protos_dot_access__pb2.TokenQuery.FromString,
+                    response_serializer=stoker__protos_dot_access__pb2.Tokens.SerializeToString,
+            ),
+            'RevokeTokens': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeTokens,
+                    request_deserializer=stoker__protos_dot_access__pb2.TokenRevocation.FromString,
+                    response_serializer=stoker__protos_dot_controller__pb2.Done.SerializeToString,
+            ),
+            'ReadAudit': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadAudit,
+                    request_deserializer=stoker__protos_dot_access__pb2.AuditQuery.FromString,
+                    response_serializer=stoker__protos_dot_access__pb2.AuditPage.SerializeToString,
             ),
             'Join': grpc.unary_unary_rpc_method_handler(
                     servicer.Join,
@@ -632,6 +737,195 @@ class Controller(object):
             '/stoker.v1.Controller/DeleteReservation',
             stoker__protos_dot_controller__pb2.ReservationName.SerializeToString,
             stoker__protos_dot_controller__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListUsers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Controller/ListUsers',
+            stoker__protos_dot_access__pb2.MemberQuery.SerializeToString,
+            stoker__protos_dot_access__pb2.Members.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddUsers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Controller/AddUsers',
+            stoker__protos_dot_access__pb2.MemberAddition.SerializeToString,
+            stoker__protos_dot_controller__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveUsers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Controller/RemoveUsers',
+            stoker__protos_dot_access__pb2.MemberRemoval.SerializeToString,
+            stoker__protos_dot_access__pb2.MembersRemoved.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Controller/CreateToken',
+            stoker__protos_dot_access__pb2.TokenRequest.SerializeToString,
+            stoker__protos_dot_access__pb2.TokenIssued.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTokens(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Controller/ListTokens',
+            stoker__protos_dot_access__pb2.TokenQuery.SerializeToString,
+            stoker__protos_dot_access__pb2.Tokens.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokeTokens(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Controller/RevokeTokens',
+            stoker__protos_dot_access__pb2.TokenRevocation.SerializeToString,
+            stoker__protos_dot_controller__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadAudit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/stoker.v1.Controller/ReadAudit',
+            stoker__protos_dot_access__pb2.AuditQuery.SerializeToString,
+            stoker__protos_dot_access__pb2.AuditPage.FromString,
             options,
             channel_credentials,
             insecure,

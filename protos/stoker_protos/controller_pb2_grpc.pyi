@@ -8,6 +8,7 @@ A refusal's details are one line for the user: Slurm's phrase, then what would w
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from stoker_protos import access_pb2 as _access_pb2
 from stoker_protos import cluster_pb2 as _cluster_pb2
 from stoker_protos import controller_pb2 as _controller_pb2
 from stoker_protos import job_pb2 as _job_pb2
@@ -35,17 +36,15 @@ class ControllerStub:
     UpdatePartition: _aio.UnaryUnaryMultiCallable[_controller_pb2.PartitionUpdate, _controller_pb2.Done]
     SaveReservation: _aio.UnaryUnaryMultiCallable[_controller_pb2.ReservationUpdate, _cluster_pb2.Reservation]
     DeleteReservation: _aio.UnaryUnaryMultiCallable[_controller_pb2.ReservationName, _controller_pb2.Done]
+    ListUsers: _aio.UnaryUnaryMultiCallable[_access_pb2.MemberQuery, _access_pb2.Members]
+    AddUsers: _aio.UnaryUnaryMultiCallable[_access_pb2.MemberAddition, _controller_pb2.Done]
+    RemoveUsers: _aio.UnaryUnaryMultiCallable[_access_pb2.MemberRemoval, _access_pb2.MembersRemoved]
+    CreateToken: _aio.UnaryUnaryMultiCallable[_access_pb2.TokenRequest, _access_pb2.TokenIssued]
+    ListTokens: _aio.UnaryUnaryMultiCallable[_access_pb2.TokenQuery, _access_pb2.Tokens]
+    RevokeTokens: _aio.UnaryUnaryMultiCallable[_access_pb2.TokenRevocation, _controller_pb2.Done]
+    ReadAudit: _aio.UnaryStreamMultiCallable[_access_pb2.AuditQuery, _access_pb2.AuditPage]
     Join: _aio.UnaryUnaryMultiCallable[_controller_pb2.JoinRequest, _controller_pb2.Joined]
-    """LATER rpc ListUsers(MemberQuery) returns (Members);
-    LATER rpc AddUsers(MemberAddition) returns (Done);
-    LATER rpc RemoveUsers(MemberRemoval) returns (MembersRemoved);
-    LATER rpc CreateToken(TokenRequest) returns (TokenIssued);
-    LATER rpc ListTokens(TokenQuery) returns (Tokens);
-    LATER rpc RevokeTokens(TokenRevocation) returns (Done);
-    LATER rpc ReadAudit(AuditQuery) returns (stream AuditPage);
-
-    Trades an invitation for a node's certificate.
-    """
+    """Trades an invitation for a node's certificate."""
 
 class ControllerServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -143,20 +142,60 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
     ) -> _abc.Awaitable[_controller_pb2.Done]: ...
 
     @_abc_1.abstractmethod
+    def ListUsers(
+        self,
+        request: _access_pb2.MemberQuery,
+        context: _aio.ServicerContext[_access_pb2.MemberQuery, _abc.Awaitable[_access_pb2.Members]],
+    ) -> _abc.Awaitable[_access_pb2.Members]: ...
+
+    @_abc_1.abstractmethod
+    def AddUsers(
+        self,
+        request: _access_pb2.MemberAddition,
+        context: _aio.ServicerContext[_access_pb2.MemberAddition, _abc.Awaitable[_controller_pb2.Done]],
+    ) -> _abc.Awaitable[_controller_pb2.Done]: ...
+
+    @_abc_1.abstractmethod
+    def RemoveUsers(
+        self,
+        request: _access_pb2.MemberRemoval,
+        context: _aio.ServicerContext[_access_pb2.MemberRemoval, _abc.Awaitable[_access_pb2.MembersRemoved]],
+    ) -> _abc.Awaitable[_access_pb2.MembersRemoved]: ...
+
+    @_abc_1.abstractmethod
+    def CreateToken(
+        self,
+        request: _access_pb2.TokenRequest,
+        context: _aio.ServicerContext[_access_pb2.TokenRequest, _abc.Awaitable[_access_pb2.TokenIssued]],
+    ) -> _abc.Awaitable[_access_pb2.TokenIssued]: ...
+
+    @_abc_1.abstractmethod
+    def ListTokens(
+        self,
+        request: _access_pb2.TokenQuery,
+        context: _aio.ServicerContext[_access_pb2.TokenQuery, _abc.Awaitable[_access_pb2.Tokens]],
+    ) -> _abc.Awaitable[_access_pb2.Tokens]: ...
+
+    @_abc_1.abstractmethod
+    def RevokeTokens(
+        self,
+        request: _access_pb2.TokenRevocation,
+        context: _aio.ServicerContext[_access_pb2.TokenRevocation, _abc.Awaitable[_controller_pb2.Done]],
+    ) -> _abc.Awaitable[_controller_pb2.Done]: ...
+
+    @_abc_1.abstractmethod
+    def ReadAudit(
+        self,
+        request: _access_pb2.AuditQuery,
+        context: _aio.ServicerContext[_access_pb2.AuditQuery, _abc.AsyncIterator[_access_pb2.AuditPage]],
+    ) -> _abc.AsyncIterator[_access_pb2.AuditPage]: ...
+
+    @_abc_1.abstractmethod
     def Join(
         self,
         request: _controller_pb2.JoinRequest,
         context: _aio.ServicerContext[_controller_pb2.JoinRequest, _abc.Awaitable[_controller_pb2.Joined]],
     ) -> _abc.Awaitable[_controller_pb2.Joined]:
-        """LATER rpc ListUsers(MemberQuery) returns (Members);
-        LATER rpc AddUsers(MemberAddition) returns (Done);
-        LATER rpc RemoveUsers(MemberRemoval) returns (MembersRemoved);
-        LATER rpc CreateToken(TokenRequest) returns (TokenIssued);
-        LATER rpc ListTokens(TokenQuery) returns (Tokens);
-        LATER rpc RevokeTokens(TokenRevocation) returns (Done);
-        LATER rpc ReadAudit(AuditQuery) returns (stream AuditPage);
-
-        Trades an invitation for a node's certificate.
-        """
+        """Trades an invitation for a node's certificate."""
 
 def add_ControllerServicer_to_server(servicer: ControllerServicer, server: _aio.Server) -> None: ...

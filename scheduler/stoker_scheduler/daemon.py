@@ -16,8 +16,11 @@ from stoker_protos.controller_pb2_grpc import ControllerServicer, add_Controller
 from stoker_protos.node_pb2_grpc import add_NodesServicer_to_server
 from stoker_scheduler.core.outcome import Effect, Send
 from stoker_scheduler.engine import Engine
+from stoker_scheduler.housekeeping import keep_history_short
 from stoker_scheduler.mailer import Mailer
 from stoker_scheduler.rpc.access import Guarded
+from stoker_scheduler.rpc.identity import Identities
+from stoker_scheduler.rpc.members import MemberService
 from stoker_scheduler.rpc.nodes import Links, NodeService
 from stoker_scheduler.rpc.users import UserService
 from stoker_scheduler.store.database import Store
@@ -46,10 +49,12 @@ async def _serve(config: Config, store: Store, authority: Authority) -> None:
     # Two servers, because gRPC asks for a client's certificate on all of a port or not at all,
     # and offers each of a server's services on each of its ports.
     for_users, for_nodes = channels.new_server(), channels.new_server()
+    identities = Identities(engine, authority)
     services = [
+        MemberService(engine, store, authority, identities),
         UserService(engine, store, authority),
     ]
-    guarded = Guarded(services, engine, authority)
+    guarded = Guarded(services, engine, identities)
     add_ControllerServicer_to_server(cast(ControllerServicer, guarded), for_users)
     add_NodesServicer_to_server(NodeService(engine, links, store.begin_epoch()), for_nodes)
     own, (key, certificate) = config.controller, authority.controller_keys()
@@ -62,7 +67,9 @@ async def _serve(config: Config, store: Store, authority: Authority) -> None:
     await for_nodes.start()
     await for_users.start()
     log.info("serving %s on %s with %d live jobs", config.name, own.address, len(engine.cluster.jobs))
+    housekeeping = asyncio.create_task(keep_history_short(engine, store))
     await stopping.wait()
+    housekeeping.cancel()
     links.close_all()
     await asyncio.gather(for_users.stop(grace=0), for_nodes.stop(grace=0))
     engine.stop()

@@ -10,7 +10,7 @@ from stoker import hostlist
 from stoker.config.model import Config, NodeConfig
 from stoker.jobs import has_ended
 from stoker.text import legible
-from stoker_protos.access_pb2 import AuditEntry
+from stoker_protos.access_pb2 import AuditEntry, Member, Token
 from stoker_protos.cluster_pb2 import Partition, Reservation
 from stoker_protos.job_pb2 import Job, JobEvent, Step
 from stoker_protos.node_pb2 import Order
@@ -67,6 +67,8 @@ class Cluster:
     # Partitions that every node belongs to, also one that joins later.
     open_partitions: set[str] = field(default_factory=set)
     reservations: dict[str, Reservation] = field(default_factory=dict)
+    members: dict[str, Member] = field(default_factory=dict)
+    tokens: dict[str, Token] = field(default_factory=dict)
 
     # Jobs that are not over, and their running steps.
     jobs: dict[int, Job] = field(default_factory=dict)

@@ -92,7 +92,11 @@ def _kill_step(cluster: Cluster, caller: Caller, step: Step) -> None:
     cluster.send(step.running_nodes, orders.stop_step(step))
 
 
-def _cancel(cluster: Cluster, caller: Caller, job: Job, _: object) -> None:
+def can_be_cancelled(job: Job) -> bool:
+    return not has_ended(job) or (job.will_requeue and not is_over(job))
+
+
+def cancel(cluster: Cluster, caller: Caller, job: Job, _: object) -> None:
     if job.will_requeue and not is_over(job):
         job.will_requeue, job.state = False, CANCELLED
         job.cancelled_by.CopyFrom(caller.user)
@@ -108,7 +112,7 @@ def _signal(cluster: Cluster, caller: Caller, job: Job, action: JobControl.Signa
     _require_live(job)
     if action.number == SIGKILL and action.to_steps:
         steps = cluster.steps_of(job)
-        _cancel(cluster, caller, job, action)
+        cancel(cluster, caller, job, action)
         for step in steps:
             cluster.send(step.running_nodes, orders.signal_step(step, SIGKILL))
         return
@@ -148,6 +152,8 @@ def _set_hold(cluster: Cluster, caller: Caller, job: Job, hold: Job.Hold.ValueTy
 def _requeue(cluster: Cluster, caller: Caller, job: Job, action: JobControl.Requeue) -> None:
     if job.kind != Job.BATCH:
         raise StokerError(f"Only batch jobs are accepted or processed: job {job.id} was not made by sbatch")
+    if (owner := cluster.members.get(job.user.name)) and owner.removed:
+        raise StokerError(f"Requested operation is presently disabled: {owner.name} was removed from this cluster")
     if not job.request.requeue:
         raise StokerError(f"Requested operation is presently disabled: job {job.id} has --no-requeue")
     if not action.hold:
@@ -210,7 +216,7 @@ def _require_started(job: Job) -> None:
 
 
 _ACTIONS: dict[str, Callable[[Cluster, Caller, Job, Any], None]] = {
-    "cancel": _cancel,
+    "cancel": cancel,
     "signal": _signal,
     "hold": _hold,
     "release": _release,

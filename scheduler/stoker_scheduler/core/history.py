@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from stoker_protos.access_pb2 import Member, Token
 from stoker_protos.cluster_pb2 import Node, Reservation
 from stoker_protos.job_pb2 import Job, Step
 
@@ -23,6 +24,8 @@ class LiveState:
     steps: list[Step] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     reservations: list[Reservation] = field(default_factory=list)
+    members: list[Member] = field(default_factory=list)
+    tokens: list[Token] = field(default_factory=list)
     highest_job_id: int = 0
     # What the times in these records go by.
     clock: ClockSetting | None = None

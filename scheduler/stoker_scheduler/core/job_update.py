@@ -13,6 +13,13 @@ from stoker_scheduler.core.events import Caller
 _CHANGEABLE_ONCE_STARTED = frozenset(
     {"name", "comment", "time_limit_minutes", "requeue", "mail_types", "mail_user", "nice", "wckey"}
 )
+# What an operator may change in another's job. The rest could steer what it runs, or where its output goes.
+_SCHEDULING = frozenset(
+    {"partitions", "account", "qos", "wckey", "reservation", "nodelist", "exclude", "constraint", "licenses"}
+    | {"dependency", "time_limit_minutes", "min_time_minutes", "begin_at", "deadline", "nice", "requeue", "comment"}
+    | {"min_nodes", "max_nodes", "tasks", "tasks_per_node", "cpus_per_task", "min_cpus_per_node", "exclusive"}
+    | {"memory_per_node_mb", "memory_per_cpu_mb", "gpus", "gpus_per_node", "gres_gpus", "other_gres"}
+)
 _NEVER_CHANGEABLE = frozenset({"array", "hold"})
 
 
@@ -22,6 +29,9 @@ def update(cluster: Cluster, caller: Caller, job: Job, action: JobControl.Update
     if fixed := changed - allowed:
         why = "Requested operation not supported" if job.state == PENDING else "Job is no longer pending execution"
         raise StokerError(f"{why}: the {min(fixed).replace('_', ' ')} of job {job.id} cannot be changed")
+    if not caller.may_touch(job) and (private := changed - _SCHEDULING):
+        what = min(private).replace("_", " ")
+        raise NotPermitted(f"Access/permission denied: only its owner or an admin may change a job's {what}")
 
     draft = Job()
     draft.CopyFrom(job)

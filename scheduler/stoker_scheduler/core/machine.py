@@ -11,10 +11,12 @@ from stoker_scheduler.core import (
     control,
     dependencies,
     events,
+    members,
     node_events,
     reservations,
     steps,
     submission,
+    tokens,
 )
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import Event, Reply
@@ -30,6 +32,10 @@ _HANDLERS: dict[type[Event[Any]], Callable[[Cluster, Any], Any]] = {
     events.PartitionUpdated: administration.on_partition_updated,
     events.ReservationSaved: reservations.on_reservation_saved,
     events.ReservationDeleted: reservations.on_reservation_deleted,
+    members.MembersAdded: members.on_members_added,
+    members.MembersDismissed: members.on_members_dismissed,
+    tokens.TokenAsked: tokens.on_token_asked,
+    tokens.TokensRevoked: tokens.on_tokens_revoked,
     events.NodeConnected: node_events.on_node_connected,
     events.NodeReported: node_events.on_node_reported,
     events.NodeDisconnected: node_events.on_node_disconnected,
@@ -39,6 +45,8 @@ _HANDLERS: dict[type[Event[Any]], Callable[[Cluster, Any], Any]] = {
 def apply(cluster: Cluster, event: Event[Reply], now: float) -> Reply:
     """The reply may be given only when the batch's changes have been committed."""
     cluster.now = now
+    if caller := getattr(event, "caller", None):
+        members.check_still_welcome(cluster, caller)
     handler = _on_audited if isinstance(event, events.Audited) else _HANDLERS[type(event)]
     reply: Reply = handler(cluster, event)
     return reply

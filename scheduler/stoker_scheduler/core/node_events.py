@@ -6,7 +6,7 @@ from stoker.volumes import writes_to_store
 from stoker_protos.cluster_pb2 import Inventory, Node
 from stoker_protos.job_pb2 import OUT_OF_MEMORY, SUSPENDED, TIMEOUT, Attempt, Job
 from stoker_protos.node_pb2 import Hello, Report, Troubles
-from stoker_scheduler.core import inventory, lifecycle, orders, pulls, retention
+from stoker_scheduler.core import inventory, lifecycle, orders, pulls, retention, revocations
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import NodeConnected, NodeDisconnected, NodeReported
 from stoker_scheduler.core.node import NodeState
@@ -38,6 +38,7 @@ def on_node_connected(cluster: Cluster, event: NodeConnected) -> None:
         for job in _jobs_on(cluster, node):
             if (job.id, job.attempt) not in listed:
                 _abandon(cluster, node, job, f"Node {node.name} restarted while the job was on it.")
+    revocations.repeat_to(cluster, node.name)
     _repeat_orders(cluster, node, hello)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from stoker_protos.access_pb2 import AuditEntry
+from stoker_protos.access_pb2 import AuditEntry, Member, Token
 from stoker_protos.cluster_pb2 import Node, Reservation
 from stoker_protos.job_pb2 import Job, JobEvent, Step
 from stoker_protos.node_pb2 import Order
@@ -21,6 +21,8 @@ class Changes:
     nodes: dict[str, Node] = field(default_factory=dict)
     # None deletes one.
     reservations: dict[str, Reservation | None] = field(default_factory=dict)
+    tokens: dict[str, Token | None] = field(default_factory=dict)
+    members: dict[str, Member] = field(default_factory=dict)
     audit: list[AuditEntry] = field(default_factory=list)
     clock: ClockSetting | None = None
 

@@ -16,6 +16,8 @@ def restore(config: Config, history: History, live: LiveState, now: float) -> Cl
     cluster.declared = {node.name: node for node in config.nodes}
     cluster.partitions = {partition.name: _partition(partition) for partition in config.partitions}
     cluster.open_partitions = {partition.name for partition in config.partitions if partition.nodes is None}
+    cluster.members = {member.name: member for member in live.members}
+    cluster.tokens = {token.id: token for token in live.tokens}
     _restore_nodes(cluster, live)
 
     for job in live.jobs:

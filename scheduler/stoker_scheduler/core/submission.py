@@ -24,6 +24,7 @@ def on_job_submitted(cluster: Cluster, event: JobSubmitted) -> Accepted:
     if earlier := _submitted_before(cluster, user.name, submission.request_id):
         return Accepted(earlier, [])
 
+    _check_room(cluster, user.name)
     content = script.clean(submission.script) if submission.kind == Job.BATCH else b""
     inheritance = serialized(submission.inheritance)
     job = _draft(cluster, event, _request(cluster, submission, content))
@@ -60,6 +61,14 @@ def serialized(inheritance: Inheritance) -> bytes:
             f"{MAX_INHERITANCE_BYTES >> 10} KiB; pass fewer variables with --export"
         )
     return content
+
+
+def _check_room(cluster: Cluster, user: str) -> None:
+    if len(cluster.by_user[user]) >= (most := cluster.config.limits.jobs_per_user):
+        raise StokerError(
+            f"Job violates accounting/QOS policy (job submit limit): you have {most} jobs queued or running, which is "
+            "the limit; wait for some to end, or use --array"
+        )
 
 
 def _submitted_before(cluster: Cluster, user: str, request_id: bytes) -> Job | None:

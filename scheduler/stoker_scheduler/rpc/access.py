@@ -6,16 +6,18 @@ from collections.abc import Callable, Sequence
 from contextlib import aclosing, nullcontext
 from typing import Any
 
+from google.protobuf.message import Message
+
 from stoker.channels import status_of
 from stoker.errors import NotPermitted, StokerError
-from stoker.trust.authority import Authority
-from stoker.trust.calls import CALLS, Proof, Rule
+from stoker.trust.calls import CALLS, Load, Proof, Rule
 from stoker_protos.access_pb2 import ADMIN
 from stoker_protos.job_pb2 import User
 from stoker_scheduler.core.events import Caller
 from stoker_scheduler.engine import Engine
 from stoker_scheduler.rpc import auditing
 from stoker_scheduler.rpc.identity import Context, Identities
+from stoker_scheduler.rpc.turns import Turns
 
 Method = Callable[..., Any]
 
@@ -23,20 +25,25 @@ Method = Callable[..., Any]
 class Guarded:
     """A servicer made of `services`, whose methods take the request and the `Caller`, and raise `StokerError`."""
 
-    def __init__(self, services: Sequence[object], engine: Engine, authority: Authority) -> None:
+    def __init__(self, services: Sequence[object], engine: Engine, identities: Identities) -> None:
         self._engine = engine
-        self._identities = Identities(engine, authority)
+        self._identities = identities
+        self._turns = Turns()
         for name, rule in CALLS["Controller"].items():
             (method,) = (getattr(service, name) for service in services if hasattr(service, name))
             setattr(self, name, functools.partial(self._serve, name, rule, method))
 
-    async def _serve(self, name: str, rule: Rule, method: Method, request: object, context: Context) -> object:
+    async def _serve(self, name: str, rule: Rule, method: Method, request: Message, context: Context) -> object:
         try:
             caller = self._admit(rule, context)
             audited = auditing.is_audited(self._engine.cluster, rule, caller, request)
             entry = auditing.entry_for(caller, context.peer(), name, request) if audited else None
-            with auditing.recording(self._engine, entry) if entry else nullcontext():
-                return await self._answer(method, request, caller, context)
+            limits = self._engine.cluster.config.limits
+            lasts = rule.load is not Load.BRIEF
+            async with self._identities.open_calls.resting_on(caller) if lasts else nullcontext():
+                with auditing.recording(self._engine, entry) if entry else nullcontext():
+                    answer = self._answer(method, request, caller, context)
+                    return await self._turns.serve(caller.user.name, rule.load, request.ByteSize(), limits, answer)
         except StokerError as error:
             return await context.abort(*status_of(error))
 
@@ -46,7 +53,9 @@ class Guarded:
         caller = self._identities.caller(context)
         if caller.role < rule.role:
             who = "an admin" if rule.role == ADMIN else "an operator or an admin"
-            raise NotPermitted(f"Access/permission denied: only {who} may do this")
+            is_capped = self._identities.role_of(caller.user.name) >= rule.role
+            advice = ", and only from a trusted node or with a token of that role" if is_capped else ""
+            raise NotPermitted(f"Access/permission denied: only {who} may do this{advice}")
         return caller
 
     async def _answer(self, method: Method, request: object, caller: Caller, context: Context) -> object:

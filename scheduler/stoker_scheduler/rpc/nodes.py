@@ -174,6 +174,9 @@ def _settings(config: Config) -> NodeSettings:
         retained_disk_mb=config.jobs.retained_disk_mb,
         retained_jobs=config.jobs.retained_jobs,
         upload_timeout_seconds=config.jobs.upload_timeout_seconds,
+        shells_per_user=config.limits.shells_per_user,
+        transfers_per_user=config.limits.transfers_per_user,
+        streams_per_user=config.limits.streams_per_user,
         heartbeat_seconds=_heartbeat_seconds(config),
         unkillable_timeout_seconds=config.jobs.unkillable_timeout_seconds,
     )

@@ -104,7 +104,7 @@ class UserService:
                 answer = await self._engine.send(events.StepSubmitted(caller, request))
                 if isinstance(answer, StepPlaced):
                     nodes = (share.node for share in answer.step.layout)
-                    access = self._access(answer.job, answer.step.attempt, nodes)
+                    access = self._access(caller, answer.job, answer.step.attempt, nodes)
                     return api.StepStarted(step=answer.step, access=access, warnings=answer.warnings)
                 if answer.explanation and not request.wait and time.monotonic() >= grace_ends:
                     return api.StepStarted(busy=answer.explanation)
@@ -117,7 +117,7 @@ class UserService:
             if earlier is None:
                 raise NotFound(f"job {job.id} has no attempt {request.attempt}")
             job = earlier
-        return self._access(listing.explained(self._engine.cluster, job), attempt_of(job), node_names(job))
+        return self._access(caller, listing.explained(self._engine.cluster, job), attempt_of(job), node_names(job))
 
     async def DescribeCluster(self, request: api.ClusterQuery, caller: Caller) -> api.ClusterView:
         cluster = self._engine.cluster
@@ -128,7 +128,7 @@ class UserService:
         view.version, view.controller_host, view.started_at = stoker.__version__, socket.gethostname(), self._started_at
         view.volumes.extend(() if request.brief else volumes.open_to(cluster, caller.user.name))
         view.caller.CopyFrom(caller.user)
-        view.caller_is_admin = caller.is_admin
+        view.caller_is_admin, view.caller_role = caller.is_admin, caller.role
         return view
 
     async def UpdateNodes(self, request: api.NodeUpdate, caller: Caller) -> api.Done:
@@ -154,11 +154,11 @@ class UserService:
             raise Untrusted("the invitation has been used: ask for another with `stoker invite`")
         return api.Joined(certificate=certificate, node_port=self._engine.cluster.config.controller.node_port)
 
-    def _access(self, job: Job, attempt: Attempt, nodes: Iterable[str]) -> api.Access:
+    def _access(self, caller: Caller, job: Job, attempt: Attempt, nodes: Iterable[str]) -> api.Access:
         access = api.Access(job=job)
         for name in nodes:
             node = self._engine.cluster.nodes[name].record
-            permit = self._authority.permit(attempt, name, job.user.name)
+            permit = self._authority.permit(attempt, name, job.user.name, caller.user.name, caller.token)
             access.routes.add(
                 node=name, address=node.address, permit=permit, reachable=node.responding or not node.down
             )

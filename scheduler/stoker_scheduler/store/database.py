@@ -6,6 +6,7 @@ from pathlib import Path
 from sqlite_utils import Database
 
 from stoker.errors import StokerError
+from stoker_protos.access_pb2 import Member, Token
 from stoker_protos.cluster_pb2 import Node, Reservation
 from stoker_protos.job_pb2 import Job, JobEvent, Step
 from stoker_scheduler.core.cluster import is_over
@@ -14,11 +15,11 @@ from stoker_scheduler.core.outcome import Changes
 from stoker_scheduler.store import schema
 
 _SAVE_JOB = """
-    INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+    INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
         task_id = excluded.task_id, ended_at = excluded.ended_at, is_live = excluded.is_live,
         is_retained = excluded.is_retained, record = excluded.record"""
 _SAVE_STEP = """
-    INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+    INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
         is_live = excluded.is_live, record = excluded.record"""
 
 
@@ -35,6 +36,10 @@ class Store:
         except sqlite3.Error as error:
             raise StokerError(f"cannot open the store {path}: {error}") from None
         self._sql: sqlite3.Connection = self._db.conn
+
+    @property
+    def connection(self) -> sqlite3.Connection:
+        return self._sql
 
     def close(self) -> None:
         self._db.close()
@@ -63,6 +68,13 @@ class Store:
                 self._sql.execute("REPLACE INTO clock VALUES (0, ?, ?)", changes.clock)
             for name, node in changes.nodes.items():
                 self._sql.execute("REPLACE INTO nodes VALUES (?, ?)", (name, node.SerializeToString()))
+            for name, member in changes.members.items():
+                self._sql.execute("REPLACE INTO members VALUES (?, ?)", (name, member.SerializeToString()))
+            for token_id, token in changes.tokens.items():
+                if token is None:
+                    self._sql.execute("DELETE FROM tokens WHERE id = ?", (token_id,))
+                else:
+                    self._sql.execute("REPLACE INTO tokens VALUES (?, ?)", (token_id, token.SerializeToString()))
             for name, reservation in changes.reservations.items():
                 if reservation is None:
                     self._sql.execute("DELETE FROM reservations WHERE name = ?", (name,))
@@ -84,6 +96,8 @@ class Store:
             nodes=[*map(Node.FromString, self._column("SELECT record FROM nodes"))],
             reservations=[*map(Reservation.FromString, self._column("SELECT record FROM reservations"))],
             clock=next(map(ClockSetting._make, self._sql.execute("SELECT boot_id, booted_at FROM clock")), None),
+            members=[*map(Member.FromString, self._column("SELECT record FROM members"))],
+            tokens=[*map(Token.FromString, self._column("SELECT record FROM tokens"))],
             highest_job_id=self._sql.execute("SELECT coalesce(max(id), 0) FROM jobs").fetchone()[0],
         )
 
@@ -140,9 +154,12 @@ def _job_row(job: Job) -> tuple[object, ...]:
         bool(job.retained_until),
         job.request_id or None,
         job.SerializeToString(),
+        job.script_digest or None,
+        job.inheritance_digest or None,
     )
 
 
 def _step_row(step: Step) -> tuple[object, ...]:
     attempt, is_live = step.attempt, bool(step.running_nodes)
-    return attempt.job_id, attempt.number, step.id, is_live, step.request_id or None, step.SerializeToString()
+    record, blob = step.SerializeToString(), step.inheritance_digest or None
+    return attempt.job_id, attempt.number, step.id, is_live, step.request_id or None, record, blob

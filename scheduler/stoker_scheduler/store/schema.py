@@ -20,7 +20,7 @@ def create_tables(db: Database) -> None:
         """CREATE TABLE jobs (
             id INTEGER NOT NULL, attempt INTEGER NOT NULL, array_id INTEGER, task_id INTEGER,
             user TEXT NOT NULL, submitted_at REAL NOT NULL, ended_at REAL, is_live INTEGER NOT NULL,
-            is_retained INTEGER NOT NULL, request_id BLOB, record BLOB NOT NULL,
+            is_retained INTEGER NOT NULL, request_id BLOB, record BLOB NOT NULL, script BLOB, inheritance BLOB,
             PRIMARY KEY (id, attempt))""",
         "CREATE INDEX jobs_in_memory ON jobs (id) WHERE is_live OR is_retained",
         "CREATE INDEX jobs_by_array ON jobs (array_id, task_id) WHERE array_id IS NOT NULL",
@@ -29,12 +29,19 @@ def create_tables(db: Database) -> None:
         "CREATE INDEX jobs_by_user ON jobs (user, ended_at) WHERE NOT is_live",
         """CREATE TABLE steps (
             job_id INTEGER NOT NULL, attempt INTEGER NOT NULL, id INTEGER NOT NULL,
-            is_live INTEGER NOT NULL, request_id BLOB, record BLOB NOT NULL,
+            is_live INTEGER NOT NULL, request_id BLOB, record BLOB NOT NULL, inheritance BLOB,
             PRIMARY KEY (job_id, attempt, id))""",
         "CREATE INDEX steps_by_request ON steps (job_id, request_id) WHERE request_id IS NOT NULL",
         "CREATE TABLE events (job_id INTEGER NOT NULL, record BLOB NOT NULL)",
         "CREATE INDEX events_by_job ON events (job_id)",
         "CREATE TABLE blobs (digest BLOB PRIMARY KEY, content BLOB NOT NULL)",
+        # Apart from the blob, whose whole row would be written again for each further use.
+        "CREATE TABLE blob_uses (digest BLOB PRIMARY KEY, uses INTEGER NOT NULL) WITHOUT ROWID",
+        *_counting_uses("jobs", "script"),
+        *_counting_uses("jobs", "inheritance"),
+        *_counting_uses("steps", "inheritance"),
+        """CREATE TRIGGER drop_unused_blob AFTER UPDATE ON blob_uses WHEN NEW.uses = 0 BEGIN
+            DELETE FROM blobs WHERE digest = NEW.digest; DELETE FROM blob_uses WHERE digest = NEW.digest; END""",
         "CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL)",
         "CREATE TABLE reservations (name TEXT PRIMARY KEY, record BLOB NOT NULL)",
         "CREATE TABLE used_invitations (nonce BLOB PRIMARY KEY, public_key BLOB NOT NULL)",
@@ -46,6 +53,15 @@ def create_tables(db: Database) -> None:
     ):
         db.execute(statement)
     db.execute("PRAGMA user_version = 1")
+
+
+def _counting_uses(table: str, column: str) -> tuple[str, str]:
+    return (
+        f"""CREATE TRIGGER {table}_use_{column} AFTER INSERT ON {table} WHEN NEW.{column} IS NOT NULL BEGIN
+            INSERT INTO blob_uses VALUES (NEW.{column}, 1) ON CONFLICT DO UPDATE SET uses = uses + 1; END""",
+        f"""CREATE TRIGGER {table}_leave_{column} AFTER DELETE ON {table} BEGIN
+            UPDATE blob_uses SET uses = uses - 1 WHERE digest = OLD.{column}; END""",
+    )
 
 
 # What the last migration sets `user_version` to.

@@ -92,8 +92,11 @@ class Authority:
             raise Untrusted(f"node {scope.node} may not vouch for {credential.user.name}")
         return credential, scope
 
-    def permit(self, attempt: Attempt, node: str, user: str) -> bytes:
-        permit = Permit(attempt=attempt, node=node, user=user, expires_at=time.time() + PERMIT_SECONDS)
+    def permit(self, attempt: Attempt, node: str, user: str, holder: str = "", token_id: str = "") -> bytes:
+        """`holder` is who has asked for it, if that is not the job's own `user`."""
+        permit = Permit(attempt=attempt, node=node, user=user, holder=holder or user, token_id=token_id)
+        permit.issued_at = time.time()
+        permit.expires_at = permit.issued_at + PERMIT_SECONDS
         return signing.sign(permit, self._key)
 
     def _certify(self, key: ec.EllipticCurvePublicKey, subject: x509.Name, tls_name: str) -> bytes:

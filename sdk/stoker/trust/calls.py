@@ -74,6 +74,13 @@ CALLS: dict[str, dict[str, Rule]] = {
         "UpdatePartition": ADMINISTERS,
         "SaveReservation": OPERATES,
         "DeleteReservation": OPERATES,
+        "ListUsers": LOOKS,
+        "AddUsers": ADMINISTERS,
+        "RemoveUsers": ADMINISTERS,
+        "CreateToken": CHANGES,
+        "ListTokens": LISTS,
+        "RevokeTokens": CHANGES,
+        "ReadAudit": INSPECTS,
         "Join": PROVES_ITSELF,
     },
     "Nodes": {

@@ -1,0 +1,44 @@
+"""Keeping the store to the history that [limits] asks for, in the gaps between batches."""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections.abc import Iterator
+
+from stoker_scheduler.engine import Engine
+from stoker_scheduler.store.database import Store
+from stoker_scheduler.store.pruning import prune_audit, prune_jobs
+
+_SWEEP_SECONDS = 60
+# After each slice, a rest of so many times its length.
+_REST_FACTOR = 9
+
+log = logging.getLogger(__name__)
+
+
+async def keep_history_short(engine: Engine, store: Store) -> None:
+    started_at, began = time.time(), time.monotonic()
+    while True:
+        # A clock that is set years ahead by mistake must not wipe out the history.
+        now = min(time.time(), started_at + time.monotonic() - began)
+        try:
+            slice_began = time.monotonic()
+            for _ in _sweep(engine, store, now):
+                await asyncio.sleep(_REST_FACTOR * (time.monotonic() - slice_began))
+                slice_began = time.monotonic()
+        except sqlite3.Error as error:
+            log.warning("old history could not be dropped: %s", error)
+        await asyncio.sleep(min(_SWEEP_SECONDS, engine.cluster.config.limits.history_seconds or _SWEEP_SECONDS))
+
+
+def _sweep(engine: Engine, store: Store, now: float) -> Iterator[None]:
+    def is_needed(job_id: int) -> bool:
+        return bool(engine.cluster.array_records[job_id] or engine.cluster.dependents[job_id])
+
+    limits = engine.cluster.config.limits
+    ended_before = now - limits.history_seconds if limits.history_seconds else 0
+    up_to_id = engine.cluster.next_job_id - 1 - limits.history_jobs if limits.history_jobs else 0
+    yield from prune_jobs(store.connection, ended_before, up_to_id, is_needed)
+    if limits.audit_history_seconds:
+        yield from prune_audit(store.connection, now - limits.audit_history_seconds)
