@@ -4,7 +4,8 @@ from stoker.config.model import JobsConfig, PartitionConfig
 from stoker.errors import StokerError
 from stoker_protos.controller_pb2 import JobControl, Names, ReservationUpdate, Submission
 from stoker_scheduler.core import events
-from stoker_scheduler.core.forecast import MOST_CLAIMS, Forecast
+from stoker_scheduler.core.judge import MOST_CLAIMS
+from stoker_scheduler.core.rehearsal import foretell
 from tests.scheduler.simulation import ADA, BOB, Simulation, request_of
 
 
@@ -176,7 +177,10 @@ def test_exclusive_to_a_user_shares_a_node_with_that_user_alone(sim):
 def test_the_starts_at_the_front_of_the_queue_are_foretold(sim):
     sim.submit("-n8 -t 10")
     first, second = sim.submit("-n8 -t 20"), sim.submit("-n8 -t 20")
-    assert Forecast(sim.cluster).claim_for_queue() == {first: sim.now + 600, second: sim.now + 1800}
+    assert {job: plan.start for job, plan in foretell(sim.cluster)[1].items()} == {
+        first: sim.now + 600,
+        second: sim.now + 1800,
+    }
 
 
 def test_a_job_that_was_requeued_and_held_says_so(sim):

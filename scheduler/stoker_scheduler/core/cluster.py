@@ -14,12 +14,14 @@ from stoker_protos.access_pb2 import AuditEntry, Member, Token
 from stoker_protos.cluster_pb2 import Partition, Reservation
 from stoker_protos.job_pb2 import Job, JobEvent, Step
 from stoker_protos.node_pb2 import Order
+from stoker_scheduler.core.agenda import Agenda
 from stoker_scheduler.core.alarms import Alarms
 from stoker_scheduler.core.history import ClockSetting, History
 from stoker_scheduler.core.node import NodeState
 from stoker_scheduler.core.outcome import Outcome, Send
 from stoker_scheduler.core.queue import Queue
 from stoker_scheduler.core.shape import Shape
+from stoker_scheduler.core.vacancies import Vacancies
 
 if TYPE_CHECKING:
     from stoker_scheduler.core.prospects import Prospect
@@ -104,6 +106,10 @@ class Cluster:
     to_review: set[int] = field(default_factory=set)
     pass_due: bool = False
 
+    def __post_init__(self) -> None:
+        self.vacancies = Vacancies(self)
+        self.agenda = Agenda(self)
+
     def find(self, job_id: int) -> Job | None:
         """A job's latest attempt, wherever it is."""
         return self.jobs.get(job_id) or self.just_over.get(job_id) or self.retained.get(job_id) or self._recall(job_id)
@@ -148,18 +154,26 @@ class Cluster:
 
     def rearranged(self) -> None:
         """Nodes, partitions or reservations have changed, so what a shape can hope for must be found again."""
+        self.vacancies.all_altered()
+        self.prospects.clear()
+        self.pass_due = True
+
+    def node_altered(self, node: NodeState) -> None:
+        """The same for one node, which costs less."""
+        self.vacancies.node_altered(node)
         self.prospects.clear()
         self.pass_due = True
 
     def save(self, job: Job) -> None:
         self.outcome.changes.jobs[job.id, job.attempt] = job
+        self.vacancies.job_saved(job)
 
     def save_step(self, step: Step) -> None:
         self.outcome.changes.steps[step.attempt.job_id, step.attempt.number, step.id] = step
 
     def save_node(self, node: NodeState) -> None:
         self.outcome.changes.nodes[node.name] = node.record
-        self.rearranged()
+        self.node_altered(node)
 
     def save_blob(self, content: bytes) -> bytes:
         digest = hashlib.sha256(content).digest()

@@ -6,7 +6,7 @@ from math import ceil
 
 from stoker.errors import StokerError
 from stoker_protos.job_pb2 import JobRequest
-from stoker_scheduler.core.pool import Portion, Room
+from stoker_scheduler.core.pool import Pool, Portion, Room
 
 INVALID_GRES = "Invalid generic resource (gres) specification"
 MAX_TASKS_PER_NODE = 4096
@@ -46,6 +46,23 @@ class Demand:
     gpus_per_task: int
     exclusive: bool
     overcommit: bool
+    # It takes only so many shards of its one GPU on each node.
+    shards: int = 0
+
+    @property
+    def may_use_one_node(self) -> bool:
+        return self.min_nodes == 1 and (self.max_nodes == 1 or not self.wide)
+
+    @property
+    def is_elastic(self) -> bool:
+        """Its nodes may take unequal parts of it."""
+        return bool(self.tasks or self.gpus)
+
+    def room_in(self, pool: Pool) -> Room:
+        return pool.room(self.gpu_type, self.shards)
+
+    def capacity_of(self, pool: Pool) -> Room:
+        return pool.capacity(self.gpu_type, self.shards)
 
     def least_tasks(self) -> int:
         return 1 if self.tasks else self.tasks_per_node or 1

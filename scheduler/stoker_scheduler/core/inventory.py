@@ -11,7 +11,8 @@ from stoker_scheduler.core.node import NodeState
 
 
 def add_node(cluster: Cluster, record: Node) -> NodeState:
-    node = cluster.nodes[record.name] = NodeState(record)
+    node = cluster.nodes[record.name] = NodeState(record, cluster.vacancies.node_refilled)
+    cluster.node_altered(node)
     for name in cluster.open_partitions:
         members = cluster.partitions[name].nodes
         members.append(record.name)
@@ -35,6 +36,7 @@ def take_stock(cluster: Cluster, node: NodeState) -> str:
     del record.gpus[:]
     record.gpus.extend(gpus)
     node.resize()
+    cluster.node_altered(node)
     return lacks
 
 

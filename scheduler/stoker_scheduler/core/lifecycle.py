@@ -48,8 +48,9 @@ def start(cluster: Cluster, job: Job, plan: Plan) -> None:
     job.reason = job.explanation = ""
     job.time_limit_minutes = _granted_minutes(cluster, job, plan.minutes)
     volumes.resolve(cluster, job)
+    demand = plan.prospect.demand
     for portion in sorted(plan.portions, key=lambda portion: hostlist.sort_key(portion.node)):
-        job.allocation.append(cluster.nodes[portion.node].pool.carve(portion, plan.prospect.demand.gpu_type))
+        job.allocation.append(cluster.nodes[portion.node].pool.carve(portion, demand.gpu_type, demand.shards))
     names = node_names(job)
     job.preparing_nodes.extend(names)
     job.master_address = cluster.nodes[names[0]].record.address.rpartition(":")[0]

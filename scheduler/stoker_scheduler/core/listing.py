@@ -6,11 +6,11 @@ from stoker.indices import IndexSet
 from stoker.jobs import has_ended
 from stoker_protos.controller_pb2 import JobPage, JobQuery
 from stoker_protos.job_pb2 import Job, Step
-from stoker_scheduler.core import arrays
+from stoker_scheduler.core import arrays, rehearsal, scheduling
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import Caller
-from stoker_scheduler.core.forecast import Forecast
 
+_MOST_FORETOLD = 100
 _NOT_FILTERS = frozenset({"include_ended", "include_steps", "include_earlier_attempts", "latest", "foretell_starts"})
 
 
@@ -62,15 +62,16 @@ def live_jobs(cluster: Cluster, job_filter: JobFilter) -> Iterator[Job]:
 
 
 def foretell_starts(cluster: Cluster, copies: Iterable[Job]) -> None:
-    starts = Forecast(cluster).claim_for_queue()
+    _, plans = rehearsal.foretell(cluster, _MOST_FORETOLD)
     for job in copies:
-        job.expected_start = starts.get(job.id, job.expected_start)
+        if plan := plans.get(job.id):
+            job.expected_start = plan.start
 
 
 def explained(cluster: Cluster, job: Job) -> Job:
     """A pass notes why each line waits, and does not visit its jobs; they learn of it when they are shown."""
     if job.id in cluster.queue:
-        job.reason, job.explanation = cluster.queue.wait_of(job.id)
+        job.reason, job.explanation = scheduling.wait_of(cluster, job.id)
     return job
 
 

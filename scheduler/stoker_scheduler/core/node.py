@@ -1,13 +1,19 @@
 """A node as the controller holds it: its record, and what is on it."""
 
+from collections.abc import Callable
+
+from stoker import hostlist
 from stoker.trust.scope import Scope
 from stoker_protos.cluster_pb2 import Node
 from stoker_protos.job_pb2 import Share
 from stoker_scheduler.core.pool import Pool
+from stoker_scheduler.core.topology import Topology
 
 
 class NodeState:
-    def __init__(self, record: Node) -> None:
+    def __init__(self, record: Node, on_refill: "Callable[[NodeState], None]") -> None:
+        self._on_refill = on_refill
+        self.order = hostlist.sort_key(record.name)
         self.record = record
         self.name = record.name
         # By job id.
@@ -26,6 +32,20 @@ class NodeState:
     def has_reported(self) -> bool:
         return self.record.HasField("inventory")
 
+    @property
+    def lacks_gpus(self) -> bool:
+        return self.pool.capacity("").gpus < len(self.record.gpus) or bool(self.record.inventory.gpu_fault)
+
+    @property
+    def kind(self) -> object:
+        """Equal for nodes that could stand in for each other, if they were empty."""
+        record = self.record
+        return (
+            (self.in_service, self.has_reported, record.owner, record.trusted),
+            (record.weight, frozenset(record.active_features), record.cpus, record.memory_mb),
+            *(tuple(sorted((gpu.type, gpu.shards) for gpu in gpus)) for gpus in (record.gpus, self.pool.gpus)),
+        )
+
     def may_run(self, user: str) -> bool:
         return not self.has_reported or Scope(self.name, self.record.owner, self.record.trusted).covers(user)
 
@@ -38,21 +58,25 @@ class NodeState:
     def hold(self, job_id: int, share: Share) -> None:
         self.shares[job_id] = share
         self.pool.take(share)
+        self._on_refill(self)
 
     def free(self, job_id: int) -> None:
         self.pool.give_back(self.shares.pop(job_id))
+        self._on_refill(self)
 
     def keep(self, job_id: int, gpus: Share) -> None:
         self.kept[job_id] = gpus
         self.pool.take(gpus)
+        self._on_refill(self)
 
     def stop_keeping(self, job_id: int) -> None:
         if job_id in self.kept:
             self.pool.give_back(self.kept.pop(job_id))
+            self._on_refill(self)
 
     def _new_pool(self) -> Pool:
         record = self.record
         # The GPUs that a broken driver hides stay on record, so that jobs wait for them and are not refused.
         present = {device.gpu.uuid for device in record.inventory.gpus}
         working = [gpu for gpu in record.gpus if not gpu.uuid or gpu.uuid in present]
-        return Pool(self.name, range(record.cpus), record.memory_mb, working)
+        return Pool(self.name, range(record.cpus), record.memory_mb, working, Topology.of(record.inventory.gpus))

@@ -49,12 +49,12 @@ def on_node_reported(cluster: Cluster, event: NodeReported) -> None:
 
 def on_node_disconnected(cluster: Cluster, event: NodeDisconnected) -> None:
     await_return(cluster, cluster.nodes[event.node])
-    cluster.rearranged()
 
 
 def await_return(cluster: Cluster, node: NodeState) -> None:
     """Its jobs are taken to be running until the timeout, for the agent may only be restarting."""
     node.record.responding = False
+    cluster.node_altered(node)
     cluster.node_alarms.set(node.name, cluster.now + cluster.config.controller.node_timeout_seconds)
 
 

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from stoker_scheduler.core.demand import Demand
@@ -19,18 +20,30 @@ class _Offer(NamedTuple):
 
 def fit(demand: Demand, rooms: Iterable[Room], required: Collection[str] = ()) -> list[Portion] | None:
     """A portion for each node used, or None. Earlier rooms are preferred, and the plan keeps their order."""
-    may_use_one = demand.min_nodes == 1 and (demand.max_nodes == 1 or not demand.wide)
-    whole = demand.tasks or demand.least_tasks()
-    offers: list[_Offer] = []
+    if demand.max_nodes == 1:
+        return fit_on_one(demand, rooms, required)
+    rooms = list(rooms)
+    return fit_on_one(demand, rooms, required) or fit_on_several(demand, rooms, required)
+
+
+def fit_on_one(demand: Demand, rooms: Iterable[Room], required: Collection[str] = ()) -> list[Portion] | None:
+    if not demand.may_use_one_node:
+        return None
+    tasks = demand.tasks or demand.least_tasks()
     for room in rooms:
-        if not demand.fits(room, demand.least_tasks()):
-            continue
-        # Most jobs fit on one node, and then the rest of the rooms need not be looked at.
-        if may_use_one and all(name == room.node for name in required) and demand.fits(room, whole, demand.gpus):
-            return [demand.portion(room, whole, demand.gpus)]
-        if demand.max_nodes > 1:
-            offers.append(_offer(demand, len(offers), room))
-    chosen = _choose(demand, offers, required)
+        if all(name == room.node for name in required) and demand.fits(room, tasks, demand.gpus):
+            return [demand.portion(room, tasks, demand.gpus)]
+    return None
+
+
+def fit_on_several(demand: Demand, rooms: Iterable[Room], required: Collection[str] = ()) -> list[Portion] | None:
+    least = demand.least_tasks()
+    usable = (room for room in rooms if demand.fits(room, least))
+    if not demand.is_elastic and not required:
+        # Any room that will do is as good as any other, so the rest need not be looked at.
+        first = list(islice(usable, demand.max_nodes if demand.wide else demand.min_nodes))
+        return [demand.portion(room, least) for room in first] if len(first) >= demand.min_nodes else None
+    chosen = _choose(demand, [_offer(demand, position, room) for position, room in enumerate(usable)], required)
     return _divide(demand, sorted(chosen)) if chosen else None
 
 

@@ -15,8 +15,11 @@ from stoker_scheduler.core.placement import fit
 from stoker_scheduler.core.pool import Portion, Room, of_type
 from stoker_scheduler.core.queue import Wait
 from stoker_scheduler.core.shape import Shape
+from stoker_scheduler.core.territory import Floors, Territory
+from stoker_scheduler.core.vacancies import SOME_SHARDS, Floor, Stock
 
 _MOST_SHAPES_REMEMBERED = 10_000
+_MOST_NODES_NAMED = 64
 _CLOSED = {Partition.DOWN: "PartitionDown", Partition.INACTIVE: "PartitionInactive"}
 
 
@@ -28,14 +31,23 @@ class Prospect:
     # With the partition's defaults.
     demand: Demand
     minutes: int
-    # Those in service that the shape may use, the preferred first.
-    nodes: list[NodeState]
+    # Equal for all that would find the same room, given the same time limit and user.
+    footprint: object
+    territory: Territory
+    # What a node must have free to hold all of it, and to hold a part.
+    floors_for_all: Floors
+    floors_for_part: Floors
     # How it would lie on the partition's nodes if all were empty and in service.
     outline: list[Portion] | None
     # Why waiting for other jobs to end will not help.
     obstacle: Wait | None = None
     # No node that the cluster knows of could ever run it.
     hopeless: bool = False
+
+    @property
+    def nodes(self) -> list[NodeState]:
+        """Those in service that the shape may use, the preferred first. It costs as much as there are nodes."""
+        return [node for node in self.territory.nodes if node.in_service]
 
 
 def prospects_of(cluster: Cluster, shape: Shape) -> list[Prospect]:
@@ -50,20 +62,38 @@ def prospects_of(cluster: Cluster, shape: Shape) -> list[Prospect]:
 
 
 def _prospect(cluster: Cluster, shape: Shape, partition: Partition) -> Prospect:
-    demand = _with_defaults(cluster, shape, partition)
-    allowed = [node for name in partition.nodes if _allows(cluster, shape, node := cluster.nodes[name])]
-    allowed.sort(key=lambda node: node.record.weight)
-    serving = [node for node in allowed if node.in_service]
-    outline = fit(demand, (_size(node, demand) for node in allowed), shape.choice.required)
-    prospect = Prospect(partition.name, demand, _minutes(shape, partition), serving, outline)
-    obstacle = _limit(shape, demand, partition)
-    if outline is None and all(node.has_reported or node.record.cpus for node in allowed) and partition.nodes:
-        if shortage := _shortage(shape, demand, allowed, partition):
-            return replace(prospect, obstacle=Wait("PartitionConfig", shortage), hopeless=True)
-        obstacle = obstacle or _too_small(demand, partition, allowed)
-    if not obstacle and not fit(demand, (n.pool.capacity(demand.gpu_type) for n in serving), shape.choice.required):
-        obstacle = _unavailable(shape, allowed)
-    return replace(prospect, obstacle=obstacle)
+    demand, required = _with_defaults(cluster, shape, partition), shape.choice.required
+    territory = Territory(cluster, shape, partition.name)
+    sample = territory.sample(demand.max_nodes)
+    outline = fit(demand, (_size(node, demand) for node in sample), required)
+    obstacle, hopeless = _limit(shape, demand, partition), False
+    if outline is None and all(node.has_reported or node.record.cpus for node in sample) and partition.nodes:
+        if shortage := _shortage(shape, demand, territory.nodes, partition):
+            obstacle, hopeless = Wait("PartitionConfig", shortage), True
+        obstacle = obstacle or _too_small(demand, partition, territory.nodes)
+    if not obstacle and not fit(demand, (demand.capacity_of(n.pool) for n in sample if n.in_service), required):
+        obstacle = _unavailable(shape, territory.sample(_MOST_NODES_NAMED))
+
+    sizes = {stock: demand.capacity_of(stock.sample.pool) for stock in territory.stocks if stock.in_service}
+    for_all = _floors(demand, sizes, 1) if demand.may_use_one_node else {}
+    for_part = _floors(demand, sizes, demand.max_nodes)
+    minutes = _minutes(shape, partition)
+    footprint = partition.name, demand, shape.choice, shape.reservation, *territory.stocks
+    return Prospect(
+        partition.name, demand, minutes, footprint, territory, for_all, for_part, outline, obstacle, hopeless
+    )
+
+
+def _floors(demand: Demand, sizes: dict[Stock, Room], nodes: int) -> Floors:
+    """What is left for one of so many nodes, when the others do all that they can."""
+    if not sizes:
+        return {}
+    most_tasks = max(size.cpus for size in sizes.values()) // demand.cpus_per_task
+    most_tasks = demand.tasks_per_node or (demand.tasks if demand.overcommit else most_tasks)
+    tasks = max(demand.least_tasks(), demand.tasks - (nodes - 1) * most_tasks)
+    gpus = max(0, demand.gpus - (nodes - 1) * max(size.gpus for size in sizes.values()))
+    portions = {s: demand.portion(size, tasks, gpus) for s, size in sizes.items() if demand.fits(size, tasks, gpus)}
+    return {s: Floor(SOME_SHARDS if demand.shards else p.gpus, p.cpus, p.memory_mb) for s, p in portions.items()}
 
 
 def _with_defaults(cluster: Cluster, shape: Shape, partition: Partition) -> Demand:
@@ -87,19 +117,9 @@ def _minutes(shape: Shape, partition: Partition) -> int:
     return shape.minutes
 
 
-def _allows(cluster: Cluster, shape: Shape, node: NodeState) -> bool:
-    reservation = cluster.reservations.get(shape.reservation)
-    return (
-        shape.choice.allows(node.name)
-        and node.may_run(shape.user)
-        and (not shape.constraint or shape.constraint.matches(frozenset(node.record.active_features)))
-        and (not reservation or node.name in reservation.nodes)
-    )
-
-
 def _size(node: NodeState, demand: Demand) -> Room:
     """With the GPUs that do not work just now."""
-    return node.pool.capacity(demand.gpu_type)._replace(gpus=len(of_type(node.record.gpus, demand.gpu_type)))
+    return demand.capacity_of(node.pool)._replace(gpus=len(of_type(node.record.gpus, demand.gpu_type, demand.shards)))
 
 
 def _limit(shape: Shape, demand: Demand, partition: Partition) -> Wait | None:
@@ -114,7 +134,7 @@ def _limit(shape: Shape, demand: Demand, partition: Partition) -> Wait | None:
 
 
 def _unavailable(shape: Shape, allowed: list[NodeState]) -> Wait:
-    missing = [node.name for node in allowed if not node.in_service or node.record.inventory.gpu_fault]
+    missing = [node.name for node in allowed if not node.in_service or node.lacks_gpus]
     names = hostlist.fold([name for name in missing if name in shape.choice.required] or missing)
     if not names:
         return Wait("ReqNodeNotAvail", "No node has joined its partition yet.")
@@ -145,6 +165,9 @@ def _shortage(shape: Shape, demand: Demand, allowed: list[NodeState], partition:
     tasks = max(demand.least_tasks(), ceil(demand.tasks / demand.max_nodes))
     gpus = max(demand.least_gpus(tasks), ceil(demand.gpus / demand.max_nodes))
     all_gpus = max(demand.gpus, demand.gpus_per_task * demand.tasks)
+    if demand.shards and not any(room.gpus for room in rooms):
+        most = max((gpu.shards for n in allowed for gpu in of_type(n.record.gpus, demand.gpu_type)), default=0)
+        return f"It needs {counted(demand.shards, 'shard')} of one GPU, and no GPU {where} has more than {most}."
     if gpus > (most := max(room.gpus for room in rooms)):
         return (
             f"It needs {_gpus(gpus, demand)} on one node, and the most {where} is {most}{_gpu_advice(demand, allowed)}."

@@ -50,6 +50,8 @@ class Queue:
     def __init__(self) -> None:
         self.lines: dict[Shape, Line] = {}
         self._places: dict[int, tuple[Line, Rank]] = {}
+        # The lines that have changed since the agenda last looked.
+        self.touched: dict[Line, None] = {}
 
     def __contains__(self, job_id: int) -> bool:
         return job_id in self._places
@@ -58,14 +60,19 @@ class Queue:
         self.discard(rank.job_id)
         line = self.lines.get(shape) or self.lines.setdefault(shape, Line(shape))
         line.ranks.add(rank)
+        self.touched[line] = None
         self._places[rank.job_id] = line, rank
 
     def discard(self, job_id: int) -> None:
         if place := self._places.pop(job_id, None):
             line, rank = place
             line.ranks.remove(rank)
+            self.touched[line] = None
             if not line.ranks:
                 del self.lines[line.shape]
+
+    def line_of(self, job_id: int) -> Line:
+        return self._places[job_id][0]
 
     def wait_of(self, job_id: int) -> Wait:
         line, rank = self._places[job_id]

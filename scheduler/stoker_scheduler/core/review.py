@@ -14,7 +14,7 @@ from stoker_protos.job_pb2 import CANCELLED, DEADLINE, FAILED, PENDING, RUNNING,
 from stoker_scheduler.core import arrays, dependencies, eviction, lifecycle, mail, orders, pulls, retention, retries
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.queue import Rank, Wait
-from stoker_scheduler.core.shape import shape_of
+from stoker_scheduler.core.shape import Shape, shape_of
 
 # A lone srun starts its step within moments of the allocation. After this long it is not coming.
 _STEP_AWAITED_SECONDS = 600
@@ -95,11 +95,16 @@ def _enqueue(cluster: Cluster, job: Job) -> None:
     if not job.eligible_at:
         job.eligible_at = cluster.now
         cluster.save(job)
+    cluster.queue.add(*place_of(cluster, job))
+    cluster.pass_due = True
+
+
+def place_of(cluster: Cluster, job: Job) -> tuple[Shape, Rank]:
+    """Its line, and its rank in that."""
     partitions = (cluster.partitions.get(name) for name in job.request.partitions)
     tier = max((partition.priority_tier for partition in partitions if partition), default=0)
     first_task = arrays.tasks_of(job).min if job.HasField("array") else 0
-    cluster.queue.add(shape_of(job), Rank(-tier, -job.priority, arrays.submission_id(job), first_task, job.id))
-    cluster.pass_due = True
+    return shape_of(job), Rank(-tier, -job.priority, arrays.submission_id(job), first_task, job.id)
 
 
 def _give_up_on_dependencies(cluster: Cluster, job: Job) -> None:

@@ -8,10 +8,9 @@ from stoker.errors import StokerError
 from stoker.indices import parse_array
 from stoker_protos.controller_pb2 import Submission
 from stoker_protos.job_pb2 import Inheritance, Job, JobRequest
-from stoker_scheduler.core import arrays, dependencies, vetting
+from stoker_scheduler.core import arrays, dependencies, rehearsal, vetting
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import Accepted, JobSubmitted
-from stoker_scheduler.core.forecast import Forecast
 from stoker_scheduler.core.prospects import prospects_of
 from stoker_scheduler.core.shape import shape_of
 
@@ -118,8 +117,7 @@ def _draft(cluster: Cluster, event: JobSubmitted, request: JobRequest) -> Job:
 
 def _foretell(cluster: Cluster, job: Job) -> None:
     """Fill in when and where the job would start, behind everything that is queued now."""
-    shape, future = shape_of(job), Forecast(cluster)
-    future.claim_for_queue()
+    shape, (future, _) = shape_of(job), rehearsal.foretell(cluster)
     prospects = prospects_of(cluster, shape)
     not_before = max(cluster.now, job.request.begin_at)
     if reservation := cluster.reservations.get(shape.reservation):

@@ -1,0 +1,149 @@
+"""The order in which a pass takes the lines.
+
+Lines that differ only in whose they are form a group. When the first of a group finds no room none
+of them does, so a pass costs as much as there are kinds of request, however many users wait.
+
+Priorities drift with age and usage. Each pass works out a slice of them afresh, and that of every
+line which it is about to try; with few lines the slice is all of them.
+"""
+
+import heapq
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from sortedcontainers import SortedList
+
+from stoker_scheduler.core.queue import PRIORITY, Line, Wait
+from stoker_scheduler.core.shape import Shape
+
+if TYPE_CHECKING:
+    from stoker_scheduler.core.cluster import Cluster
+
+# Lower goes first, and no two lines have the same.
+Order = tuple[Any, ...]
+_LEAST_SLICE, _LARGEST_SLICE = 64, 2048
+# While passes are frequent enough, no priority is older than this.
+_ROUND_SECONDS = 120
+
+
+def order_of(cluster: "Cluster", line: Line) -> Order:
+    return line.ranks[0]
+
+
+@dataclass(eq=False)
+class Group:
+    shape: Shape
+    lines: "SortedList[tuple[Order, Line]]" = field(default_factory=SortedList)
+    # What the last pass found for the lines that it did not try.
+    wait: Wait = PRIORITY
+    # The nodes that it last claimed.
+    promised: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class Entry:
+    group: Group
+    order: Order
+    # The pass that the line's `wait` is from.
+    explained_in: int = 0
+
+
+class Agenda:
+    def __init__(self, cluster: "Cluster") -> None:
+        self._cluster = cluster
+        self._groups: dict[Shape, Group] = {}
+        # The stalest first.
+        self.entries: OrderedDict[Line, Entry] = OrderedDict()
+        self.passes = 0
+        self._refreshed_at = cluster.now
+
+    def begin_pass(self) -> None:
+        self.catch_up()
+        self.passes += 1
+        due = int(len(self.entries) * (self._cluster.now - self._refreshed_at) / _ROUND_SECONDS)
+        self._refreshed_at = self._cluster.now
+        for line in list(islice(self.entries, min(max(_LEAST_SLICE, due), _LARGEST_SLICE))):
+            self.refresh(line)
+
+    def catch_up(self) -> list[Group]:
+        """Follow the queue. Returns the groups that have changed."""
+        touched, self._cluster.queue.touched = self._cluster.queue.touched, {}
+        # All go out before any comes in, for a job may have moved from one to another.
+        groups = {line: self._take_out(line) for line in touched}
+        for line, group in groups.items():
+            if line.ranks:
+                entry = self.entries[line] = Entry(group, order_of(self._cluster, line))
+                group.lines.add((entry.order, line))
+        for group in groups.values():
+            if not group.lines:
+                self._groups.pop(group.shape, None)
+        return list(groups.values())
+
+    def refresh(self, line: Line) -> bool:
+        """Returns whether the line has fallen back."""
+        entry, order = self.entries[line], order_of(self._cluster, line)
+        self.entries.move_to_end(line)
+        was, entry.order = entry.order, order
+        if order != was:
+            entry.group.lines.remove((was, line))
+            entry.group.lines.add((order, line))
+        return order > was
+
+    def in_order(self) -> Iterator[Line]:
+        """Every line. Nothing may change meanwhile."""
+        self.catch_up()
+        return (line for _, line in heapq.merge(*(group.lines for group in self._groups.values())))
+
+    def walk(self) -> "Walk":
+        self.catch_up()
+        return Walk(self, list(self._groups.values()))
+
+    def _take_out(self, line: Line) -> Group:
+        if entry := self.entries.pop(line, None):
+            entry.group.lines.remove((entry.order, line))
+            return entry.group
+        # Nodes that are not trusted run everybody but root.
+        shape = line.shape if line.shape.user == "root" else replace(line.shape, user="")
+        return self._groups.get(shape) or self._groups.setdefault(shape, Group(shape))
+
+
+class Walk:
+    """Through the lines in order. A line comes up again and again, until it or its group is passed over."""
+
+    def __init__(self, agenda: Agenda, groups: list[Group]) -> None:
+        self._agenda = agenda
+        self._heads = [(group.lines[0][0], id(group), group) for group in groups]
+        heapq.heapify(self._heads)
+        self._passed: set[Line | Group] = set()
+        # For a group whose first lines have been passed over: the order of the last of them.
+        self._reached: dict[Group, Order] = {}
+
+    def __iter__(self) -> Iterator[Line]:
+        agenda, heads = self._agenda, self._heads
+        while heads:
+            order, _, group = heapq.heappop(heads)
+            if not (head := self._head(group)):
+                continue
+            if head[0] <= order and not agenda.refresh(head[1]):
+                yield head[1]
+                for changed in agenda.catch_up():
+                    self._reached.pop(changed, None)
+            if head := self._head(group):
+                heapq.heappush(heads, (head[0], id(group), group))
+
+    def pass_line(self, line: Line) -> None:
+        entry = self._agenda.entries[line]
+        self._passed.add(line)
+        self._reached[entry.group] = entry.order
+
+    def pass_group(self, line: Line) -> None:
+        self._passed.add(self._agenda.entries[line].group)
+
+    def _head(self, group: Group) -> tuple[Order, Line] | None:
+        if group in self._passed:
+            return None
+        entries = group.lines.irange((self._reached[group],)) if group in self._reached else group.lines
+        return next((entry for entry in entries if entry[1] not in self._passed), None)
