@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from stoker.jobs import BATCH_STEP
+from stoker_agent.core.permits import Revocations
 from stoker_agent.keeper.protocol import Account
 from stoker_protos.cluster_pb2 import NamedVolume
 from stoker_protos.job_pb2 import Attempt, Gpu, Inheritance, Job, Pull, Share, Usage
@@ -172,6 +173,7 @@ class Node:
     # Set where several nodes share one scratch_root.
     scratch_salt: str = ""
     settings: NodeSettings = field(default_factory=NodeSettings)
+    revocations: Revocations = field(default_factory=Revocations)
     jobs: dict[JobKey, LocalJob] = field(default_factory=dict)
     # Folders that a launch writes to, and that have no room.
     full_disks: list[str] = field(default_factory=list)

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 
+from stoker.accounts import user_of
 from stoker.door import ASK_CREDENTIAL, ASK_SERVER, SERVER_READY, SERVER_REFUSED, SERVER_SOUGHT
 from stoker.errors import NotPermitted, StokerError
 from stoker.layout import Layout
@@ -76,10 +77,9 @@ class _Door:
             account = self._account(peer)
         except NotPermitted as refusal:
             return Admission(refusal=legible(str(refusal)))
-        user = User(name=legible(account.pw_name), uid=peer.uid, group=_group_name(account.pw_gid), gid=account.pw_gid)
         return Admission(
             expires_at=time.time() + CREDENTIAL_SECONDS,
-            credential=self._identity.vouch(user),
+            credential=self._identity.vouch(user_of(account)),
             controller_address=self._identity.controller_address,
             authority=self._identity.authority,
         )
@@ -108,10 +108,3 @@ class _Door:
         if os.geteuid() not in (0, peer.uid):
             raise NotPermitted(f"Access/permission denied: without root, node {scope.node} serves only its own user")
         return account
-
-
-def _group_name(gid: int) -> str:
-    try:
-        return legible(grp.getgrgid(gid).gr_name)
-    except KeyError:
-        return str(gid)

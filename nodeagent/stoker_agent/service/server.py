@@ -1,8 +1,10 @@
 """Listening for the Tasks service."""
 
+import asyncio
 import ipaddress
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import cast
 
 import grpc
 
@@ -12,15 +14,17 @@ from stoker.files import write_durably
 from stoker.trust.node import NodeIdentity
 from stoker_agent.agent import Agent
 from stoker_agent.retention import Retention
+from stoker_agent.service.guard import Guarded
 from stoker_agent.service.servicer import Servicer
-from stoker_protos.tasks_pb2_grpc import add_TasksServicer_to_server
+from stoker_protos.tasks_pb2_grpc import TasksServicer, add_TasksServicer_to_server
 
 
 @asynccontextmanager
 async def serve_tasks(agent: Agent, identity: NodeIdentity, retention: Retention, host: str) -> AsyncIterator[str]:
     """Yields its address. The controller fills in a host that stands for every address."""
     server = channels.new_server()
-    add_TasksServicer_to_server(Servicer(agent, identity, retention), server)
+    guarded = Guarded(Servicer(agent, retention), agent, identity.check_permit)
+    add_TasksServicer_to_server(cast(TasksServicer, guarded), server)
     # With the port that it had before, an srun finds a restarted agent even while the controller is away.
     port_file, port = agent.site.layout.node(agent.site.name) / "port", 0
     with suppress(OSError, ValueError, StokerError):
@@ -28,9 +32,11 @@ async def serve_tasks(agent: Agent, identity: NodeIdentity, retention: Retention
     port = port or _listen(server, identity, host, 0)
     write_durably(port_file, b"%d\n" % port)
     await server.start()
+    revoking = asyncio.create_task(guarded.keep_ending_revoked_calls())
     try:
         yield _address(host, port)
     finally:
+        revoking.cancel()
         await server.stop(None)
 
 

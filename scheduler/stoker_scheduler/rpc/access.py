@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from stoker.channels import status_of
-from stoker.errors import NotPermitted, StokerError
+from stoker.errors import NotPermitted, StokerError, Untrusted
 from stoker.trust.calls import CALLS, Load, Proof, Rule
 from stoker_protos.access_pb2 import ADMIN
 from stoker_protos.job_pb2 import User
@@ -59,6 +59,8 @@ class Guarded:
         return caller
 
     async def _answer(self, method: Method, request: object, caller: Caller, context: Context) -> object:
+        if self._identities.is_void(caller):
+            raise Untrusted("your access has been revoked")
         if not inspect.isasyncgenfunction(method):
             reply = await method(request, caller)
             await auditing.record(self._engine)

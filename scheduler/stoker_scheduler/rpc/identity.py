@@ -42,12 +42,13 @@ class Identities:
         return ADMIN if name in self.built_in else members.role_of(self._engine.cluster, name)
 
     def end_void_calls(self) -> None:
-        self.open_calls.end(self._is_void)
+        self.open_calls.end(self.is_void)
 
-    def _is_void(self, caller: Caller) -> bool:
+    def is_void(self, caller: Caller) -> bool:
+        """Something has been taken from them since their call was let in."""
         try:
             members.check_still_welcome(self._engine.cluster, caller)
-            return self.role_of(caller.user.name) < caller.role
+            return bool(caller.user.name) and self.role_of(caller.user.name) < caller.role
         except StokerError:
             return True
 

@@ -18,7 +18,7 @@ from stoker.trust.scope import Scope
 from stoker_protos import controller_pb2 as api
 from stoker_protos.cluster_pb2 import Reservation
 from stoker_protos.job_pb2 import COMPLETED, PENDING, Attempt, Job
-from stoker_scheduler.core import events, lifecycle, listing, overview, steps, volumes
+from stoker_scheduler.core import events, lifecycle, listing, members, overview, steps, volumes
 from stoker_scheduler.core.cluster import is_over
 from stoker_scheduler.core.events import Caller, StepPlaced
 from stoker_scheduler.core.listing import JobFilter
@@ -155,6 +155,8 @@ class UserService:
         return api.Joined(certificate=certificate, node_port=self._engine.cluster.config.controller.node_port)
 
     def _access(self, caller: Caller, job: Job, attempt: Attempt, nodes: Iterable[str]) -> api.Access:
+        # A permit that is given after a revocation is not covered by it.
+        members.check_still_welcome(self._engine.cluster, caller)
         access = api.Access(job=job)
         for name in nodes:
             node = self._engine.cluster.nodes[name].record
