@@ -43,6 +43,8 @@ class Caller:
     terminals: frozenset[int]
     request_id: bytes
     resume_token: bytes = b""
+    # Where jobs start, if the caller's machine has not got the cluster's files.
+    remote_home: str = ""
 
 
 class Invocation(ABC):

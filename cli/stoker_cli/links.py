@@ -43,7 +43,9 @@ def install_commands(layout: Layout) -> None:
         is_current = layout.build.is_symlink() and layout.build.readlink().name == build
         if is_current and all((layout.bin / name).exists() for name in NAMES):
             return
-        _install(layout.bin, _LAUNCHER.read_bytes() if has_native_launcher() else _fallback())
+        # The launcher needs an agent, to start its command server.
+        is_native = has_native_launcher() and not layout.login.exists()
+        _install(layout.bin, _LAUNCHER.read_bytes() if is_native else _fallback())
         draft = _draft(layout.bin)
         draft.symlink_to(build)
         draft.replace(layout.build)

@@ -97,9 +97,10 @@ def selector_of(job: Job, step_id: int | None = None) -> JobSelector:
     return JobSelector(job_id=job.array.job_id, tasks=job.array.tasks or str(job.array.task_id), step_id=step_id)
 
 
-def user_names(words: Sequence[str]) -> list[str]:
+def user_names(words: Sequence[str], *, from_afar: bool = False) -> list[str]:
     """From names or numbers, as this machine knows them."""
-    return [word and _user_name(word) for word in words]
+    # A laptop has not got the cluster's accounts.
+    return [legible(word) if from_afar or not word else _user_name(word) for word in words]
 
 
 def known_nodes(words: Sequence[str], nodes: Sequence[Node]) -> list[str]:

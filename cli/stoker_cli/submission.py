@@ -18,6 +18,7 @@ from stoker.text import decode, defused, encode, legible
 from stoker.times import format_moment
 from stoker_cli.invocation import Caller, Invocation
 from stoker_cli.reading import read_file
+from stoker_cli.remote import portable
 from stoker_protos.controller_pb2 import Submission, Submitted
 from stoker_protos.job_pb2 import Inheritance, Job, ResourceLimit
 
@@ -57,7 +58,7 @@ def refused_as(phrase: str) -> Iterator[None]:
 async def complete_request(call: Invocation, options: JobOptions) -> None:
     """Fill in what depends on where the caller is: the working directory, paths from it, and files of node names."""
     request = options.request
-    directory = posixpath.join(encode(call.caller.directory), request.directory)
+    directory = posixpath.join(encode(call.caller.remote_home or call.caller.directory), request.directory)
     if not posixpath.isabs(directory):
         raise StokerError("the working directory has been deleted; change to another, or give --chdir a full path")
     request.directory = directory.rstrip(b"/") or b"/"
@@ -81,7 +82,8 @@ async def inheritance(
 ) -> Inheritance:
     """What the processes get from the caller. `variables` are set whatever --export says."""
     caller = call.caller
-    environ = await _read_variables(call, options.export_file) if options.export_file else caller.environ
+    own = portable(caller.environ) if caller.remote_home else caller.environ
+    environ = await _read_variables(call, options.export_file) if options.export_file else own
     entries, login_defaults = exported(handed_on(environ, options), options.export or "", caller.command)
     return Inheritance(
         environment=as_entries(from_entries(entries) | dict(variables)) if variables else entries,
@@ -89,10 +91,10 @@ async def inheritance(
         limits=[
             ResourceLimit(name=name, soft=soft)
             for name, soft in caller.limits.items()
-            if options.propagate is None or name in options.propagate
+            if (not caller.remote_home if options.propagate is None else name in options.propagate)
         ],
         arguments=map(encode, arguments),
-        login_defaults=login_defaults or options.login_environment,
+        login_defaults=login_defaults or options.login_environment or bool(caller.remote_home),
     )
 
 
@@ -124,7 +126,7 @@ def new_submission(
         inheritance=inherited,
         default_name=encode(name),
         command=encode(command),
-        submit_directory=encode(caller.directory) or options.request.directory,
+        submit_directory=encode(caller.remote_home or caller.directory) or options.request.directory,
         submit_host=_HOST,
         submit_line=encode(without_credentials(" ".join([caller.command, *caller.arguments]), caller.environ)),
         utc_offset=int(offset.total_seconds()) if offset else 0,

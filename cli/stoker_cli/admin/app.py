@@ -18,6 +18,7 @@ from stoker.text import legible
 SUBCOMMANDS = {
     "Jobs": ("status", "logs", "volume", "check"),
     "Inside a running or retained job": ("shell", "cp", "forward", "retain", "retained", "release"),
+    "Access": ("login", "logout", "token", "user", "audit"),
     "A cluster on this machine": ("up", "down", "link", "doctor", "completion"),
     "A cluster of many machines": ("controller", "agent", "invite", "import_"),
 }

@@ -1,8 +1,5 @@
 """Which job a command means: the one named, or else the caller's latest that suits it."""
 
-import os
-import pwd
-
 from stoker.client import Cluster
 from stoker.errors import NotFound, StokerError
 from stoker_cli.steps.lookup import one_selector
@@ -22,9 +19,9 @@ async def chosen_job(
         if selector.HasField("step_id"):
             raise StokerError(f"{named} is a step; name its job, {named.partition('.')[0]}")
         return selector
-    ids = []
+    ids, caller = [], (await cluster.describe_cluster(brief=True)).caller
     for query in suitable:
-        own = JobQuery(users=[pwd.getpwuid(os.getuid()).pw_name], latest=_BATCH_SEARCH_DEPTH if batch else 1)
+        own = JobQuery(users=[caller.name], latest=_BATCH_SEARCH_DEPTH if batch else 1)
         own.MergeFrom(query)
         ids += [job.id for job in (await cluster.list_jobs(own)).jobs if not batch or job.kind == Job.BATCH]
     if not ids:

@@ -113,4 +113,7 @@ def _others_may_write(folder: os.stat_result) -> bool:
 
 
 def _layout(directory: Path | None, default: Path) -> Layout:
-    return Layout(Path(os.path.realpath(directory or os.environ.get(DIRECTORY_VARIABLE) or default)))
+    layout = Layout(Path(os.path.realpath(directory or os.environ.get(DIRECTORY_VARIABLE) or default)))
+    if os.path.exists(layout.login):
+        raise StokerError(f"{layout.root} holds a login to a cluster elsewhere: name another folder")
+    return layout

@@ -13,6 +13,7 @@ from stoker.daemons import running_pid
 from stoker.errors import StokerError
 from stoker.layout import Layout
 from stoker.sockets import connect_to, peer_of
+from stoker.trust import login
 
 _STOP_SECONDS = 15
 _POLL_SECONDS = 0.01
@@ -44,6 +45,8 @@ def command_servers(layout: Layout) -> list[int]:
 
 def advice_on_outage(layout: Layout) -> str:
     """For when the cluster does not answer: what this machine can tell of the cause."""
+    if saved := login.load(layout.login):
+        return f"the controller at {saved.controller_address} does not answer: can this machine reach it?"
     fix = "start it with `stoker up`" if has_chosen_ports(layout) else "start it, and see its log if it stops again"
     if layout.controller.exists() and not running_pid(layout.controller_pid):
         return f"the controller of {layout.root} is not running: {fix}"

@@ -123,7 +123,9 @@ def _usual_start(settings: Settings, display: Display) -> float:
 
 def _query(settings: Settings, cluster: ClusterView, window: _Window) -> JobQuery:
     everyone = settings.all_users or settings.jobs or cluster.caller_is_admin
-    users = user_names(settings.users) or ([] if everyone else [cluster.caller.name])
+    users = user_names(settings.users, from_afar=bool(call.caller.remote_home)) or (
+        [] if everyone else [cluster.caller.name]
+    )
     query = job_query(
         settings.jobs, users=users, names=settings.names, partitions=settings.partitions, accounts=settings.accounts
     )

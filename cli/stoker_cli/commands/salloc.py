@@ -82,10 +82,11 @@ class _Salloc:
         cluster_name = (await call.cluster.describe_cluster(brief=True)).name
         own = submission.handed_on(call.caller.environ, self._options)
         environ = without_scheduler_variables(own) | job_variables(job, cluster_name)
+        directory = call.caller.directory if call.caller.remote_home else decode(job.request.directory)
         try:
-            await call.spawn(self._command, environ | self._options.step_variables, decode(job.request.directory))
+            await call.spawn(self._command, environ | self._options.step_variables, directory)
         except OSError as failure:
-            where = f"in {decode(job.request.directory)}"
+            where = f"in {directory}"
             await call.error(defused(f'Unable to find command "{self._command[0]}" {where}: {failure.strerror}'))
             return Exit(code=1)
         try:

@@ -11,6 +11,7 @@ from stoker.text import decode, defused
 from stoker_cli import listing
 from stoker_cli.invocation import Invocation
 from stoker_cli.selection import JobFilter, Selectors, job_query, selector_of, user_names
+from stoker_protos.access_pb2 import OPERATOR
 from stoker_protos.controller_pb2 import JobControl, JobControlOutcome, JobSelector
 from stoker_protos.job_pb2 import PENDING, Job
 
@@ -84,9 +85,9 @@ async def _search(call: Invocation, settings: Settings, named: list[JobSelector]
 
 async def _matching_jobs(call: Invocation, settings: Settings, named: list[JobSelector]) -> list[Job]:
     cluster = await listing.describe_cluster(call, settings.clusters, brief=True)
-    users = user_names(settings.users)
+    users = user_names(settings.users, from_afar=bool(call.caller.remote_home))
     # Other users' jobs that happen to match are no mistake of the caller's, and need no refusals.
-    if settings.mine or not (users or named or cluster.caller_is_admin):
+    if settings.mine or not (users or named or cluster.caller_role >= OPERATOR):
         users = [cluster.caller.name]
     query = job_query(
         named, users=users, names=settings.names, partitions=settings.partitions, accounts=settings.accounts

@@ -38,7 +38,9 @@ async def run(call: Invocation) -> int:
         listing.refuse_operands(operands, "job ids go after -j")
     ids = [*(settings.jobs or ()), *(settings.steps or ()), *selectors.parse(",".join(operands))]
     cluster = await listing.describe_cluster(call, settings.clusters, brief=not settings.nodes)
-    settings.users = [cluster.caller.name] if settings.mine else user_names(settings.users)
+    settings.users = (
+        [cluster.caller.name] if settings.mine else user_names(settings.users, from_afar=bool(call.caller.remote_home))
+    )
     settings.nodes = known_nodes(settings.nodes, cluster.nodes)
     if settings.start and not settings.states:
         settings.states = frozenset({"PENDING"})

@@ -16,6 +16,7 @@ from stoker_cli.callers import limits_from, parse_environment, split_strings
 from stoker_cli.commands import Command, dispatch, run_reporting
 from stoker_cli.invocation import STDERR, STDIN, STDOUT, Caller
 from stoker_cli.process.invocation import ProcessInvocation, die_of
+from stoker_cli.remote import home_on_cluster
 
 __all__ = ["ProcessInvocation", "main", "run_in_process"]
 
@@ -26,7 +27,7 @@ _FAREWELL_SECONDS = 3
 def run_in_process(command: str, function: Command, layout: Layout) -> int:
     """Run `function` under the name `command` and return its status. A refusal has then been told on stderr."""
     environ = {decode(name): decode(value) for name, value in os.environb.items()}
-    return _run(_describe_caller(command, environ), function, layout)
+    return _run(_describe_caller(command, environ, layout), function, layout)
 
 
 def main(script: str) -> NoReturn:
@@ -34,7 +35,8 @@ def main(script: str) -> NoReturn:
     path = Path(script).resolve()
     # As it was given: Python adds LC_CTYPE to `os.environ`, and a job should not inherit that.
     environ = parse_environment(split_strings(Path("/proc/self/environ").read_bytes()))
-    sys.exit(_run(_describe_caller(path.name, environ), dispatch, Layout(path.parent.parent)))
+    layout = Layout(path.parent.parent)
+    sys.exit(_run(_describe_caller(path.name, environ, layout), dispatch, layout))
 
 
 def _run(caller: Caller, function: Command, layout: Layout) -> int:
@@ -58,7 +60,7 @@ async def _supervise(caller: Caller, function: Command, layout: Layout) -> int:
             return -call.killed.result()
 
 
-def _describe_caller(command: str, environ: Mapping[str, str]) -> Caller:
+def _describe_caller(command: str, environ: Mapping[str, str], layout: Layout) -> Caller:
     umask = os.umask(0o077)
     os.umask(umask)
     try:
@@ -74,6 +76,7 @@ def _describe_caller(command: str, environ: Mapping[str, str]) -> Caller:
         limits=limits_from(lambda number: resource.getrlimit(number)[0]),
         terminals=frozenset(filter(os.isatty, (STDIN, STDOUT, STDERR))),
         request_id=os.urandom(16),
+        remote_home=home_on_cluster(layout),
     )
 
 

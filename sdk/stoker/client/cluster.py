@@ -16,6 +16,7 @@ from stoker.client.connections import Connections, Metadata
 from stoker.client.patience import Outage, patience_of
 from stoker.errors import StokerError, Unavailable
 from stoker.layout import Layout
+from stoker_protos import access_pb2 as access
 from stoker_protos import controller_pb2 as pb
 from stoker_protos.cluster_pb2 import Reservation
 from stoker_protos.controller_pb2_grpc import ControllerStub
@@ -132,6 +133,30 @@ class Cluster:
 
     async def delete_reservation(self, name: pb.ReservationName) -> pb.Done:
         return await self._call_once(lambda stub, metadata: stub.DeleteReservation(name, metadata=metadata))
+
+    async def list_users(self) -> access.Members:
+        return await self._call(lambda stub, metadata: stub.ListUsers(access.MemberQuery(), metadata=metadata))
+
+    async def add_users(self, addition: access.MemberAddition) -> pb.Done:
+        return await self._call(lambda stub, metadata: stub.AddUsers(addition, metadata=metadata))
+
+    async def remove_users(self, removal: access.MemberRemoval) -> access.MembersRemoved:
+        return await self._call(lambda stub, metadata: stub.RemoveUsers(removal, metadata=metadata))
+
+    async def create_token(self, request: access.TokenRequest) -> access.TokenIssued:
+        return await self._call_once(lambda stub, metadata: stub.CreateToken(request, metadata=metadata))
+
+    async def list_tokens(self, query: access.TokenQuery) -> access.Tokens:
+        return await self._call(lambda stub, metadata: stub.ListTokens(query, metadata=metadata))
+
+    async def revoke_tokens(self, revocation: access.TokenRevocation) -> pb.Done:
+        return await self._call(lambda stub, metadata: stub.RevokeTokens(revocation, metadata=metadata))
+
+    async def read_audit(self, query: access.AuditQuery) -> list[access.AuditEntry]:
+        async def gather(stub: ControllerStub, metadata: Metadata) -> list[access.AuditEntry]:
+            return [entry async for page in stub.ReadAudit(query, metadata=metadata) for entry in page.entries]
+
+        return await self._call(gather)
 
     async def _call_once(self, send: Send[Reply]) -> Reply:
         return await self._call(send, repeatable=False)

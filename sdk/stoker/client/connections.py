@@ -1,15 +1,17 @@
 """What all of a process's calls share: the credential, and a channel to the controller and to each node."""
 
 import asyncio
+import os
 import time
 from contextlib import suppress
 
 import grpc
 
-from stoker.channels import CONTROLLER_TLS_NAME, CREDENTIAL_KEY, node_tls_name, open_channel
+from stoker.channels import CONTROLLER_TLS_NAME, CREDENTIAL_KEY, TOKEN_KEY, node_tls_name, open_channel
 from stoker.door import ask_admission
-from stoker.errors import Unavailable
+from stoker.errors import StokerError, Unavailable
 from stoker.layout import Layout
+from stoker.trust import login
 from stoker_protos.controller_pb2 import Route
 from stoker_protos.controller_pb2_grpc import ControllerStub
 from stoker_protos.tasks_pb2_grpc import TasksStub
@@ -20,6 +22,8 @@ Metadata = tuple[tuple[str, bytes], ...]
 _CONNECT_SECONDS = 3
 _NOTICE_SECONDS = 0.5
 _RENEWAL_RETRY_SECONDS = 15
+# A long command picks up the token of a later `stoker login` within this time.
+_REREAD_SECONDS = 300
 # Longer than keep-alive needs to find a peer dead, so that calls on a replaced channel fail and are not cancelled.
 _RETIREMENT_SECONDS = 60
 
@@ -114,16 +118,19 @@ class Connections:
             if time.time() < self._renew_at:
                 return
             try:
-                self._admit(await ask_admission(self._layout))
+                if os.path.exists(self._layout.login):
+                    self._admit(_admission_by_token(self._layout), TOKEN_KEY)
+                else:
+                    self._admit(await ask_admission(self._layout), CREDENTIAL_KEY)
             except Unavailable:
                 # While the agent restarts, the credential in hand serves.
                 self._renew_at = min(time.time() + _RENEWAL_RETRY_SECONDS, self._admission.expires_at - 1)
                 if time.time() >= self._renew_at:
                     raise
 
-    def _admit(self, admission: Admission) -> None:
+    def _admit(self, admission: Admission, key: str) -> None:
         self._admission = admission
-        self._metadata = ((CREDENTIAL_KEY, admission.credential),)
+        self._metadata = ((key, admission.credential),)
         self._renew_at = (time.time() + admission.expires_at) / 2
         if not self._controller or self._controller.whereabouts != (admission.controller_address, admission.authority):
             self._retire(self._controller)
@@ -138,3 +145,14 @@ class Connections:
             retirement = asyncio.create_task(close_later(peer.channel))
             self._retiring[retirement] = peer
             retirement.add_done_callback(self._retiring.pop)
+
+
+def _admission_by_token(layout: Layout) -> Admission:
+    if (saved := login.load(layout.login)) is None:
+        raise StokerError("Unable to contact slurm controller: you have logged out; use `stoker login`")
+    return Admission(
+        credential=login.proof_of(saved),
+        expires_at=time.time() + _REREAD_SECONDS,
+        controller_address=saved.controller_address,
+        authority=login.authority_of(saved),
+    )

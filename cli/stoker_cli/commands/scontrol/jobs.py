@@ -11,6 +11,7 @@ from stoker_cli import reading
 from stoker_cli.commands.scontrol.session import Session, expect, look_up, unsupported
 from stoker_cli.invocation import STDOUT, OpenMode
 from stoker_cli.selection import job_query, selector_of
+from stoker_protos.access_pb2 import OPERATOR
 from stoker_protos.controller_pb2 import JobControl, JobSelector, JobWait
 from stoker_protos.job_pb2 import RUNNING, SUSPENDED
 
@@ -82,7 +83,7 @@ async def control(session: Session, targets: Sequence[JobSelector], action: JobC
 async def called(session: Session, name: str, users: Sequence[str] = ()) -> list[JobSelector]:
     """The queued jobs of that name. Unless users are given, they are the caller's own, or for an admin anyone's."""
     cluster, _ = await session.survey(brief=True)
-    query = job_query(names=[name], users=users or ([] if cluster.caller_is_admin else [cluster.caller.name]))
+    query = job_query(names=[name], users=users or ([] if cluster.caller_role >= OPERATOR else [cluster.caller.name]))
     jobs = [job for job in (await session.call.cluster.list_jobs(query)).jobs if not has_ended(job)]
     if not jobs:
         raise NotFound(f"Invalid job id specified: no queued job is called {quoted(name)}")
