@@ -35,8 +35,9 @@ def from_text(text: str) -> Login:
 
 
 def load(path: Path) -> Login | None:
+    """`stoker logout` leaves the file empty."""
     try:
-        return from_text(path.read_text(errors="replace"))
+        return from_text(text) if (text := path.read_text(errors="replace")) else None
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
