@@ -82,6 +82,12 @@ VOLUME: Table = {
     "credentials_file": Key("credentials_file", values.FILE),
     "users": Key("users", values.USERS),
 }
+WEBHOOK: Table = {
+    "name": Key("name", values.NAME),
+    "url": Key("url", values.URL),
+    "users": Key("users", values.USERS),
+    "with_output": Key("with_output", values.FLAG),
+}
 NODE: Table = {
     "name": Key("name", values.HOSTS),
     "cpus": Key("cpus", whole_number(0, 65535)),
@@ -117,6 +123,7 @@ TABLES = {
     "[containers]": CONTAINERS,
     "[health]": HEALTH,
     "[[volumes]]": VOLUME,
+    "[[webhooks]]": WEBHOOK,
     "[[nodes]]": NODE,
     "[[partitions]]": PARTITION,
 }

@@ -63,6 +63,17 @@ class VolumeConfig:
 
 
 @dataclass(frozen=True)
+class WebhookConfig:
+    name: str
+    # It often holds the secret.
+    url: str = field(repr=False)
+    # Empty for everyone.
+    users: tuple[str, ...] = ()
+    # Send a failed job's last lines too, to whoever reads there.
+    with_output: bool = False
+
+
+@dataclass(frozen=True)
 class ContainersConfig:
     runtime: str = ""
     cache_mb: int = 100 * 1024
@@ -166,6 +177,7 @@ class Config:
     containers: ContainersConfig = ContainersConfig()
     health: HealthConfig = HealthConfig()
     volumes: tuple[VolumeConfig, ...] = ()
+    webhooks: tuple[WebhookConfig, ...] = ()
     nodes: tuple[NodeConfig, ...] = ()
     switches: tuple[SwitchConfig, ...] = ()
     partitions: tuple[PartitionConfig, ...] = (PartitionConfig("main", default=True),)

@@ -20,6 +20,7 @@ from stoker.config.model import (
     NodeConfig,
     PartitionConfig,
     VolumeConfig,
+    WebhookConfig,
 )
 from stoker.config.source import read_text
 from stoker.errors import StokerError
@@ -35,6 +36,7 @@ _SECTIONS = (
     "containers",
     "health",
     "volumes",
+    "webhooks",
     "nodes",
     "partitions",
     "licenses",
@@ -67,6 +69,7 @@ def parse(text: str, controller_defaults: ControllerConfig = Config.controller) 
         containers=ContainersConfig(**_fields(_table(document, "containers"), "[containers]")),
         health=HealthConfig(**_fields(_table(document, "health"), "[health]")),
         volumes=_volumes(_entries(document, "volumes")),
+        webhooks=_webhooks(_entries(document, "webhooks")),
         nodes=nodes,
         partitions=partitions or Config.partitions,
         licenses=_licenses(_table(document, "licenses")),
@@ -178,6 +181,13 @@ def _volumes(entries: list[dict[str, Any]]) -> tuple[VolumeConfig, ...]:
             raise StokerError(f"credentials_file in {place} is only for a bucket or an rclone remote")
     _check_unique("volume", (entry["name"] for entry in entries))
     return tuple(VolumeConfig(**entry) for entry in entries)
+
+
+def _webhooks(entries: list[dict[str, Any]]) -> tuple[WebhookConfig, ...]:
+    if lacking := next((entry["name"] for entry in entries if "url" not in entry), None):
+        raise StokerError(f"[[webhooks]] {lacking} has no url")
+    _check_unique("webhook", (entry["name"] for entry in entries))
+    return tuple(WebhookConfig(**entry) for entry in entries)
 
 
 def _check_partition_volumes(config: Config) -> None:

@@ -18,6 +18,7 @@ MAX_GPUS_PER_NODE = 1024
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+@-]{0,63}")
 _HOST = re.compile(r"[A-Za-z0-9_.-]{1,253}|\[[0-9A-Fa-f:.]+\]")
+_URL = re.compile(rf"https?://(?:{_HOST.pattern})(?::[0-9]{{1,5}})?(?:[/?][!-~]{{0,4096}})?")
 _GPU_GROUP = re.compile(r"(?:([A-Za-z0-9_][\w.+-]*):)?([0-9]{1,9})", re.ASCII)
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _UNLIMITED = ("unlimited", "infinite")
@@ -85,6 +86,14 @@ def _uri(value: object) -> str:
     if not isinstance(value, str):
         raise StokerError('give a URI in quotes, such as "/srv/data", "nfs://filer/data" or "s3://bucket"')
     check_uri(value)
+    return value
+
+
+def _url(value: object) -> str:
+    if not isinstance(value, str) or not _URL.fullmatch(value):
+        raise StokerError(
+            'give a URL in quotes, without a user or password, such as "https://chat.example.org/hooks/x"'
+        )
     return value
 
 
@@ -194,6 +203,7 @@ PROGRAM = Kind(partial(_path, "a program"))
 FILE = Kind(partial(_path, "a file"))
 RUNTIME = Kind(_runtime)
 URI = Kind(_uri, quotable=False)
+URL = Kind(_url, quotable=False)
 USERS = Kind(_users, list)
 VOLUMES = Kind(_volumes, list, quotable=False)
 FEATURES = Kind(_features, list)

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from stoker import hostlist
 from stoker.config import keys
-from stoker.config.model import Config, NodeConfig, PartitionConfig, VolumeConfig
+from stoker.config.model import Config, NodeConfig, PartitionConfig, VolumeConfig, WebhookConfig
 
 
 def render(config: Config) -> str:
@@ -30,6 +30,8 @@ def _tables(config: Config) -> Iterator[list[str]]:
             yield [heading, *lines]
     for volume in config.volumes:
         yield ["[[volumes]]", *_changes(volume, VolumeConfig("", ""), "[[volumes]]")]
+    for webhook in config.webhooks:
+        yield ["[[webhooks]]", *_changes(webhook, WebhookConfig("", ""), "[[webhooks]]")]
     for alike, nodes in groupby(config.nodes, key=lambda node: replace(node, name="")):
         names = hostlist.fold([node.name for node in nodes])
         yield ["[[nodes]]", _line("name", names), *_changes(alike, NodeConfig(""), "[[nodes]]")]
