@@ -7,6 +7,7 @@ from stoker_protos import access_pb2 as stoker__protos_dot_access__pb2
 from stoker_protos import cluster_pb2 as stoker__protos_dot_cluster__pb2
 from stoker_protos import controller_pb2 as stoker__protos_dot_controller__pb2
 from stoker_protos import job_pb2 as stoker__protos_dot_job__pb2
+from stoker_protos import why_pb2 as stoker__protos_dot_why__pb2
 
 GRPC_GENERATED_VERSION = '1.74.0'
 GRPC_VERSION = grpc.__version__
@@ -66,6 +67,11 @@ class ControllerStub(object):
                 '/stoker.v1.Controller/GetEvents',
                 request_serializer=stoker__protos_dot_controller__pb2.JobSelector.SerializeToString,
                 response_deserializer=stoker__protos_dot_controller__pb2.EventLog.FromString,
+                _registered_method=True)
+        self.Explain = channel.unary_unary(
+                '/stoker.v1.Controller/Explain',
+                request_serializer=stoker__protos_dot_controller__pb2.JobSelector.SerializeToString,
+                response_deserializer=stoker__protos_dot_why__pb2.Explanation.FromString,
                 _registered_method=True)
         self.StartStep = channel.unary_unary(
                 '/stoker.v1.Controller/StartStep',
@@ -180,6 +186,13 @@ class ControllerServicer(object):
 
     def GetEvents(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Explain(self, request, context):
+        """Why a job or an array waits, or has ended. A running job's usage is left for the caller to measure.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -309,6 +322,11 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.GetEvents,
                     request_deserializer=stoker__protos_dot_controller__pb2.JobSelector.FromString,
                     response_serializer=stoker__protos_dot_controller__pb2.EventLog.SerializeToString,
+            ),
+            'Explain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Explain,
+                    request_deserializer=stoker__protos_dot_controller__pb2.JobSelector.FromString,
+                    response_serializer=stoker__protos_dot_why__pb2.Explanation.SerializeToString,
             ),
             'StartStep': grpc.unary_unary_rpc_method_handler(
                     servicer.StartStep,
@@ -548,6 +566,33 @@ class Controller(object):
             '/stoker.v1.Controller/GetEvents',
             stoker__protos_dot_controller__pb2.JobSelector.SerializeToString,
             stoker__protos_dot_controller__pb2.EventLog.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Explain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Controller/Explain',
+            stoker__protos_dot_controller__pb2.JobSelector.SerializeToString,
+            stoker__protos_dot_why__pb2.Explanation.FromString,
             options,
             channel_credentials,
             insecure,

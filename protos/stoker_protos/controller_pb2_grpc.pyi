@@ -12,6 +12,7 @@ from stoker_protos import access_pb2 as _access_pb2
 from stoker_protos import cluster_pb2 as _cluster_pb2
 from stoker_protos import controller_pb2 as _controller_pb2
 from stoker_protos import job_pb2 as _job_pb2
+from stoker_protos import why_pb2 as _why_pb2
 import abc as _abc_1
 
 
@@ -27,6 +28,8 @@ class ControllerStub:
     ControlJobs: _aio.UnaryUnaryMultiCallable[_controller_pb2.JobControl, _controller_pb2.JobControlOutcome]
     GetScript: _aio.UnaryUnaryMultiCallable[_controller_pb2.JobSelector, _controller_pb2.Script]
     GetEvents: _aio.UnaryUnaryMultiCallable[_controller_pb2.JobSelector, _controller_pb2.EventLog]
+    Explain: _aio.UnaryUnaryMultiCallable[_controller_pb2.JobSelector, _why_pb2.Explanation]
+    """Why a job or an array waits, or has ended. A running job's usage is left for the caller to measure."""
     StartStep: _aio.UnaryUnaryMultiCallable[_controller_pb2.StepSubmission, _controller_pb2.StepStarted]
     """Safe to repeat with the same request id, also after the step or its job has ended."""
     AccessJob: _aio.UnaryUnaryMultiCallable[_controller_pb2.AccessRequest, _controller_pb2.Access]
@@ -89,6 +92,14 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
         request: _controller_pb2.JobSelector,
         context: _aio.ServicerContext[_controller_pb2.JobSelector, _abc.Awaitable[_controller_pb2.EventLog]],
     ) -> _abc.Awaitable[_controller_pb2.EventLog]: ...
+
+    @_abc_1.abstractmethod
+    def Explain(
+        self,
+        request: _controller_pb2.JobSelector,
+        context: _aio.ServicerContext[_controller_pb2.JobSelector, _abc.Awaitable[_why_pb2.Explanation]],
+    ) -> _abc.Awaitable[_why_pb2.Explanation]:
+        """Why a job or an array waits, or has ended. A running job's usage is left for the caller to measure."""
 
     @_abc_1.abstractmethod
     def StartStep(

@@ -3,7 +3,7 @@
 isort:skip_file
 The answer to "why does it wait?" and "why did it end?". `stoker why --json` and webhooks carry it as JSON.
 
-What the job wrote is in `Failure.lines` and nowhere else.
+What the job wrote is in `Failure.lines`, in events of the kind "stacks", and nowhere else.
 """
 
 from collections import abc as _abc
@@ -326,6 +326,7 @@ class Explanation(_message.Message):
     USAGE_NOTES_FIELD_NUMBER: _builtins.int
     ENTER_FIELD_NUMBER: _builtins.int
     RETAINED_UNTIL_FIELD_NUMBER: _builtins.int
+    PREVIOUS_FIELD_NUMBER: _builtins.int
     TASKS_FIELD_NUMBER: _builtins.int
     EXAMPLE_FIELD_NUMBER: _builtins.int
     job: _builtins.str
@@ -370,6 +371,10 @@ class Explanation(_message.Message):
     @_builtins.property
     def usage_notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
+    def previous(self) -> Global___Explanation:
+        """The verdict on the attempt before this one."""
+
+    @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Explanation.Tasks]:
         """For a whole array. `example` is then its task that most wants a look."""
 
@@ -400,12 +405,13 @@ class Explanation(_message.Message):
         usage_notes: _abc.Iterable[_builtins.str] | None = ...,
         enter: _builtins.str = ...,
         retained_until: _builtins.float = ...,
+        previous: Global___Explanation | None = ...,
         tasks: _abc.Iterable[Global___Explanation.Tasks] | None = ...,
         example: Global___Explanation | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["example", b"example", "failure", b"failure"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["example", b"example", "failure", b"failure", "previous", b"previous"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["advice", b"advice", "ahead", b"ahead", "ahead_count", b"ahead_count", "at", b"at", "attempt", b"attempt", "enter", b"enter", "evidence", b"evidence", "example", b"example", "expected_start", b"expected_start", "failure", b"failure", "headline", b"headline", "job", b"job", "name", b"name", "nodes", b"nodes", "other_ranks", b"other_ranks", "reason", b"reason", "retained_until", b"retained_until", "state", b"state", "tasks", b"tasks", "timeline", b"timeline", "usage", b"usage", "usage_notes", b"usage_notes", "user", b"user", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["advice", b"advice", "ahead", b"ahead", "ahead_count", b"ahead_count", "at", b"at", "attempt", b"attempt", "enter", b"enter", "evidence", b"evidence", "example", b"example", "expected_start", b"expected_start", "failure", b"failure", "headline", b"headline", "job", b"job", "name", b"name", "nodes", b"nodes", "other_ranks", b"other_ranks", "previous", b"previous", "reason", b"reason", "retained_until", b"retained_until", "state", b"state", "tasks", b"tasks", "timeline", b"timeline", "usage", b"usage", "usage_notes", b"usage_notes", "user", b"user", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -17,7 +17,7 @@ from stoker_protos.node_pb2_grpc import add_NodesServicer_to_server
 from stoker_scheduler.core.outcome import Effect, Send
 from stoker_scheduler.engine import Engine
 from stoker_scheduler.housekeeping import keep_history_short
-from stoker_scheduler.mailer import Mailer
+from stoker_scheduler.notifier import Notifier
 from stoker_scheduler.rpc.access import Guarded
 from stoker_scheduler.rpc.identity import Identities
 from stoker_scheduler.rpc.members import MemberService
@@ -36,16 +36,17 @@ def run(layout: Layout, config: Config) -> None:
 
 
 async def _serve(config: Config, store: Store, authority: Authority) -> None:
-    links, mailer = Links(), Mailer(config.controller.mail_program)
+    links = Links()
 
     def perform(effects: list[Effect]) -> None:
         for effect in effects:
             if isinstance(effect, Send):
                 links.deliver(effect)
             else:
-                mailer.send(effect)
+                notifier.send(effect)
 
     engine = Engine(config, store, perform, on_reload=links.close_all)
+    notifier = Notifier(engine, store)
     # Two servers, because gRPC asks for a client's certificate on all of a port or not at all,
     # and offers each of a server's services on each of its ports.
     for_users, for_nodes = channels.new_server(), channels.new_server()

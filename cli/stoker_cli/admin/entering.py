@@ -66,7 +66,7 @@ async def _access(cluster: Cluster, selector: JobSelector) -> Access:
     if job.state == PENDING:
         raise NotFound(f"job {job.id} has not started ({job.reason or 'None'})")
     if has_ended(job) and job.retained_until <= time.time():
-        raise NotFound(f"job {job.id} is {state_name(job)}, and {await _why_not_retained(cluster, job)}")
+        raise NotFound(f"job {job.id} is {state_name(job)}, and {_why_not_retained(job)}")
     if job.preparing_nodes or job.completing_nodes:
         # A process started now would come before the prolog, or die with the job's own.
         await cluster.await_job(job.id, JobWait.CLEANED_UP if job.completing_nodes else JobWait.STARTED)
@@ -74,13 +74,10 @@ async def _access(cluster: Cluster, selector: JobSelector) -> Access:
     return access
 
 
-async def _why_not_retained(cluster: Cluster, job: Job) -> str:
-    events = (await cluster.get_events(JobSelector(job_id=job.id))).events
-    texts = [event.text for event in events if event.kind == "retained" and event.attempt == job.attempt]
-    if not texts:
+def _why_not_retained(job: Job) -> str:
+    if not job.retained_until and not job.HasField("retention_closed"):
         return "was not retained; next time give --retain=1h"
-    _, colon, cause = texts[-1].partition(": ")
-    return f"its retention has ended{f': {cause}' if colon else ''}"
+    return f"its retention has ended{f': {job.retention_closed}' if job.retention_closed else ''}"
 
 
 async def _find_step(cluster: Cluster, job: Job, name: str) -> tuple[int, list[str]]:

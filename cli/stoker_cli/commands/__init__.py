@@ -15,7 +15,20 @@ from stoker.text import defused
 if TYPE_CHECKING:
     from stoker_cli.invocation import Invocation
 
-NAMES = ("sbatch", "srun", "salloc", "sattach", "sbcast", "squeue", "sinfo", "sacct", "sstat", "scancel", "scontrol")
+NAMES = (
+    "sbatch",
+    "srun",
+    "salloc",
+    "sattach",
+    "sbcast",
+    "squeue",
+    "sinfo",
+    "sacct",
+    "sstat",
+    "seff",
+    "scancel",
+    "scontrol",
+)
 
 Command = Callable[["Invocation"], Awaitable[int]]
 

@@ -25,7 +25,7 @@ from stoker_protos.job_pb2 import (
     Step,
     Usage,
 )
-from stoker_scheduler.core import arrays, mail, orders, retention, retries, volumes
+from stoker_scheduler.core import arrays, mail, orders, retention, retries, volumes, webhooks
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.forecast import Plan
 from stoker_scheduler.core.shape import licenses_of
@@ -37,7 +37,7 @@ _PER_ATTEMPT = (
     *("state", "reason", "explanation", "eligible_at", "started_at", "ended_at", "expected_start", "notices_sent"),
     *("suspended_at", "suspended_seconds", "pulling_since", "pulled_seconds"),
     *("partition", "allocation", "completing_nodes", "next_step_id", "master_address", "master_port"),
-    *("exit", "derived_exit", "cancelled_by", "usage", "gpus_kept_until", "will_requeue"),
+    *("exit", "derived_exit", "cancelled_by", "usage", "gpus_kept_until", "retention_closed", "will_requeue"),
     *("eviction", "gpu_fault", "uncharged", "application_xid", "hang"),
 )
 
@@ -267,6 +267,7 @@ def _retire(cluster: Cluster, job: Job) -> None:
     if job.array.throttle:
         cluster.to_review |= arrays.waiting_records(cluster, job.array.job_id)
     mail.on_over(cluster, job)
+    webhooks.on_over(cluster, job)
     if job.will_requeue:
         begin_next_attempt(cluster, job)
         return

@@ -77,6 +77,8 @@ def explained(cluster: Cluster, job: Job) -> Job:
 
 def page_for(caller: Caller, jobs: Iterable[Job], steps: Iterable[Step] = ()) -> JobPage:
     page = JobPage(jobs=jobs, steps=steps)
+    for step in page.steps:
+        step.ClearField("evidence")
     if not caller.is_admin:
         foreign = [job for job in page.jobs if not caller.may_touch(job)]
         for job in foreign:

@@ -7,7 +7,9 @@ from stoker.text import decode, defused, legible
 from stoker.times import format_clock
 from stoker_protos.job_pb2 import CANCELLED, COMPLETED, Job, State
 from stoker_scheduler.core.cluster import Cluster
-from stoker_scheduler.core.outcome import Mail
+from stoker_scheduler.core.outcome import Mail, Verdict
+
+_WITH_VERDICT = frozenset({"END", "FAIL", "REQUEUE", "INVALID_DEPEND"})
 
 
 def notify(cluster: Cluster, job: Job, kind: str, news: str) -> None:
@@ -19,7 +21,9 @@ def notify(cluster: Cluster, job: Job, kind: str, news: str) -> None:
             "SLURM_JOB_STATE": State.Name(job.state),
             "SLURM_JOB_WORK_DIR": decode(job.request.directory),
         }
-        cluster.outcome.effects.append(Mail(to, subject, variables))
+        for_array = kind in ("END", "FAIL") and not _speaks_for_itself(job)
+        verdict = Verdict(job.array.job_id if for_array else job.id, job.attempt, for_array)
+        cluster.outcome.effects.append(Mail(to, subject, variables, verdict if kind in _WITH_VERDICT else None))
 
 
 def recipients(job: Job) -> str:

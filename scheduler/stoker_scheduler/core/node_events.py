@@ -6,7 +6,7 @@ from stoker.volumes import writes_to_store
 from stoker_protos.cluster_pb2 import Inventory, Node
 from stoker_protos.job_pb2 import OUT_OF_MEMORY, SUSPENDED, TIMEOUT, Attempt, Job
 from stoker_protos.node_pb2 import Hello, Report, Troubles
-from stoker_scheduler.core import inventory, lifecycle, orders, pulls, retention, revocations
+from stoker_scheduler.core import evidence, inventory, lifecycle, orders, pulls, retention, revocations
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import NodeConnected, NodeDisconnected, NodeReported
 from stoker_scheduler.core.node import NodeState
@@ -133,7 +133,7 @@ def _on_report(cluster: Cluster, node: NodeState, report: Report) -> None:
                 pulls.set_pulls(cluster, job, node.name, report.pulling.pulls)
         case "retention_dropped":
             if (job := _retained_on(cluster, node, report.retention_dropped.attempt)) and job.retained_by_default:
-                retention.close_window(cluster, job, f"no longer: {node.name} is short of room")
+                retention.close_window(cluster, job, f"{node.name} is short of room")
         case "troubles":
             _on_troubles(cluster, node, report.troubles)
         case "inventory":
@@ -165,6 +165,8 @@ def _on_step_ended(cluster: Cluster, node: NodeState, report: Report.StepEnded) 
     step.exit.CopyFrom(worst(step.exit, report.exit))
     step.ended_at = max(step.started_at, step.ended_at, min(report.ended_at, cluster.now))
     lifecycle.add_usage(step.usage, report.usage)
+    if report.HasField("evidence"):
+        evidence.add(step.evidence, report.evidence, node.name)
     if report.out_of_memory:
         step.state = OUT_OF_MEMORY
     if report.launch_error and not step.launch_error:

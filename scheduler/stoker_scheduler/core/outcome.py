@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from stoker.config.model import WebhookConfig
 from stoker_protos.access_pb2 import AuditEntry, Member, Token
 from stoker_protos.cluster_pb2 import Node, Reservation
 from stoker_protos.job_pb2 import Job, JobEvent, Step
@@ -39,14 +40,31 @@ class Send:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    """Names the explanation to send. It is worked out after the commit, when the store has all of its evidence."""
+
+    job_id: int
+    attempt: int
+    whole_array: bool = False
+
+
+@dataclass(frozen=True)
 class Mail:
     recipient: str
     subject: str
     # For the mail program's environment.
     variables: Mapping[str, str]
+    # Its body.
+    verdict: Verdict | None = None
 
 
-Effect = Send | Mail
+@dataclass(frozen=True)
+class Post:
+    webhook: WebhookConfig
+    verdict: Verdict
+
+
+Effect = Send | Mail | Post
 
 
 @dataclass

@@ -64,10 +64,11 @@ def retain(cluster: Cluster, job: Job, seconds: int) -> None:
     cluster.send(node_names(job), orders.end_job(job))
 
 
-def close_window(cluster: Cluster, job: Job, why: str = "no longer") -> None:
+def close_window(cluster: Cluster, job: Job, why: str = "") -> None:
+    """`why` is for a window that is closed before its time, and not by its owner."""
     if not job.retained_until:
         return
-    job.retained_until, job.retained_by_default = 0, False
+    job.retained_until, job.retained_by_default, job.retention_closed = 0, False, why
     cluster.retained.pop(job.id, None)
     if job.gpus_kept_until:
         job.gpus_kept_until = min(job.gpus_kept_until, cluster.now)
@@ -75,7 +76,7 @@ def close_window(cluster: Cluster, job: Job, why: str = "no longer") -> None:
             cluster.nodes[name].stop_keeping(job.id)
         cluster.pass_due = True
     cluster.send(node_names(job), orders.end_job(job))
-    cluster.log(job, "retained", why)
+    cluster.log(job, "retained", f"no longer: {why}" if why else "no longer")
     cluster.save(job)
 
 

@@ -5,7 +5,7 @@ from stoker.errors import NotPermitted, StokerError
 from stoker.spelling import nearest, quoted
 from stoker_protos.cluster_pb2 import Partition
 from stoker_protos.job_pb2 import Job, JobRequest, Totals
-from stoker_scheduler.core import mail, retention, volumes
+from stoker_scheduler.core import mail, retention, volumes, webhooks
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.demand import GPU_FIELDS, INVALID_GRES, Per
 from stoker_scheduler.core.events import Caller
@@ -28,6 +28,7 @@ def vet(cluster: Cluster, job: Job) -> list[str]:
     _check_names(cluster, job)
     _check_policy(cluster, request)
     retention.check_length(cluster, job, request.retain_seconds)
+    webhooks.check(cluster, job)
     volumes.check(cluster, job)
     volumes.resolve(cluster, job)
 

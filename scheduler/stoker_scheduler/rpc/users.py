@@ -18,6 +18,8 @@ from stoker.trust.scope import Scope
 from stoker_protos import controller_pb2 as api
 from stoker_protos.cluster_pb2 import Reservation
 from stoker_protos.job_pb2 import COMPLETED, PENDING, Attempt, Job
+from stoker_protos.why_pb2 import Explanation
+from stoker_scheduler import explainer
 from stoker_scheduler.core import events, lifecycle, listing, members, overview, steps, volumes
 from stoker_scheduler.core.cluster import is_over
 from stoker_scheduler.core.events import Caller, StepPlaced
@@ -82,10 +84,11 @@ class UserService:
 
     async def GetEvents(self, request: api.JobSelector, caller: Caller) -> api.EventLog:
         job = select_one(self._engine.cluster, request, caller)
-        # A task's submission, and the hints given then, are its array's.
-        inherited = self._store.events(job.array.job_id) if job.array.job_id != job.id else []
-        common = (event for event in inherited if event.kind in ("submitted", "hint"))
-        return api.EventLog(events=[*common, *self._store.events(job.id)])
+        return api.EventLog(events=self._store.story(job))
+
+    async def Explain(self, request: api.JobSelector, caller: Caller) -> Explanation:
+        with explainer.at_present(self._engine.cluster) as cluster:
+            return explainer.answer(cluster, self._store, request, caller)
 
     async def StartStep(self, request: api.StepSubmission, caller: Caller) -> api.StepStarted:
         job_id = select_one(self._engine.cluster, request.job, caller).id

@@ -137,6 +137,19 @@ class Store:
         records = self._column("SELECT record FROM events WHERE job_id = ? ORDER BY rowid", job_id)
         return [JobEvent.FromString(record) for record in records]
 
+    def story(self, job: Job) -> list[JobEvent]:
+        """Its events. A task's submission, and the hints given then, are its array's."""
+        inherited = self.events(job.array.job_id) if job.array.job_id not in (0, job.id) else []
+        return [*(event for event in inherited if event.kind in ("submitted", "hint")), *self.events(job.id)]
+
+    def last_steps(self, job: Job, count: int) -> list[Step]:
+        """And its script."""
+        query = "SELECT record FROM steps WHERE job_id = ?1 AND attempt = ?2 AND id"
+        records = self._column(
+            f"{query} < 0 UNION ALL {query} >= ?3", job.id, job.attempt, max(0, job.next_step_id - count)
+        )
+        return [Step.FromString(record) for record in records]
+
     def _column(self, query: str, *parameters: object) -> list[bytes]:
         return [value for (value,) in self._sql.execute(query, parameters)]
 

@@ -22,6 +22,7 @@ from stoker_protos.cluster_pb2 import Reservation
 from stoker_protos.controller_pb2_grpc import ControllerStub
 from stoker_protos.job_pb2 import Job
 from stoker_protos.tasks_pb2_grpc import TasksStub
+from stoker_protos.why_pb2 import Explanation
 
 Reply = TypeVar("Reply")
 Send = Callable[[ControllerStub, Metadata], Awaitable[Reply]]
@@ -111,6 +112,9 @@ class Cluster:
 
     async def get_events(self, job: pb.JobSelector) -> pb.EventLog:
         return await self._call(lambda stub, metadata: stub.GetEvents(job, metadata=metadata))
+
+    async def explain(self, job: pb.JobSelector) -> Explanation:
+        return await self._call(lambda stub, metadata: stub.Explain(job, metadata=metadata))
 
     async def start_step(self, submission: pb.StepSubmission) -> pb.StepStarted:
         return await self._call(lambda stub, metadata: stub.StartStep(submission, metadata=metadata))

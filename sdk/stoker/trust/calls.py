@@ -67,6 +67,7 @@ CALLS: dict[str, dict[str, Rule]] = {
         "ControlJobs": CHANGES,
         "GetScript": ENTERS,
         "GetEvents": ENTERS,
+        "Explain": Rule(audit=Audit.FOREIGN_JOB, load=Load.LISTING),
         "StartStep": ENTERS_AND_WAITS,
         "AccessJob": ENTERS,
         "DescribeCluster": LISTS,

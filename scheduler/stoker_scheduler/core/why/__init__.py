@@ -1,0 +1,1 @@
+"""Explaining a job. `answer.explain` is the way in; nothing here changes the cluster."""

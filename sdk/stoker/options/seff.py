@@ -1,0 +1,11 @@
+"""The options of seff."""
+
+from stoker.options import Command, no_effect
+
+SEFF = Command(
+    "seff",
+    "Show how much of what it asked for a job has used.",
+    "[JOB]",
+    object,
+    [no_effect("-d --debug", "There is no debugging output")],
+)
