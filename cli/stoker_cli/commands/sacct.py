@@ -84,7 +84,7 @@ async def _fetch(
     call: Invocation, settings: Settings, cluster: ClusterView, display: Display
 ) -> list[tuple[JobView, list[StepView]]]:
     window = _window(settings, display)
-    page = await call.cluster.list_jobs(_query(settings, cluster, window))
+    page = await call.cluster.list_jobs(_query(call, settings, cluster, window))
     jobs = JobFilter(nodes=settings.nodes, qos=settings.qos, wckeys=settings.wckeys).apply(page.jobs)
     views = [JobView(job, display) for job in jobs if _in_window(job, settings, window) and _matches(job, settings)]
     views.sort(key=lambda view: (view.order, view.job.attempt))
@@ -121,7 +121,7 @@ def _usual_start(settings: Settings, display: Display) -> float:
     return display.now if settings.states else _typed_moment("today", display)
 
 
-def _query(settings: Settings, cluster: ClusterView, window: _Window) -> JobQuery:
+def _query(call: Invocation, settings: Settings, cluster: ClusterView, window: _Window) -> JobQuery:
     everyone = settings.all_users or settings.jobs or cluster.caller_is_admin
     users = user_names(settings.users, from_afar=bool(call.caller.remote_home)) or (
         [] if everyone else [cluster.caller.name]

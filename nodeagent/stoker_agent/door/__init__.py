@@ -4,7 +4,6 @@ It vouches for local users and starts their command servers. `stoker.door` has t
 """
 
 import asyncio
-import grp
 import logging
 import os
 import pwd
@@ -21,7 +20,6 @@ from stoker.sockets import Peer, listen_at, peer_of
 from stoker.text import legible
 from stoker.trust.node import CREDENTIAL_SECONDS, NodeIdentity
 from stoker_agent.door.servers import ensure_server, make_folders
-from stoker_protos.job_pb2 import User
 from stoker_protos.trust_pb2 import Admission
 
 _REQUEST_SECONDS = 5
