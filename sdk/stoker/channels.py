@@ -1,5 +1,7 @@
 """gRPC as every Stoker program uses it: TLS, keep-alive, and errors that cross the wire."""
 
+import hashlib
+
 import grpc
 
 from stoker.errors import NotFound, NotPermitted, StokerError, Unavailable, Untrusted
@@ -48,7 +50,8 @@ _ERRORS: dict[grpc.StatusCode, type[StokerError]] = {
 
 
 def node_tls_name(node: str) -> str:
-    return f"{node.lower().replace('_', '-')}.node.stoker"
+    """Not the name itself: TLS ignores case and knows no underscore, so one node could pass for another."""
+    return f"{hashlib.sha256(node.encode()).hexdigest()[:32]}.node.stoker"
 
 
 def open_channel(
