@@ -29,12 +29,14 @@ from stoker.environment import (
 )
 from stoker.layout import DIRECTORY_VARIABLE, Layout
 from stoker.patterns import batch_streams
-from stoker.text import decode
+from stoker.text import decode, encode
 from stoker_protos.job_pb2 import Exit, Inheritance, Job, Share, Step
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # How long a job's commands wait for a daemon that is away. An outage of a night must not fail the script's next srun.
 PATIENCE_SECONDS = 24 * 3600
+# Linux allows a variable 128 KiB, with its name.
+_MAX_VALUE_BYTES = 127 << 10
 
 # These describe the job in a script, and the step in a task.
 _SIZES = {
@@ -122,7 +124,7 @@ def epilog_environment(job: Job, facts: NodeFacts, exit: Exit) -> dict[str, str]
 def _hook_environment(job: Job, facts: NodeFacts, context: str) -> dict[str, str]:
     """A hook runs with the agent's rights and outside the job's cgroup, so it inherits nothing from the user."""
     streams = zip(("STDIN", "STDOUT", "STDERR"), batch_streams(job), strict=True) if job.kind == Job.BATCH else ()
-    return {
+    variables = {
         **identity_variables(job, facts.cluster_name),
         **{f"SLURM_JOB_{name}": decode(path) for name, path in streams},
         **_account_variables(facts.account),
@@ -138,6 +140,12 @@ def _hook_environment(job: Job, facts: NodeFacts, context: str) -> dict[str, str
         "SLURM_JOB_CONSTRAINTS": job.request.constraint,
         "SLURM_JOB_WORK_DIR": decode(job.request.directory),
     }
+    return {name: _passable(value) for name, value in variables.items()}
+
+
+def _passable(value: str) -> str:
+    """What exec takes. A hook that cannot start drains its node, and no text of a user's may do that."""
+    return decode(encode(value.replace("\0", ""))[:_MAX_VALUE_BYTES])
 
 
 def _job_environment(job: Job, inherited: Mapping[str, str], facts: NodeFacts, gpus: list[int]) -> dict[str, str]:
