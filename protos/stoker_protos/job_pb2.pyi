@@ -1432,6 +1432,7 @@ class Job(_message.Message):
     PULLED_SECONDS_FIELD_NUMBER: _builtins.int
     EXIT_FIELD_NUMBER: _builtins.int
     DERIVED_EXIT_FIELD_NUMBER: _builtins.int
+    STEP_OUT_OF_MEMORY_FIELD_NUMBER: _builtins.int
     CANCELLED_BY_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     RETAINED_UNTIL_FIELD_NUMBER: _builtins.int
@@ -1491,6 +1492,8 @@ class Job(_message.Message):
     master_port: _builtins.int
     pulling_since: _builtins.float
     pulled_seconds: _builtins.float
+    step_out_of_memory: _builtins.bool
+    """If the job then fails, this is taken for the cause."""
     retained_until: _builtins.float
     will_requeue: _builtins.bool
     """Another attempt follows when this one has been cleaned up."""
@@ -1617,6 +1620,7 @@ class Job(_message.Message):
         pulled_seconds: _builtins.float = ...,
         exit: Global___Exit | None = ...,
         derived_exit: Global___Exit | None = ...,
+        step_out_of_memory: _builtins.bool = ...,
         cancelled_by: Global___User | None = ...,
         usage: Global___Usage | None = ...,
         retained_until: _builtins.float = ...,
@@ -1640,7 +1644,7 @@ class Job(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed", "application_xid", b"application_xid", "array", b"array", "cancelled_by", b"cancelled_by", "derived_exit", b"derived_exit", "eviction", b"eviction", "exit", b"exit", "gpu_fault", b"gpu_fault", "hang", b"hang", "request", b"request", "retention_closed", b"retention_closed", "usage", b"usage", "user", b"user", "wanted", b"wanted"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed", "allocation", b"allocation", "any_dependency", b"any_dependency", "application_xid", b"application_xid", "array", b"array", "attempt", b"attempt", "cancelled_by", b"cancelled_by", "command", b"command", "completing_nodes", b"completing_nodes", "default_memory_per_cpu_mb", b"default_memory_per_cpu_mb", "dependencies", b"dependencies", "derived_exit", b"derived_exit", "eligible_at", b"eligible_at", "ended_at", b"ended_at", "eviction", b"eviction", "exit", b"exit", "expected_start", b"expected_start", "explanation", b"explanation", "gpu_fault", b"gpu_fault", "gpus_kept_until", b"gpus_kept_until", "hang", b"hang", "hang_requeues", b"hang_requeues", "hold", b"hold", "id", b"id", "inheritance_digest", b"inheritance_digest", "kind", b"kind", "master_address", b"master_address", "master_port", b"master_port", "next_step_id", b"next_step_id", "notices_sent", b"notices_sent", "partition", b"partition", "preparing_nodes", b"preparing_nodes", "priority", b"priority", "pulled_seconds", b"pulled_seconds", "pulling_since", b"pulling_since", "pulls", b"pulls", "reason", b"reason", "request", b"request", "request_id", b"request_id", "retained_by_default", b"retained_by_default", "retained_until", b"retained_until", "retention_closed", b"retention_closed", "retries_used", b"retries_used", "retry_at", b"retry_at", "script_digest", b"script_digest", "started_at", b"started_at", "state", b"state", "submit_directory", b"submit_directory", "submit_host", b"submit_host", "submit_line", b"submit_line", "submitted_at", b"submitted_at", "suspended_at", b"suspended_at", "suspended_seconds", b"suspended_seconds", "time_limit_minutes", b"time_limit_minutes", "times_flagged", b"times_flagged", "uncharged", b"uncharged", "usage", b"usage", "user", b"user", "volumes", b"volumes", "wanted", b"wanted", "will_requeue", b"will_requeue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed", "allocation", b"allocation", "any_dependency", b"any_dependency", "application_xid", b"application_xid", "array", b"array", "attempt", b"attempt", "cancelled_by", b"cancelled_by", "command", b"command", "completing_nodes", b"completing_nodes", "default_memory_per_cpu_mb", b"default_memory_per_cpu_mb", "dependencies", b"dependencies", "derived_exit", b"derived_exit", "eligible_at", b"eligible_at", "ended_at", b"ended_at", "eviction", b"eviction", "exit", b"exit", "expected_start", b"expected_start", "explanation", b"explanation", "gpu_fault", b"gpu_fault", "gpus_kept_until", b"gpus_kept_until", "hang", b"hang", "hang_requeues", b"hang_requeues", "hold", b"hold", "id", b"id", "inheritance_digest", b"inheritance_digest", "kind", b"kind", "master_address", b"master_address", "master_port", b"master_port", "next_step_id", b"next_step_id", "notices_sent", b"notices_sent", "partition", b"partition", "preparing_nodes", b"preparing_nodes", "priority", b"priority", "pulled_seconds", b"pulled_seconds", "pulling_since", b"pulling_since", "pulls", b"pulls", "reason", b"reason", "request", b"request", "request_id", b"request_id", "retained_by_default", b"retained_by_default", "retained_until", b"retained_until", "retention_closed", b"retention_closed", "retries_used", b"retries_used", "retry_at", b"retry_at", "script_digest", b"script_digest", "started_at", b"started_at", "state", b"state", "step_out_of_memory", b"step_out_of_memory", "submit_directory", b"submit_directory", "submit_host", b"submit_host", "submit_line", b"submit_line", "submitted_at", b"submitted_at", "suspended_at", b"suspended_at", "suspended_seconds", b"suspended_seconds", "time_limit_minutes", b"time_limit_minutes", "times_flagged", b"times_flagged", "uncharged", b"uncharged", "usage", b"usage", "user", b"user", "volumes", b"volumes", "wanted", b"wanted", "will_requeue", b"will_requeue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__retention_closed: _TypeAlias = _typing.Literal["retention_closed"]  # noqa: Y015
     _WhichOneofArgType__retention_closed: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed"]  # noqa: Y015

@@ -37,7 +37,16 @@ _PER_ATTEMPT = (
     *("state", "reason", "explanation", "eligible_at", "started_at", "ended_at", "expected_start", "notices_sent"),
     *("suspended_at", "suspended_seconds", "pulling_since", "pulled_seconds"),
     *("partition", "allocation", "completing_nodes", "next_step_id", "master_address", "master_port"),
-    *("exit", "derived_exit", "cancelled_by", "usage", "gpus_kept_until", "retention_closed", "will_requeue"),
+    *(
+        "exit",
+        "derived_exit",
+        "step_out_of_memory",
+        "cancelled_by",
+        "usage",
+        "gpus_kept_until",
+        "retention_closed",
+        "will_requeue",
+    ),
     *("eviction", "gpu_fault", "uncharged", "application_xid", "hang"),
 )
 
@@ -103,6 +112,9 @@ def node_ready(cluster: Cluster, job: Job, node: str) -> None:
 def step_left_node(cluster: Cluster, job: Job, step: Step, node: str) -> None:
     step.running_nodes.remove(node)
     cluster.save_step(step)
+    if step.state == OUT_OF_MEMORY:
+        job.step_out_of_memory = True
+        cluster.save(job)
     if step.running_nodes:
         return
     del cluster.steps[job.id][step.id]
@@ -122,6 +134,8 @@ def finish(cluster: Cluster, job: Job, exit: Exit) -> None:
     job.exit.CopyFrom(exit)
     if job.HasField("eviction"):
         end_evicted(cluster, job)
+    elif job.step_out_of_memory and (exit.signal or exit.code):
+        end(cluster, job, OUT_OF_MEMORY, "OutOfMemory", "A step used more memory than it asked for; raise --mem.")
     elif exit.signal:
         end(cluster, job, FAILED, "RaisedSignal", f"It was killed by signal {exit.signal}.")
     elif exit.code:
