@@ -46,16 +46,30 @@ def test_a_named_export_and_its_files_from_outside_a_job(make_cluster, nfs):
     assert "Read-only" in cluster.run("srun", "--volume=home:/mnt/h:ro", "touch", "/mnt/h/x", check=False).stderr
 
 
-def test_a_job_outwaits_a_server_that_restarts(cluster, nfs):
-    script = "exec 3> /mnt/nfs/log; echo one >&3; until [ -e go ]; do sleep 0.05; done; touch gone; echo two >&3"
-    job = cluster.submit(f"--volume={nfs.uri()}:/mnt/nfs", "--wrap", script)
-    wait_until(lambda: (nfs.root / "log").exists() and (nfs.root / "log").read_text(), "the first line")
+def writing_to_a_stopped_server(cluster, nfs):
+    script = "exec 3> /mnt/nfs/log; echo one >&3; touch written\n"
+    script += "until [ -e go ]; do sleep 0.05; done; touch gone; echo two >&3"
+    job = cluster.submit(f"--volume={nfs.uri()}:/mnt/nfs", "--retain=0", "--wrap", script)
+    # The line is on the server's disk before the job has been told so.
+    wait_until((cluster.work / "written").exists, "the first write")
     nfs.stop()
     (cluster.work / "go").touch()
     wait_until((cluster.work / "gone").exists, "the second write")
+    return job
+
+
+def test_a_job_outwaits_a_server_that_restarts(cluster, nfs):
+    job = writing_to_a_stopped_server(cluster, nfs)
     nfs.start()
     assert cluster.finish(job) == "COMPLETED", cluster.log(job)
     assert (nfs.root / "log").read_text() == "one\ntwo\n"
+
+
+def test_a_job_whose_server_stays_away_can_be_cancelled(cluster, nfs):
+    job = writing_to_a_stopped_server(cluster, nfs)
+    cluster.run("scancel", job)
+    assert cluster.finish(job) == "CANCELLED"
+    wait_until(lambda: not left_behind(cluster), "the export to be unmounted")
 
 
 def test_a_missing_export_or_server_fails_the_job(cluster, nfs):

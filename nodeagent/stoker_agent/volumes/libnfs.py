@@ -2,7 +2,8 @@
 
 import ctypes
 import errno
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from ctypes import POINTER, byref, c_char_p, c_int, c_long, c_uint64, c_void_p
 from typing import Any
 
@@ -12,6 +13,7 @@ _STATUS_FIELDS = "dev ino mode nlink uid gid rdev size blksize blocks atime mtim
 _VOLUME_FIELDS = "bsize frsize blocks bfree bavail files ffree favail fsid flag namemax"
 _BILLION = 10**9
 _MOUNT_MILLISECONDS, _FOR_EVER = 30_000, -1
+_POLL_SECONDS = 0.25
 
 
 class _Url(ctypes.Structure):
@@ -26,6 +28,9 @@ class Client:
     """One connection, for one thread. Paths are bytes from the top of what is mounted."""
 
     def __init__(self, host: str, path: bytes, port: int, mountport: int) -> None:
+        # Asked while the server keeps a call waiting: whether whoever wanted it is past caring.
+        self.is_abandoned: Callable[[], bool] = lambda: False
+        self._worker = ThreadPoolExecutor(1)
         self._library = library = _load()
         library.nfs_init_context.restype, library.nfs_get_error.restype = c_void_p, c_char_p
         library.nfs_parse_url_dir.restype, library.nfs_readdir.restype = POINTER(_Url), POINTER(_Entry)
@@ -40,6 +45,19 @@ class Client:
         library.nfs_set_timeout(self._context, _FOR_EVER)
 
     def call(self, name: str, *arguments: object) -> int:
+        """The library cannot be interrupted, so a call that is abandoned goes on in its thread."""
+        outcome = self._worker.submit(self._call, name, *arguments)
+        while not wait([outcome], _POLL_SECONDS).done:
+            if self.is_abandoned():
+                outcome.cancel()
+                raise OSError(errno.EINTR, "the server does not answer")
+        return outcome.result()
+
+    def close(self, file: int) -> None:
+        """Nobody waits for it."""
+        self._worker.submit(self._call, "close", c_void_p(file))
+
+    def _call(self, name: str, *arguments: object) -> int:
         result: int = getattr(self._library, f"nfs_{name}")(self._context, *arguments)
         if result < 0:
             cause = (self._library.nfs_get_error(self._context) or b"").decode(errors="replace")

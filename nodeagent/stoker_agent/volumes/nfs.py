@@ -6,6 +6,7 @@ before it returns, so there is nothing to flush, and nothing to lose with this p
 
 import errno
 import os
+import signal
 import sys
 import time
 from ctypes import c_uint64, c_void_p
@@ -65,7 +66,7 @@ class _FileSystem:
         return self._nfs.write(file, offset, data)
 
     def release(self, path: str, file: int) -> None:
-        self._nfs.call("close", c_void_p(file))
+        self._nfs.close(file)
 
     def truncate(self, path: str, length: int, file: int | None = None) -> None:
         self._nfs.call("truncate", fsencode(path), c_uint64(length))
@@ -109,6 +110,16 @@ def _rename_without_flags(fuse: Any, old: bytes, new: bytes, flags: int) -> Any:
     return -errno.EINVAL if flags else fuse.rename_fuse_2(old, new)
 
 
+def _is_being_killed(thread: int) -> bool:
+    """The kernel lets no process die until its request has been answered. Its own requests come from thread 0."""
+    try:
+        status = Path(f"/proc/{thread}/status").read_text(errors="replace")
+    except OSError:
+        return bool(thread)
+    pending = (int(line.split()[1], 16) for line in status.splitlines() if line.startswith(("SigPnd:", "ShdPnd:")))
+    return any(mask >> signal.SIGKILL - 1 & 1 for mask in pending)
+
+
 def main(device: str, host: str, path: str, port: str, mountport: str) -> None:
     name_process(b"stoker-nfs")
     # It finds its library as it is imported, and would prefer release 2, which cannot take a mounted device.
@@ -120,6 +131,7 @@ def main(device: str, host: str, path: str, port: str, mountport: str) -> None:
     except OSError as error:
         print(error.strerror or "without the kernel's client it needs libfuse 3, which this node does not have")
         return
+    client.is_abandoned = lambda: _is_being_killed(mfusepy.fuse_get_context()[2])
     fuse = type("Fuse", (mfusepy.FUSE,), {"rename_fuse_3": _rename_without_flags})
     fuse(_FileSystem(client), f"/dev/fd/{device}", foreground=True, nothreads=True, use_ino=True)
 

@@ -7,7 +7,7 @@ stock, and where it fits is a search in sorted lists, so neither grows with the 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from math import inf
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sortedcontainers import SortedKeyList, SortedList
 
@@ -43,7 +43,8 @@ class Outlook(NamedTuple):
         return self.rooms[bisect_right(self.moments, moment) - 1]
 
 
-_ByRoom = tuple[float, int, int, object, NodeState]
+# Free GPUs, CPUs and memory, the node's place by name, and the node. It is searched for by its beginning.
+_ByRoom = tuple[Any, ...]
 _ByTime = tuple[float, object, NodeState]
 # So many GPUs and CPUs.
 _Need = tuple[int, int]
@@ -53,7 +54,7 @@ class Stock:
     def __init__(self, vacancies: "Vacancies", partitions: frozenset[str], sample: NodeState) -> None:
         self.partitions = partitions
         self.weight, self.in_service = sample.record.weight, sample.in_service
-        self.nodes: SortedKeyList[NodeState, object] = SortedKeyList(key=lambda node: node.order)
+        self.nodes: SortedKeyList[NodeState, Any] = SortedKeyList(key=lambda node: node.order)
         self._vacancies = vacancies
         self._by_room: SortedList[_ByRoom] = SortedList()
         # For each need that a forecast has asked about.
