@@ -1269,7 +1269,9 @@ class FailedRank(_message.Message):
 
     RANK_FIELD_NUMBER: _builtins.int
     EXIT_FIELD_NUMBER: _builtins.int
+    AT_FIELD_NUMBER: _builtins.int
     rank: _builtins.int
+    at: _builtins.float
     @_builtins.property
     def exit(self) -> Global___Exit: ...
     def __init__(
@@ -1277,10 +1279,11 @@ class FailedRank(_message.Message):
         *,
         rank: _builtins.int = ...,
         exit: Global___Exit | None = ...,
+        at: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["exit", b"exit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exit", b"exit", "rank", b"rank"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "exit", b"exit", "rank", b"rank"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1449,6 +1452,7 @@ class Job(_message.Message):
     RETRIES_USED_FIELD_NUMBER: _builtins.int
     HANG_REQUEUES_FIELD_NUMBER: _builtins.int
     RETRY_AT_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_DIRECTORY_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     SCRIPT_DIGEST_FIELD_NUMBER: _builtins.int
     INHERITANCE_DIGEST_FIELD_NUMBER: _builtins.int
@@ -1511,6 +1515,8 @@ class Job(_message.Message):
     hang_requeues: _builtins.int
     retry_at: _builtins.float
     """The end of a retry's back-off: on the attempt that failed, and on the next, which waits for it."""
+    checkpoint_directory: _builtins.bytes
+    """STOKER_CHECKPOINT_DIR, for a job that expects to be restarted. It is fixed when the job first starts."""
     request_id: _builtins.bytes
     """The controller's bookkeeping."""
     script_digest: _builtins.bytes
@@ -1637,6 +1643,7 @@ class Job(_message.Message):
         retries_used: _builtins.int = ...,
         hang_requeues: _builtins.int = ...,
         retry_at: _builtins.float = ...,
+        checkpoint_directory: _builtins.bytes = ...,
         request_id: _builtins.bytes = ...,
         script_digest: _builtins.bytes = ...,
         inheritance_digest: _builtins.bytes = ...,
@@ -1644,7 +1651,7 @@ class Job(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed", "application_xid", b"application_xid", "array", b"array", "cancelled_by", b"cancelled_by", "derived_exit", b"derived_exit", "eviction", b"eviction", "exit", b"exit", "gpu_fault", b"gpu_fault", "hang", b"hang", "request", b"request", "retention_closed", b"retention_closed", "usage", b"usage", "user", b"user", "wanted", b"wanted"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed", "allocation", b"allocation", "any_dependency", b"any_dependency", "application_xid", b"application_xid", "array", b"array", "attempt", b"attempt", "cancelled_by", b"cancelled_by", "command", b"command", "completing_nodes", b"completing_nodes", "default_memory_per_cpu_mb", b"default_memory_per_cpu_mb", "dependencies", b"dependencies", "derived_exit", b"derived_exit", "eligible_at", b"eligible_at", "ended_at", b"ended_at", "eviction", b"eviction", "exit", b"exit", "expected_start", b"expected_start", "explanation", b"explanation", "gpu_fault", b"gpu_fault", "gpus_kept_until", b"gpus_kept_until", "hang", b"hang", "hang_requeues", b"hang_requeues", "hold", b"hold", "id", b"id", "inheritance_digest", b"inheritance_digest", "kind", b"kind", "master_address", b"master_address", "master_port", b"master_port", "next_step_id", b"next_step_id", "notices_sent", b"notices_sent", "partition", b"partition", "preparing_nodes", b"preparing_nodes", "priority", b"priority", "pulled_seconds", b"pulled_seconds", "pulling_since", b"pulling_since", "pulls", b"pulls", "reason", b"reason", "request", b"request", "request_id", b"request_id", "retained_by_default", b"retained_by_default", "retained_until", b"retained_until", "retention_closed", b"retention_closed", "retries_used", b"retries_used", "retry_at", b"retry_at", "script_digest", b"script_digest", "started_at", b"started_at", "state", b"state", "step_out_of_memory", b"step_out_of_memory", "submit_directory", b"submit_directory", "submit_host", b"submit_host", "submit_line", b"submit_line", "submitted_at", b"submitted_at", "suspended_at", b"suspended_at", "suspended_seconds", b"suspended_seconds", "time_limit_minutes", b"time_limit_minutes", "times_flagged", b"times_flagged", "uncharged", b"uncharged", "usage", b"usage", "user", b"user", "volumes", b"volumes", "wanted", b"wanted", "will_requeue", b"will_requeue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed", "allocation", b"allocation", "any_dependency", b"any_dependency", "application_xid", b"application_xid", "array", b"array", "attempt", b"attempt", "cancelled_by", b"cancelled_by", "checkpoint_directory", b"checkpoint_directory", "command", b"command", "completing_nodes", b"completing_nodes", "default_memory_per_cpu_mb", b"default_memory_per_cpu_mb", "dependencies", b"dependencies", "derived_exit", b"derived_exit", "eligible_at", b"eligible_at", "ended_at", b"ended_at", "eviction", b"eviction", "exit", b"exit", "expected_start", b"expected_start", "explanation", b"explanation", "gpu_fault", b"gpu_fault", "gpus_kept_until", b"gpus_kept_until", "hang", b"hang", "hang_requeues", b"hang_requeues", "hold", b"hold", "id", b"id", "inheritance_digest", b"inheritance_digest", "kind", b"kind", "master_address", b"master_address", "master_port", b"master_port", "next_step_id", b"next_step_id", "notices_sent", b"notices_sent", "partition", b"partition", "preparing_nodes", b"preparing_nodes", "priority", b"priority", "pulled_seconds", b"pulled_seconds", "pulling_since", b"pulling_since", "pulls", b"pulls", "reason", b"reason", "request", b"request", "request_id", b"request_id", "retained_by_default", b"retained_by_default", "retained_until", b"retained_until", "retention_closed", b"retention_closed", "retries_used", b"retries_used", "retry_at", b"retry_at", "script_digest", b"script_digest", "started_at", b"started_at", "state", b"state", "step_out_of_memory", b"step_out_of_memory", "submit_directory", b"submit_directory", "submit_host", b"submit_host", "submit_line", b"submit_line", "submitted_at", b"submitted_at", "suspended_at", b"suspended_at", "suspended_seconds", b"suspended_seconds", "time_limit_minutes", b"time_limit_minutes", "times_flagged", b"times_flagged", "uncharged", b"uncharged", "usage", b"usage", "user", b"user", "volumes", b"volumes", "wanted", b"wanted", "will_requeue", b"will_requeue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__retention_closed: _TypeAlias = _typing.Literal["retention_closed"]  # noqa: Y015
     _WhichOneofArgType__retention_closed: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed"]  # noqa: Y015

@@ -27,13 +27,15 @@ from stoker_protos import cluster_pb2 as stoker__protos_dot_cluster__pb2
 from stoker_protos import job_pb2 as stoker__protos_dot_job__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18stoker_protos/node.proto\x12\tstoker.v1\x1a\x1astoker_protos/access.proto\x1a\x1bstoker_protos/cluster.proto\x1a\x17stoker_protos/job.proto\"r\n\x07Reports\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x1f\n\x05hello\x18\x02 \x01(\x0b\x32\x10.stoker.v1.Hello\x12\"\n\x07reports\x18\x03 \x03(\x0b\x32\x11.stoker.v1.Report\x12\x10\n\x07sent_at\x18\x8c\x01 \x01(\x01\"\x90\x02\n\x05Hello\x12\'\n\tinventory\x18\x01 \x01(\x0b\x32\x14.stoker.v1.Inventory\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x13\n\x0bincarnation\x18\x04 \x01(\t\x12\"\n\x06\x61\x63tive\x18\x05 \x03(\x0b\x32\x12.stoker.v1.Attempt\x12$\n\x08retained\x18\x06 \x03(\x0b\x32\x12.stoker.v1.Attempt\x12&\n\x08troubles\x18\x8c\x01 \x01(\x0b\x32\x13.stoker.v1.Troubles\x12\x10\n\x08protocol\x18\x64 \x01(\r\x12#\n\x07recount\x18\x65 \x01(\x0b\x32\x12.stoker.v1.Recount\">\n\x08Troubles\x12\x0f\n\x07reasons\x18\x01 \x03(\t\x12!\n\x05stuck\x18\x02 \x03(\x0b\x32\x12.stoker.v1.Attempt\"\xe9\x0c\n\x06Report\x12/\n\tjob_ready\x18\x01 \x01(\x0b\x32\x1a.stoker.v1.Report.JobReadyH\x00\x12\x31\n\njob_failed\x18\x02 \x01(\x0b\x32\x1b.stoker.v1.Report.JobFailedH\x00\x12\x31\n\nstep_ended\x18\x03 \x01(\x0b\x32\x1b.stoker.v1.Report.StepEndedH\x00\x12-\n\x08job_gone\x18\x04 \x01(\x0b\x32\x19.stoker.v1.Report.JobGoneH\x00\x12)\n\tinventory\x18\x05 \x01(\x0b\x32\x14.stoker.v1.InventoryH\x00\x12,\n\x07pulling\x18\x06 \x01(\x0b\x32\x19.stoker.v1.Report.PullingH\x00\x12?\n\x11retention_dropped\x18\x07 \x01(\x0b\x32\".stoker.v1.Report.RetentionDroppedH\x00\x12\x34\n\x0bgpu_trouble\x18\xb4\x01 \x01(\x0b\x32\x1c.stoker.v1.Report.GpuTroubleH\x00\x12\x34\n\x0brank_failed\x18\xb5\x01 \x01(\x0b\x32\x1c.stoker.v1.Report.RankFailedH\x00\x12\x31\n\tstillness\x18\xb6\x01 \x01(\x0b\x32\x1b.stoker.v1.Report.StillnessH\x00\x12+\n\x06stacks\x18\xb7\x01 \x01(\x0b\x32\x18.stoker.v1.Report.StacksH\x00\x12(\n\x08troubles\x18\x8c\x01 \x01(\x0b\x32\x13.stoker.v1.TroublesH\x00\x1a/\n\x08JobReady\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x1a\x62\n\tJobFailed\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\r\n\x05\x63\x61use\x18\x02 \x01(\t\x12\x12\n\nnode_fault\x18\x03 \x01(\x08\x12\r\n\x05\x64rain\x18\x04 \x01(\x08\x1a\xe8\x01\n\tStepEnded\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0f\n\x07step_id\x18\x02 \x01(\x11\x12\x1d\n\x04\x65xit\x18\x03 \x01(\x0b\x32\x0f.stoker.v1.Exit\x12\x1f\n\x05usage\x18\x04 \x01(\x0b\x32\x10.stoker.v1.Usage\x12\x10\n\x08\x65nded_at\x18\x05 \x01(\x01\x12\x14\n\x0claunch_error\x18\x06 \x01(\t\x12\x15\n\rout_of_memory\x18\x07 \x01(\x08\x12&\n\x08\x65vidence\x18\xaa\x01 \x01(\x0b\x32\x13.stoker.v1.Evidence\x1av\n\x07JobGone\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x1f\n\x05usage\x18\x02 \x01(\x0b\x32\x10.stoker.v1.Usage\x12\x14\n\x0c\x64rain_reason\x18\x03 \x01(\t\x12\x0f\n\x07\x66\x61ilure\x18\x04 \x01(\t\x1aN\n\x07Pulling\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x1e\n\x05pulls\x18\x02 \x03(\x0b\x32\x0f.stoker.v1.Pull\x1a\x37\n\x10RetentionDropped\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x1a\x66\n\nGpuTrouble\x12\"\n\x05\x66\x61ult\x18\x01 \x01(\x0b\x32\x13.stoker.v1.GpuFault\x12#\n\x07holders\x18\x02 \x03(\x0b\x32\x12.stoker.v1.Attempt\x12\x0f\n\x07\x63leared\x18\x03 \x01(\x08\x1ai\n\nRankFailed\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0f\n\x07step_id\x18\x02 \x01(\x11\x12%\n\x06\x66\x61iled\x18\x03 \x01(\x0b\x32\x15.stoker.v1.FailedRank\x1an\n\tStillness\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x11\n\x04idle\x18\x02 \x01(\x08H\x00\x88\x01\x01\x12\x14\n\x07waiting\x18\x03 \x01(\x08H\x01\x88\x01\x01\x42\x07\n\x05_idleB\n\n\x08_waiting\x1a;\n\x06Stacks\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0c\n\x04text\x18\x02 \x01(\tB\x08\n\x06report\"\x9f\x01\n\x06Orders\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12)\n\x08settings\x18\x02 \x01(\x0b\x32\x17.stoker.v1.NodeSettings\x12 \n\x06orders\x18\x03 \x03(\x0b\x32\x10.stoker.v1.Order\x12\x14\n\x0c\x61\x63knowledged\x18\x04 \x01(\x04\x12\x0c\n\x03now\x18\x8c\x01 \x01(\x01\x12\x15\n\rwants_recount\x18\x64 \x01(\x08\"\xdf\x02\n\tGpuLedger\x12)\n\x0eunacknowledged\x18\x01 \x03(\x0b\x32\x11.stoker.v1.Report\x12R\n\x18uncorrectable_ecc_errors\x18\x02 \x03(\x0b\x32\x30.stoker.v1.GpuLedger.UncorrectableEccErrorsEntry\x12\x30\n\x06strays\x18\x03 \x03(\x0b\x32 .stoker.v1.GpuLedger.StraysEntry\x1a\x16\n\x06Strays\x12\x0c\n\x04pids\x18\x01 \x03(\r\x1a=\n\x1bUncorrectableEccErrorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x1aJ\n\x0bStraysEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.stoker.v1.GpuLedger.Strays:\x02\x38\x01\"\x8f\x05\n\x0cNodeSettings\x12\x14\n\x0c\x63luster_name\x18\x01 \x01(\t\x12\x19\n\x11kill_wait_seconds\x18\x02 \x01(\r\x12\x0f\n\x07\x65nforce\x18\x03 \x01(\x08\x12\x0e\n\x06prolog\x18\x04 \x01(\t\x12\x0e\n\x06\x65pilog\x18\x05 \x01(\t\x12\x1c\n\x14hook_timeout_seconds\x18\x06 \x01(\r\x12\x19\n\x11\x63ontainer_runtime\x18\x07 \x01(\t\x12\x16\n\x0eimage_cache_mb\x18\x08 \x01(\x04\x12\x1c\n\x14pull_timeout_seconds\x18\t \x01(\r\x12\x18\n\x10retained_disk_mb\x18\n \x01(\x04\x12\x15\n\rretained_jobs\x18\x0b \x01(\r\x12\x1e\n\x16upload_timeout_seconds\x18\x0c \x01(\r\x12\x34\n\x06strays\x18\xb4\x01 \x01(\x0e\x32\x1e.stoker.v1.NodeSettings.StraysH\x00\x88\x01\x01\x12\x15\n\x0cidle_seconds\x18\xb5\x01 \x01(\r\x12\x18\n\x0fwaiting_seconds\x18\xb6\x01 \x01(\r\x12\x17\n\x0fshells_per_user\x18n \x01(\r\x12\x1a\n\x12transfers_per_user\x18o \x01(\r\x12\x18\n\x10streams_per_user\x18p \x01(\r\x12\x1a\n\x11heartbeat_seconds\x18\x8c\x01 \x01(\x01\x12#\n\x1aunkillable_timeout_seconds\x18\x8d\x01 \x01(\r\x12\x15\n\rmax_processes\x18x \x01(\r\x12\x1b\n\x13\x63\x65rtificate_seconds\x18\x64 \x01(\r\"\'\n\x06Strays\x12\n\n\x06IGNORE\x10\x00\x12\x08\n\x04LEFT\x10\x01\x12\x07\n\x03\x41NY\x10\x02\x42\t\n\x07_strays\"\xbd\t\n\x05Order\x12.\n\tstart_job\x18\x01 \x01(\x0b\x32\x19.stoker.v1.Order.StartJobH\x00\x12\x30\n\nstart_step\x18\x02 \x01(\x0b\x32\x1a.stoker.v1.Order.StartStepH\x00\x12\x32\n\x0bsignal_step\x18\x03 \x01(\x0b\x32\x1b.stoker.v1.Order.SignalStepH\x00\x12.\n\tstop_step\x18\x04 \x01(\x0b\x32\x19.stoker.v1.Order.StopStepH\x00\x12\x32\n\x0bsuspend_job\x18\x05 \x01(\x0b\x32\x1b.stoker.v1.Order.SuspendJobH\x00\x12*\n\x07\x65nd_job\x18\x06 \x01(\x0b\x32\x17.stoker.v1.Order.EndJobH\x00\x12\x33\n\x0b\x64ump_stacks\x18\xb4\x01 \x01(\x0b\x32\x1b.stoker.v1.Order.DumpStacksH\x00\x12\'\n\x06revoke\x18n \x01(\x0b\x32\x15.stoker.v1.RevocationH\x00\x12/\n\tclock_set\x18\x8c\x01 \x01(\x0b\x32\x19.stoker.v1.Order.ClockSetH\x00\x1a}\n\x08StartJob\x12\x1b\n\x03job\x18\x01 \x01(\x0b\x32\x0e.stoker.v1.Job\x12+\n\x0binheritance\x18\x02 \x01(\x0b\x32\x16.stoker.v1.Inheritance\x12\'\n\x07volumes\x18\x03 \x03(\x0b\x32\x16.stoker.v1.NamedVolume\x1ag\n\tStartStep\x12\x1d\n\x04step\x18\x01 \x01(\x0b\x32\x0f.stoker.v1.Step\x12+\n\x0binheritance\x18\x02 \x01(\x0b\x32\x16.stoker.v1.Inheritance\x12\x0e\n\x06script\x18\x03 \x01(\x0c\x1ag\n\nSignalStep\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0f\n\x07step_id\x18\x02 \x01(\x11\x12\x0e\n\x06signal\x18\x03 \x01(\r\x12\x13\n\ncheckpoint\x18\xb4\x01 \x01(\x08\x1a\x61\n\x08StopStep\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0f\n\x07step_id\x18\x02 \x01(\x11\x12\x0f\n\x07\x61t_once\x18\x03 \x01(\x08\x12\x0e\n\x06notice\x18\x04 \x01(\t\x1a\x44\n\nSuspendJob\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x11\n\tsuspended\x18\x02 \x01(\x08\x1a\xa3\x01\n\x06\x45ndJob\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0e\n\x06notice\x18\x02 \x01(\t\x12\x14\n\x0cretain_until\x18\x03 \x01(\x01\x12\x1d\n\x04\x65xit\x18\x04 \x01(\x0b\x32\x0f.stoker.v1.Exit\x12\x1b\n\x13retained_by_default\x18\x05 \x01(\x08\x12\x12\n\nkeeps_gpus\x18\x06 \x01(\x08\x1a\n\n\x08\x43lockSet\x1aJ\n\nDumpStacks\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x17\n\x0fmost_characters\x18\x02 \x01(\rB\x07\n\x05order\"\t\n\x07Renewal\"\x1e\n\x07Renewed\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\"\x17\n\x07Summons\x12\x0c\n\x04move\x18\x01 \x01(\x0c\"\n\n\x08Summoned\"\xae\x01\n\x07Recount\x12,\n\x08holdings\x18\x01 \x03(\x0b\x32\x1a.stoker.v1.Recount.Holding\x1au\n\x07Holding\x12\x1b\n\x03job\x18\x01 \x01(\x0b\x32\x0e.stoker.v1.Job\x12+\n\x0binheritance\x18\x02 \x01(\x0b\x32\x16.stoker.v1.Inheritance\x12\x0e\n\x06script\x18\x03 \x01(\x0c\x12\x10\n\x08step_ids\x18\x04 \x03(\x11\x32n\n\x05Nodes\x12\x34\n\x07\x43onnect\x12\x12.stoker.v1.Reports\x1a\x11.stoker.v1.Orders(\x01\x30\x01\x12/\n\x05Renew\x12\x12.stoker.v1.Renewal\x1a\x12.stoker.v1.Renewed2A\n\nRelocation\x12\x33\n\x08Relocate\x12\x12.stoker.v1.Summons\x1a\x13.stoker.v1.Summonedb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18stoker_protos/node.proto\x12\tstoker.v1\x1a\x1astoker_protos/access.proto\x1a\x1bstoker_protos/cluster.proto\x1a\x17stoker_protos/job.proto\"r\n\x07Reports\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x1f\n\x05hello\x18\x02 \x01(\x0b\x32\x10.stoker.v1.Hello\x12\"\n\x07reports\x18\x03 \x03(\x0b\x32\x11.stoker.v1.Report\x12\x10\n\x07sent_at\x18\x8c\x01 \x01(\x01\"\x90\x02\n\x05Hello\x12\'\n\tinventory\x18\x01 \x01(\x0b\x32\x14.stoker.v1.Inventory\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\x13\n\x0bincarnation\x18\x04 \x01(\t\x12\"\n\x06\x61\x63tive\x18\x05 \x03(\x0b\x32\x12.stoker.v1.Attempt\x12$\n\x08retained\x18\x06 \x03(\x0b\x32\x12.stoker.v1.Attempt\x12&\n\x08troubles\x18\x8c\x01 \x01(\x0b\x32\x13.stoker.v1.Troubles\x12\x10\n\x08protocol\x18\x64 \x01(\r\x12#\n\x07recount\x18\x65 \x01(\x0b\x32\x12.stoker.v1.Recount\">\n\x08Troubles\x12\x0f\n\x07reasons\x18\x01 \x03(\t\x12!\n\x05stuck\x18\x02 \x03(\x0b\x32\x12.stoker.v1.Attempt\"\xb3\r\n\x06Report\x12/\n\tjob_ready\x18\x01 \x01(\x0b\x32\x1a.stoker.v1.Report.JobReadyH\x00\x12\x31\n\njob_failed\x18\x02 \x01(\x0b\x32\x1b.stoker.v1.Report.JobFailedH\x00\x12\x31\n\nstep_ended\x18\x03 \x01(\x0b\x32\x1b.stoker.v1.Report.StepEndedH\x00\x12-\n\x08job_gone\x18\x04 \x01(\x0b\x32\x19.stoker.v1.Report.JobGoneH\x00\x12)\n\tinventory\x18\x05 \x01(\x0b\x32\x14.stoker.v1.InventoryH\x00\x12,\n\x07pulling\x18\x06 \x01(\x0b\x32\x19.stoker.v1.Report.PullingH\x00\x12?\n\x11retention_dropped\x18\x07 \x01(\x0b\x32\".stoker.v1.Report.RetentionDroppedH\x00\x12\x34\n\x0bgpu_trouble\x18\xb4\x01 \x01(\x0b\x32\x1c.stoker.v1.Report.GpuTroubleH\x00\x12\x34\n\x0brank_failed\x18\xb5\x01 \x01(\x0b\x32\x1c.stoker.v1.Report.RankFailedH\x00\x12\x31\n\tstillness\x18\xb6\x01 \x01(\x0b\x32\x1b.stoker.v1.Report.StillnessH\x00\x12+\n\x06stacks\x18\xb7\x01 \x01(\x0b\x32\x18.stoker.v1.Report.StacksH\x00\x12(\n\x08troubles\x18\x8c\x01 \x01(\x0b\x32\x13.stoker.v1.TroublesH\x00\x1a/\n\x08JobReady\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x1a\x62\n\tJobFailed\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\r\n\x05\x63\x61use\x18\x02 \x01(\t\x12\x12\n\nnode_fault\x18\x03 \x01(\x08\x12\r\n\x05\x64rain\x18\x04 \x01(\x08\x1a\xe8\x01\n\tStepEnded\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0f\n\x07step_id\x18\x02 \x01(\x11\x12\x1d\n\x04\x65xit\x18\x03 \x01(\x0b\x32\x0f.stoker.v1.Exit\x12\x1f\n\x05usage\x18\x04 \x01(\x0b\x32\x10.stoker.v1.Usage\x12\x10\n\x08\x65nded_at\x18\x05 \x01(\x01\x12\x14\n\x0claunch_error\x18\x06 \x01(\t\x12\x15\n\rout_of_memory\x18\x07 \x01(\x08\x12&\n\x08\x65vidence\x18\xaa\x01 \x01(\x0b\x32\x13.stoker.v1.Evidence\x1av\n\x07JobGone\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x1f\n\x05usage\x18\x02 \x01(\x0b\x32\x10.stoker.v1.Usage\x12\x14\n\x0c\x64rain_reason\x18\x03 \x01(\t\x12\x0f\n\x07\x66\x61ilure\x18\x04 \x01(\t\x1aN\n\x07Pulling\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x1e\n\x05pulls\x18\x02 \x03(\x0b\x32\x0f.stoker.v1.Pull\x1a\x37\n\x10RetentionDropped\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x1a\x66\n\nGpuTrouble\x12\"\n\x05\x66\x61ult\x18\x01 \x01(\x0b\x32\x13.stoker.v1.GpuFault\x12#\n\x07holders\x18\x02 \x03(\x0b\x32\x12.stoker.v1.Attempt\x12\x0f\n\x07\x63leared\x18\x03 \x01(\x08\x1ai\n\nRankFailed\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0f\n\x07step_id\x18\x02 \x01(\x11\x12%\n\x06\x66\x61iled\x18\x03 \x01(\x0b\x32\x15.stoker.v1.FailedRank\x1a\xb7\x01\n\tStillness\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x11\n\x04idle\x18\x02 \x01(\x08H\x00\x88\x01\x01\x12\x39\n\x07waiting\x18\x03 \x03(\x0b\x32(.stoker.v1.Report.Stillness.WaitingEntry\x1a.\n\x0cWaitingEntry\x12\x0b\n\x03key\x18\x01 \x01(\x11\x12\r\n\x05value\x18\x02 \x01(\x08:\x02\x38\x01\x42\x07\n\x05_idle\x1a;\n\x06Stacks\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0c\n\x04text\x18\x02 \x01(\tB\x08\n\x06report\"\x9f\x01\n\x06Orders\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12)\n\x08settings\x18\x02 \x01(\x0b\x32\x17.stoker.v1.NodeSettings\x12 \n\x06orders\x18\x03 \x03(\x0b\x32\x10.stoker.v1.Order\x12\x14\n\x0c\x61\x63knowledged\x18\x04 \x01(\x04\x12\x0c\n\x03now\x18\x8c\x01 \x01(\x01\x12\x15\n\rwants_recount\x18\x64 \x01(\x08\"\xdf\x02\n\tGpuLedger\x12)\n\x0eunacknowledged\x18\x01 \x03(\x0b\x32\x11.stoker.v1.Report\x12R\n\x18uncorrectable_ecc_errors\x18\x02 \x03(\x0b\x32\x30.stoker.v1.GpuLedger.UncorrectableEccErrorsEntry\x12\x30\n\x06strays\x18\x03 \x03(\x0b\x32 .stoker.v1.GpuLedger.StraysEntry\x1a\x16\n\x06Strays\x12\x0c\n\x04pids\x18\x01 \x03(\r\x1a=\n\x1bUncorrectableEccErrorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x1aJ\n\x0bStraysEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.stoker.v1.GpuLedger.Strays:\x02\x38\x01\"\x8f\x05\n\x0cNodeSettings\x12\x14\n\x0c\x63luster_name\x18\x01 \x01(\t\x12\x19\n\x11kill_wait_seconds\x18\x02 \x01(\r\x12\x0f\n\x07\x65nforce\x18\x03 \x01(\x08\x12\x0e\n\x06prolog\x18\x04 \x01(\t\x12\x0e\n\x06\x65pilog\x18\x05 \x01(\t\x12\x1c\n\x14hook_timeout_seconds\x18\x06 \x01(\r\x12\x19\n\x11\x63ontainer_runtime\x18\x07 \x01(\t\x12\x16\n\x0eimage_cache_mb\x18\x08 \x01(\x04\x12\x1c\n\x14pull_timeout_seconds\x18\t \x01(\r\x12\x18\n\x10retained_disk_mb\x18\n \x01(\x04\x12\x15\n\rretained_jobs\x18\x0b \x01(\r\x12\x1e\n\x16upload_timeout_seconds\x18\x0c \x01(\r\x12\x34\n\x06strays\x18\xb4\x01 \x01(\x0e\x32\x1e.stoker.v1.NodeSettings.StraysH\x00\x88\x01\x01\x12\x15\n\x0cidle_seconds\x18\xb5\x01 \x01(\r\x12\x18\n\x0fwaiting_seconds\x18\xb6\x01 \x01(\r\x12\x17\n\x0fshells_per_user\x18n \x01(\r\x12\x1a\n\x12transfers_per_user\x18o \x01(\r\x12\x18\n\x10streams_per_user\x18p \x01(\r\x12\x1a\n\x11heartbeat_seconds\x18\x8c\x01 \x01(\x01\x12#\n\x1aunkillable_timeout_seconds\x18\x8d\x01 \x01(\r\x12\x15\n\rmax_processes\x18x \x01(\r\x12\x1b\n\x13\x63\x65rtificate_seconds\x18\x64 \x01(\r\"\'\n\x06Strays\x12\n\n\x06IGNORE\x10\x00\x12\x08\n\x04LEFT\x10\x01\x12\x07\n\x03\x41NY\x10\x02\x42\t\n\x07_strays\"\xbd\t\n\x05Order\x12.\n\tstart_job\x18\x01 \x01(\x0b\x32\x19.stoker.v1.Order.StartJobH\x00\x12\x30\n\nstart_step\x18\x02 \x01(\x0b\x32\x1a.stoker.v1.Order.StartStepH\x00\x12\x32\n\x0bsignal_step\x18\x03 \x01(\x0b\x32\x1b.stoker.v1.Order.SignalStepH\x00\x12.\n\tstop_step\x18\x04 \x01(\x0b\x32\x19.stoker.v1.Order.StopStepH\x00\x12\x32\n\x0bsuspend_job\x18\x05 \x01(\x0b\x32\x1b.stoker.v1.Order.SuspendJobH\x00\x12*\n\x07\x65nd_job\x18\x06 \x01(\x0b\x32\x17.stoker.v1.Order.EndJobH\x00\x12\x33\n\x0b\x64ump_stacks\x18\xb4\x01 \x01(\x0b\x32\x1b.stoker.v1.Order.DumpStacksH\x00\x12\'\n\x06revoke\x18n \x01(\x0b\x32\x15.stoker.v1.RevocationH\x00\x12/\n\tclock_set\x18\x8c\x01 \x01(\x0b\x32\x19.stoker.v1.Order.ClockSetH\x00\x1a}\n\x08StartJob\x12\x1b\n\x03job\x18\x01 \x01(\x0b\x32\x0e.stoker.v1.Job\x12+\n\x0binheritance\x18\x02 \x01(\x0b\x32\x16.stoker.v1.Inheritance\x12\'\n\x07volumes\x18\x03 \x03(\x0b\x32\x16.stoker.v1.NamedVolume\x1ag\n\tStartStep\x12\x1d\n\x04step\x18\x01 \x01(\x0b\x32\x0f.stoker.v1.Step\x12+\n\x0binheritance\x18\x02 \x01(\x0b\x32\x16.stoker.v1.Inheritance\x12\x0e\n\x06script\x18\x03 \x01(\x0c\x1ag\n\nSignalStep\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0f\n\x07step_id\x18\x02 \x01(\x11\x12\x0e\n\x06signal\x18\x03 \x01(\r\x12\x13\n\ncheckpoint\x18\xb4\x01 \x01(\x08\x1a\x61\n\x08StopStep\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0f\n\x07step_id\x18\x02 \x01(\x11\x12\x0f\n\x07\x61t_once\x18\x03 \x01(\x08\x12\x0e\n\x06notice\x18\x04 \x01(\t\x1a\x44\n\nSuspendJob\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x11\n\tsuspended\x18\x02 \x01(\x08\x1a\xa3\x01\n\x06\x45ndJob\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x0e\n\x06notice\x18\x02 \x01(\t\x12\x14\n\x0cretain_until\x18\x03 \x01(\x01\x12\x1d\n\x04\x65xit\x18\x04 \x01(\x0b\x32\x0f.stoker.v1.Exit\x12\x1b\n\x13retained_by_default\x18\x05 \x01(\x08\x12\x12\n\nkeeps_gpus\x18\x06 \x01(\x08\x1a\n\n\x08\x43lockSet\x1aJ\n\nDumpStacks\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12\x17\n\x0fmost_characters\x18\x02 \x01(\rB\x07\n\x05order\"\t\n\x07Renewal\"\x1e\n\x07Renewed\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\x0c\"\x17\n\x07Summons\x12\x0c\n\x04move\x18\x01 \x01(\x0c\"\n\n\x08Summoned\"\xae\x01\n\x07Recount\x12,\n\x08holdings\x18\x01 \x03(\x0b\x32\x1a.stoker.v1.Recount.Holding\x1au\n\x07Holding\x12\x1b\n\x03job\x18\x01 \x01(\x0b\x32\x0e.stoker.v1.Job\x12+\n\x0binheritance\x18\x02 \x01(\x0b\x32\x16.stoker.v1.Inheritance\x12\x0e\n\x06script\x18\x03 \x01(\x0c\x12\x10\n\x08step_ids\x18\x04 \x03(\x11\x32n\n\x05Nodes\x12\x34\n\x07\x43onnect\x12\x12.stoker.v1.Reports\x1a\x11.stoker.v1.Orders(\x01\x30\x01\x12/\n\x05Renew\x12\x12.stoker.v1.Renewal\x1a\x12.stoker.v1.Renewed2A\n\nRelocation\x12\x33\n\x08Relocate\x12\x12.stoker.v1.Summons\x1a\x13.stoker.v1.Summonedb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stoker_protos.node_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_REPORT_STILLNESS_WAITINGENTRY']._loaded_options = None
+  _globals['_REPORT_STILLNESS_WAITINGENTRY']._serialized_options = b'8\001'
   _globals['_GPULEDGER_UNCORRECTABLEECCERRORSENTRY']._loaded_options = None
   _globals['_GPULEDGER_UNCORRECTABLEECCERRORSENTRY']._serialized_options = b'8\001'
   _globals['_GPULEDGER_STRAYSENTRY']._loaded_options = None
@@ -45,7 +47,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TROUBLES']._serialized_start=512
   _globals['_TROUBLES']._serialized_end=574
   _globals['_REPORT']._serialized_start=577
-  _globals['_REPORT']._serialized_end=2218
+  _globals['_REPORT']._serialized_end=2292
   _globals['_REPORT_JOBREADY']._serialized_start=1185
   _globals['_REPORT_JOBREADY']._serialized_end=1232
   _globals['_REPORT_JOBFAILED']._serialized_start=1234
@@ -62,56 +64,58 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REPORT_GPUTROUBLE']._serialized_end=1928
   _globals['_REPORT_RANKFAILED']._serialized_start=1930
   _globals['_REPORT_RANKFAILED']._serialized_end=2035
-  _globals['_REPORT_STILLNESS']._serialized_start=2037
-  _globals['_REPORT_STILLNESS']._serialized_end=2147
-  _globals['_REPORT_STACKS']._serialized_start=2149
-  _globals['_REPORT_STACKS']._serialized_end=2208
-  _globals['_ORDERS']._serialized_start=2221
-  _globals['_ORDERS']._serialized_end=2380
-  _globals['_GPULEDGER']._serialized_start=2383
-  _globals['_GPULEDGER']._serialized_end=2734
-  _globals['_GPULEDGER_STRAYS']._serialized_start=2573
-  _globals['_GPULEDGER_STRAYS']._serialized_end=2595
-  _globals['_GPULEDGER_UNCORRECTABLEECCERRORSENTRY']._serialized_start=2597
-  _globals['_GPULEDGER_UNCORRECTABLEECCERRORSENTRY']._serialized_end=2658
-  _globals['_GPULEDGER_STRAYSENTRY']._serialized_start=2660
-  _globals['_GPULEDGER_STRAYSENTRY']._serialized_end=2734
-  _globals['_NODESETTINGS']._serialized_start=2737
-  _globals['_NODESETTINGS']._serialized_end=3392
-  _globals['_NODESETTINGS_STRAYS']._serialized_start=3342
-  _globals['_NODESETTINGS_STRAYS']._serialized_end=3381
-  _globals['_ORDER']._serialized_start=3395
-  _globals['_ORDER']._serialized_end=4608
-  _globals['_ORDER_STARTJOB']._serialized_start=3841
-  _globals['_ORDER_STARTJOB']._serialized_end=3966
-  _globals['_ORDER_STARTSTEP']._serialized_start=3968
-  _globals['_ORDER_STARTSTEP']._serialized_end=4071
-  _globals['_ORDER_SIGNALSTEP']._serialized_start=4073
-  _globals['_ORDER_SIGNALSTEP']._serialized_end=4176
-  _globals['_ORDER_STOPSTEP']._serialized_start=4178
-  _globals['_ORDER_STOPSTEP']._serialized_end=4275
-  _globals['_ORDER_SUSPENDJOB']._serialized_start=4277
-  _globals['_ORDER_SUSPENDJOB']._serialized_end=4345
-  _globals['_ORDER_ENDJOB']._serialized_start=4348
-  _globals['_ORDER_ENDJOB']._serialized_end=4511
-  _globals['_ORDER_CLOCKSET']._serialized_start=4513
-  _globals['_ORDER_CLOCKSET']._serialized_end=4523
-  _globals['_ORDER_DUMPSTACKS']._serialized_start=4525
-  _globals['_ORDER_DUMPSTACKS']._serialized_end=4599
-  _globals['_RENEWAL']._serialized_start=4610
-  _globals['_RENEWAL']._serialized_end=4619
-  _globals['_RENEWED']._serialized_start=4621
-  _globals['_RENEWED']._serialized_end=4651
-  _globals['_SUMMONS']._serialized_start=4653
-  _globals['_SUMMONS']._serialized_end=4676
-  _globals['_SUMMONED']._serialized_start=4678
-  _globals['_SUMMONED']._serialized_end=4688
-  _globals['_RECOUNT']._serialized_start=4691
-  _globals['_RECOUNT']._serialized_end=4865
-  _globals['_RECOUNT_HOLDING']._serialized_start=4748
-  _globals['_RECOUNT_HOLDING']._serialized_end=4865
-  _globals['_NODES']._serialized_start=4867
-  _globals['_NODES']._serialized_end=4977
-  _globals['_RELOCATION']._serialized_start=4979
-  _globals['_RELOCATION']._serialized_end=5044
+  _globals['_REPORT_STILLNESS']._serialized_start=2038
+  _globals['_REPORT_STILLNESS']._serialized_end=2221
+  _globals['_REPORT_STILLNESS_WAITINGENTRY']._serialized_start=2166
+  _globals['_REPORT_STILLNESS_WAITINGENTRY']._serialized_end=2212
+  _globals['_REPORT_STACKS']._serialized_start=2223
+  _globals['_REPORT_STACKS']._serialized_end=2282
+  _globals['_ORDERS']._serialized_start=2295
+  _globals['_ORDERS']._serialized_end=2454
+  _globals['_GPULEDGER']._serialized_start=2457
+  _globals['_GPULEDGER']._serialized_end=2808
+  _globals['_GPULEDGER_STRAYS']._serialized_start=2647
+  _globals['_GPULEDGER_STRAYS']._serialized_end=2669
+  _globals['_GPULEDGER_UNCORRECTABLEECCERRORSENTRY']._serialized_start=2671
+  _globals['_GPULEDGER_UNCORRECTABLEECCERRORSENTRY']._serialized_end=2732
+  _globals['_GPULEDGER_STRAYSENTRY']._serialized_start=2734
+  _globals['_GPULEDGER_STRAYSENTRY']._serialized_end=2808
+  _globals['_NODESETTINGS']._serialized_start=2811
+  _globals['_NODESETTINGS']._serialized_end=3466
+  _globals['_NODESETTINGS_STRAYS']._serialized_start=3416
+  _globals['_NODESETTINGS_STRAYS']._serialized_end=3455
+  _globals['_ORDER']._serialized_start=3469
+  _globals['_ORDER']._serialized_end=4682
+  _globals['_ORDER_STARTJOB']._serialized_start=3915
+  _globals['_ORDER_STARTJOB']._serialized_end=4040
+  _globals['_ORDER_STARTSTEP']._serialized_start=4042
+  _globals['_ORDER_STARTSTEP']._serialized_end=4145
+  _globals['_ORDER_SIGNALSTEP']._serialized_start=4147
+  _globals['_ORDER_SIGNALSTEP']._serialized_end=4250
+  _globals['_ORDER_STOPSTEP']._serialized_start=4252
+  _globals['_ORDER_STOPSTEP']._serialized_end=4349
+  _globals['_ORDER_SUSPENDJOB']._serialized_start=4351
+  _globals['_ORDER_SUSPENDJOB']._serialized_end=4419
+  _globals['_ORDER_ENDJOB']._serialized_start=4422
+  _globals['_ORDER_ENDJOB']._serialized_end=4585
+  _globals['_ORDER_CLOCKSET']._serialized_start=4587
+  _globals['_ORDER_CLOCKSET']._serialized_end=4597
+  _globals['_ORDER_DUMPSTACKS']._serialized_start=4599
+  _globals['_ORDER_DUMPSTACKS']._serialized_end=4673
+  _globals['_RENEWAL']._serialized_start=4684
+  _globals['_RENEWAL']._serialized_end=4693
+  _globals['_RENEWED']._serialized_start=4695
+  _globals['_RENEWED']._serialized_end=4725
+  _globals['_SUMMONS']._serialized_start=4727
+  _globals['_SUMMONS']._serialized_end=4750
+  _globals['_SUMMONED']._serialized_start=4752
+  _globals['_SUMMONED']._serialized_end=4762
+  _globals['_RECOUNT']._serialized_start=4765
+  _globals['_RECOUNT']._serialized_end=4939
+  _globals['_RECOUNT_HOLDING']._serialized_start=4822
+  _globals['_RECOUNT_HOLDING']._serialized_end=4939
+  _globals['_NODES']._serialized_start=4941
+  _globals['_NODES']._serialized_end=5051
+  _globals['_RELOCATION']._serialized_start=5053
+  _globals['_RELOCATION']._serialized_end=5118
 # @@protoc_insertion_point(module_scope)

@@ -389,34 +389,51 @@ class Report(_message.Message):
 
         DESCRIPTOR: _descriptor.Descriptor
 
+        @_typing.final
+        class WaitingEntry(_message.Message):
+            DESCRIPTOR: _descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: _builtins.int
+            VALUE_FIELD_NUMBER: _builtins.int
+            key: _builtins.int
+            value: _builtins.bool
+            def __init__(
+                self,
+                *,
+                key: _builtins.int = ...,
+                value: _builtins.bool = ...,
+            ) -> None: ...
+            _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+            def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+            def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+            def WhichOneof(self, oneof_group: _Never) -> None: ...
+
         ATTEMPT_FIELD_NUMBER: _builtins.int
         IDLE_FIELD_NUMBER: _builtins.int
         WAITING_FIELD_NUMBER: _builtins.int
         idle: _builtins.bool
         """No output, and no load on its GPUs."""
-        waiting: _builtins.bool
-        """No output, and no work: spinning in a collective is none."""
         @_builtins.property
         def attempt(self) -> _job_pb2.Attempt: ...
+        @_builtins.property
+        def waiting(self) -> _containers.ScalarMap[_builtins.int, _builtins.bool]:
+            """By step. No output, and no work: spinning in a collective is none."""
+
         def __init__(
             self,
             *,
             attempt: _job_pb2.Attempt | None = ...,
             idle: _builtins.bool | None = ...,
-            waiting: _builtins.bool | None = ...,
+            waiting: _abc.Mapping[_builtins.int, _builtins.bool] | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["_idle", b"_idle", "_waiting", b"_waiting", "attempt", b"attempt", "idle", b"idle", "waiting", b"waiting"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_idle", b"_idle", "attempt", b"attempt", "idle", b"idle"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["_idle", b"_idle", "_waiting", b"_waiting", "attempt", b"attempt", "idle", b"idle", "waiting", b"waiting"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_idle", b"_idle", "attempt", b"attempt", "idle", b"idle", "waiting", b"waiting"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         _WhichOneofReturnType__idle: _TypeAlias = _typing.Literal["idle"]  # noqa: Y015
         _WhichOneofArgType__idle: _TypeAlias = _typing.Literal["_idle", b"_idle"]  # noqa: Y015
-        _WhichOneofReturnType__waiting: _TypeAlias = _typing.Literal["waiting"]  # noqa: Y015
-        _WhichOneofArgType__waiting: _TypeAlias = _typing.Literal["_waiting", b"_waiting"]  # noqa: Y015
-        @_typing.overload
         def WhichOneof(self, oneof_group: _WhichOneofArgType__idle) -> _WhichOneofReturnType__idle | None: ...
-        @_typing.overload
-        def WhichOneof(self, oneof_group: _WhichOneofArgType__waiting) -> _WhichOneofReturnType__waiting | None: ...
 
     @_typing.final
     class Stacks(_message.Message):

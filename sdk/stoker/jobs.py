@@ -1,6 +1,6 @@
 """What every program reads off a job's record in the same way."""
 
-from stoker_protos.job_pb2 import PENDING, RUNNING, SUSPENDED, Attempt, Job, Share, State
+from stoker_protos.job_pb2 import PENDING, RUNNING, SUSPENDED, Attempt, Gpu, Job, Share, State
 
 BATCH_STEP = -1
 # The reason of a job that could not start. Its explanation is the cause.
@@ -25,6 +25,11 @@ def attempt_of(job: Job) -> Attempt:
 
 def node_names(job: Job) -> list[str]:
     return [share.node for share in job.allocation]
+
+
+def whole_gpu(gpu: Gpu) -> str:
+    """The UUID of the device that a slice or a shard is part of. Empty for a placeholder."""
+    return gpu.parent_uuid or gpu.uuid
 
 
 def step_name(step_id: int) -> str:
