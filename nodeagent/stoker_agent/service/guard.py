@@ -14,7 +14,7 @@ from google.protobuf.message import Message
 
 from stoker.channels import status_of
 from stoker.config.model import LimitsConfig
-from stoker.errors import StokerError, Untrusted
+from stoker.errors import NotPermitted, StokerError, Untrusted
 from stoker.trust.calls import CALLS, Load, Rule
 from stoker.trust.open_calls import OpenCalls
 from stoker_agent.agent import Agent
@@ -90,6 +90,10 @@ class Guarded:
         permit = self._check_permit(signed)
         if self._agent.node.revocations.cover(permit):
             raise Untrusted("your access has been revoked")
+        # A store that was restored or emptied may give an id out again while a permit for it lasts.
+        job = self._agent.node.jobs.get(JobKey.of(permit.attempt))
+        if job and job.record.job.user.name != permit.user:
+            raise NotPermitted(f"Access/permission denied: job {permit.attempt.job_id} is another user's")
         return permit
 
     @contextmanager

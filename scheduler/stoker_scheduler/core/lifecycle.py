@@ -35,18 +35,9 @@ _MASTER_PORTS = range(10_000, 20_000)
 # What belongs to one attempt, and is not handed on to the next.
 _PER_ATTEMPT = (
     *("state", "reason", "explanation", "eligible_at", "started_at", "ended_at", "expected_start", "notices_sent"),
-    *("suspended_at", "suspended_seconds", "pulling_since", "pulled_seconds"),
+    *("suspended_at", "suspended_seconds", "pulling_since", "pulled_seconds", "step_out_of_memory"),
     *("partition", "allocation", "completing_nodes", "next_step_id", "master_address", "master_port"),
-    *(
-        "exit",
-        "derived_exit",
-        "step_out_of_memory",
-        "cancelled_by",
-        "usage",
-        "gpus_kept_until",
-        "retention_closed",
-        "will_requeue",
-    ),
+    *("exit", "derived_exit", "cancelled_by", "usage", "gpus_kept_until", "retention_closed", "will_requeue"),
     *("eviction", "gpu_fault", "uncharged", "application_xid", "hang"),
 )
 
