@@ -11,6 +11,7 @@ import subprocess
 
 import pytest
 
+from stoker_agent.cgroups import probe
 from tests.support.cluster import PATIENCE_SECONDS, STOKER, need, need_root, wait_until
 from tests.support.containers import ONE_NODE, holders, image_option, leftovers, shell
 from tests.support.terminal import Terminal
@@ -295,12 +296,14 @@ def test_containers_outlive_their_agent_and_leave_nothing(make_cluster, image):
 
 
 def test_a_shell_in_a_retained_job_has_a_small_share(make_cluster, image):
-    need_root()
+    version, abilities = probe()
+    if not {"cpus", "memory"} <= abilities:
+        pytest.skip("needs cpuset and memory cgroups to write to")
     cluster = make_cluster(config=ONE_NODE.format("enforce = true"))
     job = cluster.submit(image, "-c4", "--mem=6G", "--wrap", "false")
     cluster.finish(job)
-    if "cpuset" not in json.loads((cluster.layout.node("n1") / "cgroups.json").read_text()):
-        pytest.skip("needs cgroup v1")
-    own = "/sys/fs/cgroup/memory$(grep :memory: /proc/self/cgroup | cut -d: -f3)"
-    limit = f"grep hierarchical_memory_limit {own}/memory.stat"
-    assert shell(cluster, job, f"nproc; {limit}").split() == ["1", "hierarchical_memory_limit", str(2 << 30)]
+    if version == "v2":
+        limit = "/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/../memory.max"
+    else:
+        limit = "/sys/fs/cgroup/memory$(grep :memory: /proc/self/cgroup | cut -d: -f3)/../memory.limit_in_bytes"
+    assert shell(cluster, job, f"nproc; cat {limit}").split() == ["1", str(2 << 30)]

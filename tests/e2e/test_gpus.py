@@ -1,12 +1,12 @@
 """GPUs from the stand-in driver, through the agent and the controller, to a job's environment."""
 
-import os
 import re
 
 import pynvml
 import pytest
 
-from tests.support.cluster import need_root, wait_until
+from stoker_agent.cgroups import probe
+from tests.support.cluster import wait_until
 from tests.support.nvml import GIB, StandInDriver, StandInGpu
 
 HOLD_A_GPU = 'echo "$CUDA_VISIBLE_DEVICES $SLURM_JOB_GPUS"; until [ -e "stop-$SLURM_JOB_ID" ]; do sleep 0.05; done'
@@ -55,9 +55,8 @@ def test_the_use_of_a_jobs_own_gpu_is_recorded(gpu_cluster):
 
 
 def test_cuda_counts_from_zero_where_other_gpus_are_denied(gpu_cluster):
-    need_root()
-    if not os.access("/sys/fs/cgroup/devices", os.W_OK):
-        pytest.skip("needs the devices controller of cgroup v1")
+    if "gpus" not in probe()[1]:
+        pytest.skip("needs a cgroup that can deny devices")
     cluster = gpu_cluster(StandInGpu(minor=1), StandInGpu("Tesla T4", minor=0), enforce=True)
     seen = cluster.out("srun", "--gpus=t4:1", "printenv", "CUDA_VISIBLE_DEVICES", "SLURM_STEP_GPUS")
     assert seen.split() == ["0", "1"]
