@@ -4,6 +4,7 @@
 #   make demo-container [MNIST=...] the same in a TensorFlow image, with the data and the log in a bucket
 #   make test [TESTS=...]           the tests; TESTS goes to pytest
 #   make simulate [SEEDS=1000]      the controller and the agents through seeded faults
+#   make vm-test [TESTS=...]        as root: the units, cgroup v2 and NFS, in Debian under QEMU
 #   make lint                       ruff, mypy and import-linter
 #   make conformance [CASES=...]    compare with what real Slurm printed
 #   make clients [CHECKS=...]       submitit, Dask, Snakemake, PyTorch, Lightning, TensorFlow and MPICH
@@ -35,6 +36,9 @@ test: $(VENV)/has-test $(VENV)/has-tensorflow
 
 simulate: $(VENV)/has-test
 	$(ON_PATH) python -m tests.simulation $(SEEDS)
+
+vm-test: $(VENV)/has-pip build/vm/has-debian
+	$(ON_PATH) tests/vm/run build/vm/debian $(TESTS)
 
 lint: $(VENV)/has-lint
 	$(ON_PATH) ruff check .
@@ -73,6 +77,10 @@ clean:
 
 $(VENV)/has-pip $(CLIENTS_VENV)/has-pip:
 	PYTHON="$(PYTHON)" deploy/make-venv $(@D)
+	@touch $@
+
+build/vm/has-debian: tests/vm/build-debian
+	tests/vm/build-debian $(@D)/debian
 	@touch $@
 
 # Installing compiles the launcher, if there is a C compiler.
