@@ -17,7 +17,7 @@ CLIENTS_VENV := build/clients
 INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --constraint constraints.txt
 ON_PATH := PATH="$$PWD/$(VENV)/bin:$$PATH"
 
-.PHONY: help install demo demo-container test simulate lint format docs conformance clients bench bench-containers pins clean
+.PHONY: help install demo demo-container test simulate vm-test lint format docs conformance clients bench bench-containers pins clean
 .NOTPARALLEL:
 
 help:
