@@ -13,6 +13,7 @@ from stoker_cli.server.protocol import HEADER, Kind, Message, take_message
 from stoker_protos.job_pb2 import Exit
 
 _MAX_ID = 0xFFFFFFFF
+_MAX_ERRNO = 4095
 # A batch of output that the kernel takes whole is not copied into asyncio's buffer first.
 _SEND_BUFFER_BYTES = 4 << 20
 
@@ -90,6 +91,8 @@ class Link(asyncio.Protocol):
             self.child_exit.set_result(Exit(code=message.first & 0xFF, signal=message.second & 0xFF))
 
     def _on_reply(self, message: Message) -> None:
+        if message.first < -_MAX_ERRNO:
+            raise StokerError("the launcher's reply is damaged")
         reply = self._awaited.pop(message.id, None)
         if reply is None or reply.cancelled():
             return
