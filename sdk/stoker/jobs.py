@@ -5,6 +5,8 @@ from stoker_protos.job_pb2 import PENDING, RUNNING, SUSPENDED, Attempt, Gpu, Job
 BATCH_STEP = -1
 # The reason of a job that could not start. Its explanation is the cause.
 LAUNCH_FAILURE = "JobLaunchFailure"
+# The reasons of attempts that were ended for Job.gpu_fault and for Job.hang.
+GPU_FAULT, HUNG = "GpuFault", "Hung"
 LIVE_STATES = frozenset({PENDING, RUNNING, SUSPENDED})
 # State.Name is slow enough to show in an squeue of thousands.
 _STATE_NAMES = {number: name for name, number in State.items()}

@@ -6,7 +6,8 @@ from stoker.errors import NotFound, StokerError
 from stoker.spelling import quoted
 from stoker_protos.cluster_pb2 import Partition
 from stoker_protos.controller_pb2 import NodeUpdate, PartitionUpdate
-from stoker_scheduler.core import inventory, node_events
+from stoker_protos.job_pb2 import REQUEUED
+from stoker_scheduler.core import eviction, gpu_faults, inventory, node_events
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import NodesUpdated, PartitionUpdated
 from stoker_scheduler.core.node import NodeState
@@ -37,6 +38,9 @@ def _check_node_update(cluster: Cluster, node: NodeState, update: NodeUpdate) ->
     record = node.record
     if update.state in (NodeUpdate.DRAIN, NodeUpdate.DOWN) and not update.reason.strip():
         raise StokerError("You must specify a reason when DOWNING or DRAINING a node: add Reason=TEXT")
+    if update.force and update.state != NodeUpdate.DRAIN:
+        raise StokerError("Force=yes evicts the jobs of a node that is drained: add State=DRAIN")
+    gpu_faults.check_return(node, update.return_gpus)
     healthy = not record.drain and not (record.down and update.state == NodeUpdate.RESUME)
     if update.state in (NodeUpdate.RESUME, NodeUpdate.UNDRAIN) and healthy:
         raise StokerError(f"Invalid node state transition: {node.name} is neither down nor drained")
@@ -71,7 +75,12 @@ def _update_node(cluster: Cluster, node: NodeState, update: NodeUpdate, user: st
     elif update.HasField("reason"):
         record.drain |= update.state == NodeUpdate.DRAIN
         node_events.set_reason(cluster, node, update.reason, user if record.drain or record.down else "")
+    if update.return_gpus:
+        gpu_faults.return_to_service(cluster, node, update.return_gpus, user)
     cluster.save_node(node)
+    for job_id in list(node.shares) if update.force else ():
+        explanation = f"Node {node.name} was drained by {user}: {update.reason}."
+        eviction.evict(cluster, cluster.jobs[job_id], REQUEUED, "NodeDrained", explanation, requeue=True)
 
 
 def on_partition_updated(cluster: Cluster, event: PartitionUpdated) -> None:

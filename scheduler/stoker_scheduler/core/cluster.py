@@ -13,7 +13,7 @@ from stoker.text import legible
 from stoker_protos.access_pb2 import AuditEntry, Member, Token
 from stoker_protos.cluster_pb2 import Partition, Reservation
 from stoker_protos.job_pb2 import Job, JobEvent, Step
-from stoker_protos.node_pb2 import Order
+from stoker_protos.node_pb2 import Order, Report
 from stoker_scheduler.core.agenda import Agenda
 from stoker_scheduler.core.alarms import Alarms
 from stoker_scheduler.core.history import ClockSetting, History
@@ -89,6 +89,8 @@ class Cluster:
     dependents: JobIndex[int | Namesakes] = field(default_factory=JobIndex)
     # The jobs with --exclusive=user.
     exclusive_to_user: set[int] = field(default_factory=set)
+    # By job id and node: what the nodes last said of a running job's signs of life.
+    stillness: dict[int, dict[str, Report.Stillness]] = field(default_factory=dict)
     licenses_in_use: Counter[str] = field(default_factory=Counter)
     master_ports: set[tuple[str, int]] = field(default_factory=set)
     prospects: "dict[Shape, list[Prospect]]" = field(default_factory=dict)

@@ -38,7 +38,7 @@ _PER_ATTEMPT = (
     *("suspended_at", "suspended_seconds", "pulling_since", "pulled_seconds", "step_out_of_memory"),
     *("partition", "allocation", "completing_nodes", "next_step_id", "master_address", "master_port"),
     *("exit", "derived_exit", "cancelled_by", "usage", "gpus_kept_until", "retention_closed", "will_requeue"),
-    *("eviction", "gpu_fault", "uncharged", "application_xid", "hang"),
+    *("eviction", "gpu_fault", "uncharged", "application_xid", "hang", "times_flagged"),
 )
 
 
@@ -48,6 +48,7 @@ def start(cluster: Cluster, job: Job, plan: Plan) -> None:
     job.reason = job.explanation = ""
     job.time_limit_minutes = _granted_minutes(cluster, job, plan.minutes)
     volumes.resolve(cluster, job)
+    retries.name_checkpoint_directory(cluster, job)
     demand = plan.prospect.demand
     for portion in sorted(plan.portions, key=lambda portion: hostlist.sort_key(portion.node)):
         job.allocation.append(cluster.nodes[portion.node].pool.carve(portion, demand.gpu_type, demand.shards))
@@ -176,6 +177,7 @@ def end(cluster: Cluster, job: Job, state: State.ValueType, reason: str = "", ex
     job.state, job.reason, job.explanation, job.ended_at = state, reason, explanation, cluster.now
     del job.preparing_nodes[:]
     del job.pulls[:]
+    cluster.stillness.pop(job.id, None)
     job.completing_nodes.extend(node_names(job))
     cluster.log(job, "ended", f"{State.Name(state)}. {explanation}".strip())
     retries.consider(cluster, job)

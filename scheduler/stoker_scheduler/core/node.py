@@ -3,6 +3,8 @@
 from collections.abc import Callable
 
 from stoker import hostlist
+from stoker.gpu_faults import standing_faults
+from stoker.jobs import whole_gpu
 from stoker.trust.scope import Scope
 from stoker_protos.cluster_pb2 import Node
 from stoker_protos.job_pb2 import Share
@@ -78,5 +80,6 @@ class NodeState:
         record = self.record
         # The GPUs that a broken driver hides stay on record, so that jobs wait for them and are not refused.
         present = {device.gpu.uuid for device in record.inventory.gpus}
-        working = [gpu for gpu in record.gpus if not gpu.uuid or gpu.uuid in present]
+        faulty = standing_faults(record)
+        working = [gpu for gpu in record.gpus if not gpu.uuid or (gpu.uuid in present and whole_gpu(gpu) not in faulty)]
         return Pool(self.name, range(record.cpus), record.memory_mb, working, Topology.of(record.inventory.gpus))

@@ -6,7 +6,17 @@ from stoker.volumes import writes_to_store
 from stoker_protos.cluster_pb2 import Inventory, Node
 from stoker_protos.job_pb2 import OUT_OF_MEMORY, SUSPENDED, TIMEOUT, Attempt, Job
 from stoker_protos.node_pb2 import Hello, Report, Troubles
-from stoker_scheduler.core import evidence, inventory, lifecycle, orders, pulls, retention, revocations
+from stoker_scheduler.core import (
+    evidence,
+    gpu_faults,
+    inventory,
+    lifecycle,
+    orders,
+    pulls,
+    retention,
+    revocations,
+    watchdog,
+)
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import NodeConnected, NodeDisconnected, NodeReported
 from stoker_scheduler.core.node import NodeState
@@ -113,6 +123,10 @@ def _repeat_orders(cluster: Cluster, node: NodeState, hello: Hello) -> None:
                 cluster.send(here, orders.start_step(cluster, job, step))
                 if step.HasField("cancelled_by") or step.state == TIMEOUT:
                     cluster.send(here, orders.stop_step(step))
+                elif job.HasField("eviction") and job.request.HasField("checkpoint"):
+                    cluster.send(here, orders.checkpoint_step(job, step))
+        if node.name in job.hang.awaited_nodes:
+            cluster.send(here, watchdog.ask_for_stacks(job))
         if job.state == SUSPENDED or job.suspended_seconds:
             cluster.send(here, orders.suspend_or_resume(job))
 
@@ -136,6 +150,14 @@ def _on_report(cluster: Cluster, node: NodeState, report: Report) -> None:
                 retention.close_window(cluster, job, f"{node.name} is short of room")
         case "troubles":
             _on_troubles(cluster, node, report.troubles)
+        case "gpu_trouble":
+            gpu_faults.on_trouble(cluster, node, report.gpu_trouble)
+        case "stillness" if job := _job_on(cluster, node, report.stillness.attempt):
+            watchdog.on_stillness(cluster, job, node.name, report.stillness)
+        case "rank_failed" if job := _job_on(cluster, node, report.rank_failed.attempt):
+            watchdog.on_rank_failed(cluster, job, report.rank_failed)
+        case "stacks" if job := _job_on(cluster, node, report.stacks.attempt):
+            watchdog.on_stacks(cluster, job, node.name, report.stacks.text)
         case "inventory":
             if _stock(report.inventory) != _stock(node.record.inventory):
                 _restock(cluster, node, report.inventory)

@@ -1,6 +1,6 @@
 """The orders that a job's state calls for. Each is derived from that state, so it can be sent again."""
 
-from stoker.jobs import BATCH_STEP, attempt_of
+from stoker.jobs import BATCH_STEP, GPU_FAULT, HUNG, attempt_of
 from stoker_protos.job_pb2 import (
     CANCELLED,
     NODE_FAIL,
@@ -23,6 +23,7 @@ NOTICES = {
     NODE_FAIL: "DUE TO NODE FAILURE",
     REQUEUED: "DUE TO JOB REQUEUE",
 }
+_NOTICES_BY_REASON = {GPU_FAULT: "DUE TO GPU FAULT", HUNG: "DUE TO A HANG"}
 
 
 def start_job(cluster: Cluster, job: Job) -> Order:
@@ -61,7 +62,7 @@ def suspend_or_resume(job: Job) -> Order:
 def end_job(job: Job) -> Order:
     end = Order.EndJob(
         attempt=attempt_of(job),
-        notice=NOTICES.get(job.state, ""),
+        notice=_NOTICES_BY_REASON.get(job.reason) or NOTICES.get(job.state, ""),
         exit=job.exit,
         retain_until=job.retained_until,
         retained_by_default=job.retained_by_default,

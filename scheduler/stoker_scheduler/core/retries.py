@@ -1,11 +1,23 @@
-"""--retries: starting a failed job again, after a wait that doubles each time."""
+"""Jobs that expect to be restarted: --retries with its back-off, and the folder that their attempts share."""
+
+import posixpath
 
 from stoker.times import format_clock
-from stoker_protos.job_pb2 import FAILED, OUT_OF_MEMORY, Job
+from stoker_protos.job_pb2 import FAILED, HANG_REQUEUE, OUT_OF_MEMORY, Job, JobRequest
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.queue import Wait
 
 _MOST_DOUBLINGS = 6
+
+
+def expects_restarts(request: JobRequest) -> bool:
+    return request.HasField("checkpoint") or request.retries > 0 or request.on_hang == HANG_REQUEUE
+
+
+def name_checkpoint_directory(cluster: Cluster, job: Job) -> None:
+    """With the time, since another cluster's job of the same id may have left its checkpoint in the same place."""
+    if expects_restarts(job.request) and not job.checkpoint_directory:
+        job.checkpoint_directory = posixpath.join(job.request.directory, b"checkpoints/%d-%d" % (job.id, cluster.now))
 
 
 def consider(cluster: Cluster, job: Job) -> None:
@@ -17,6 +29,12 @@ def consider(cluster: Cluster, job: Job) -> None:
     job.retries_used += 1
     job.will_requeue, job.retry_at = True, cluster.now + wait
     cluster.log(job, "retrying", f"in {format_clock(wait)}: retry {job.retries_used} of {job.request.retries}")
+
+
+def refund(job: Job) -> None:
+    """The failure that took a retry has turned out not to be the job's."""
+    if job.state == FAILED and job.will_requeue and job.retry_at >= job.ended_at:
+        job.retries_used, job.retry_at = job.retries_used - 1, 0
 
 
 def back_off(cluster: Cluster, job: Job) -> Wait | None:

@@ -11,7 +11,18 @@ from stoker import dependencies as syntax
 from stoker.jobs import BATCH_STEP, has_ended, time_limit_at
 from stoker.times import format_clock
 from stoker_protos.job_pb2 import CANCELLED, DEADLINE, FAILED, PENDING, RUNNING, TIMEOUT, Job, Step
-from stoker_scheduler.core import arrays, dependencies, eviction, lifecycle, mail, orders, pulls, retention, retries
+from stoker_scheduler.core import (
+    arrays,
+    dependencies,
+    eviction,
+    lifecycle,
+    mail,
+    orders,
+    pulls,
+    retention,
+    retries,
+    watchdog,
+)
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.queue import Rank, Wait
 from stoker_scheduler.core.shape import Shape, shape_of
@@ -134,7 +145,11 @@ def _review_running(cluster: Cluster, job: Job) -> float:
         lifecycle.end(cluster, job, FAILED, "InactiveLimit", "The srun that asked for it never started a step.")
         return inf
 
-    again = min(limit, step_due, *(_review_step(cluster, job, step) for step in cluster.steps_of(job)))
+    watch_due = watchdog.review(cluster, job)
+    if has_ended(job):
+        return inf
+
+    again = min(limit, step_due, watch_due, *(_review_step(cluster, job, step) for step in cluster.steps_of(job)))
     for notice in _notices(job, limit):
         if notice.at > cluster.now:
             again = min(again, notice.at)

@@ -8,7 +8,7 @@ from stoker.errors import StokerError
 from stoker.indices import parse_array
 from stoker_protos.controller_pb2 import Submission
 from stoker_protos.job_pb2 import Inheritance, Job, JobRequest
-from stoker_scheduler.core import arrays, dependencies, rehearsal, vetting
+from stoker_scheduler.core import arrays, dependencies, rehearsal, retries, vetting
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import Accepted, JobSubmitted
 from stoker_scheduler.core.prospects import prospects_of
@@ -100,7 +100,7 @@ def _draft(cluster: Cluster, event: JobSubmitted, request: JobRequest) -> Job:
     )
     job.priority = vetting.priority_of(job)
     if not request.HasField("requeue"):
-        job.request.requeue = cluster.config.jobs.requeue
+        job.request.requeue = cluster.config.jobs.requeue or retries.expects_restarts(request)
     job.request.name = request.name or submission.default_name
     job.request.directory = posixpath.normpath(posixpath.join(submission.submit_directory, request.directory))
     if not job.request.directory.startswith(b"/"):
