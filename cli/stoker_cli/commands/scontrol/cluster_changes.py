@@ -125,6 +125,7 @@ def _reservation_setters(present: Reservation, display: Display) -> dict[str, Se
 _NODE_SETTERS: dict[str, Setter[NodeUpdate]] = {
     "State": plain(store("state", lambda text: NodeUpdate.Change.Value(one_of(*_NODE_STATES)(text)))),
     "Reason": plain(store("reason", lambda text: legible(text.strip('"')))),
+    "Force": plain(store("force", yes_or_no)),
     "AvailableFeatures": _features("features"),
     "Features": _features("features"),
     "ActiveFeatures": _features("active_features"),

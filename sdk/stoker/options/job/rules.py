@@ -18,6 +18,7 @@ _MUTUALLY_EXCLUSIVE = (
 )
 _GPU_COUNTS = frozenset({"--gres", "--gpus", "--gpus-per-node", "--gpus-per-task"})
 _RETENTION = frozenset({"--retain", "--retain-on", "--retain-allocation"})
+_RECOVERY = frozenset({"--checkpoint-signal", "--on-hang"})
 
 
 def settle(options: JobOptions) -> None:
@@ -26,6 +27,8 @@ def settle(options: JobOptions) -> None:
     for group in _MUTUALLY_EXCLUSIVE:
         if len(clashing := [name for name in group if name in typed]) > 1:
             raise StokerError(f"{' and '.join(clashing)} are mutually exclusive; give one of them")
+    if request.retries and request.HasField("requeue") and not request.requeue:
+        raise StokerError("--retries and --no-requeue are mutually exclusive; give one of them")
     if "[" in request.constraint and _may_span_nodes(request):
         raise StokerError("Invalid feature specification: [a|b] is supported only with --nodes=1; name one feature")
     if request.cpus_per_task and request.cpus_per_gpu:
@@ -79,6 +82,8 @@ def _drop_idle_adjustments(options: JobOptions, typed: set[str]) -> None:
 def _leave_to_job(options: JobOptions, typed: set[str]) -> None:
     if "--volume" in typed:
         raise StokerError("--volume is for a whole job, whose steps all see it; give it to sbatch or salloc")
+    for name in sorted(typed & _RECOVERY):
+        options.warnings.append(f"{name} has no effect on a step; give it to sbatch or salloc")
     for name in sorted(typed & _RETENTION):
         options.warnings.append(f"{name} has no effect on a step; give it to sbatch or salloc, or use `stoker retain`")
 
