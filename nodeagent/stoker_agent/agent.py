@@ -12,6 +12,7 @@ from typing import Any, assert_never
 
 from stoker.errors import NotFound, NotPermitted, StokerError
 from stoker.jobs import BATCH_STEP
+from stoker.stacks import render
 from stoker_agent import launching
 from stoker_agent.accounts import Accounts
 from stoker_agent.containers.holders import Holders
@@ -21,6 +22,7 @@ from stoker_agent.core import events, reactor
 from stoker_agent.core.events import Effect, Event
 from stoker_agent.core.state import JobKey, JobRecord, Node, Phase, StepKey
 from stoker_agent.disks import Disks
+from stoker_agent.gpu_watch import GpuWatch
 from stoker_agent.hooks import Hooks
 from stoker_agent.hooks.hook import JobFault
 from stoker_agent.hooks.scratch import make_scratch
@@ -29,8 +31,10 @@ from stoker_agent.keeper.protocol import Status
 from stoker_agent.outbox import Outbox
 from stoker_agent.sampler import Sampler
 from stoker_agent.site import Site
+from stoker_agent.stacks import Stacks
 from stoker_agent.volumes.hook import Volumes
 from stoker_protos.job_pb2 import Pull
+from stoker_protos.node_pb2 import Report
 from stoker_protos.tasks_pb2 import ShellRequest
 
 _TICK_SECONDS = 0.5
@@ -59,6 +63,8 @@ class Agent:
         self._hooks = Hooks(site, [volumes, self.sandboxes])
         self._openings: dict[StepKey, asyncio.Task[None]] = {}
         self._sampler = Sampler(site)
+        self._gpu_watch = GpuWatch(site, node, self.outbox)
+        self.stacks = Stacks(node)
         self._waiters: dict[asyncio.Event, Callable[[], object]] = {}
 
     def start(self, holdings: dict[str, list[Status]]) -> None:
@@ -74,6 +80,7 @@ class Agent:
             self._tasks.create_task(self._follow(keeper))
         self._tasks.create_task(self._keep_time())
         self._tasks.create_task(self._keep_sampling())
+        self._tasks.create_task(self._gpu_watch.keep_watching())
 
     def handle(self, event: Event) -> None:
         for effect in reactor.apply(self.node, event, time.time()):
@@ -141,6 +148,8 @@ class Agent:
                 self._answer_with(self._clean(record))
             case events.Discard(record):
                 self._answer_with(self._discard(record))
+            case events.DumpStacks():
+                self._tasks.create_task(self._report_stacks(effect))
             case _:
                 assert_never(effect)
 
@@ -210,7 +219,16 @@ class Agent:
         return events.Prepared(record.key, account)
 
     async def _clean(self, record: JobRecord) -> Event:
-        return await self._hooks.release(record)
+        cleaned = await self._hooks.release(record)
+        await self._gpu_watch.see_off(record.key)
+        return cleaned
+
+    async def _report_stacks(self, effect: events.DumpStacks) -> None:
+        try:
+            text = render(await self.stacks.dump(effect.job), effect.most_characters)
+        except NotFound as error:
+            text = str(error)
+        self.outbox.add(Report(stacks=Report.Stacks(attempt=effect.job.message(), text=text)))
 
     async def _discard(self, record: JobRecord) -> Event:
         await self._hooks.discard(record)

@@ -20,6 +20,9 @@ class Outbox:
         self._unsent.append(report)
         self._filled.set()
 
+    def holds(self, report: Report) -> bool:
+        return report in self._unsent or any(report == sent for _, sent in self._unacknowledged)
+
     def rewind(self) -> None:
         """A new stream begins: whatever was not acknowledged is to be sent again."""
         self._unsent = [report for _, report in self._unacknowledged] + self._unsent

@@ -3,9 +3,10 @@
 import asyncio
 import os
 import time
+from contextlib import suppress
 
-from stoker_agent.core.events import GpuLoad, Sampled, StepLoad
-from stoker_agent.core.state import Node, StepKey
+from stoker_agent.core.events import GpuLoad, Sampled
+from stoker_agent.core.state import Node, StepKey, StepLoad
 from stoker_agent.keeper.processes import ProcessTable
 from stoker_agent.site import Site
 
@@ -25,14 +26,19 @@ class Sampler:
         seconds, self._sampled_at = now - self._sampled_at, now
         running = [step for step in node.all_steps() if step.running and step.shepherd]
         if not running:
-            return Sampled({}, {})
+            return Sampled({}, {}, seconds)
         shepherds = {step.key: step.shepherd for step in running}
         gpus = await asyncio.to_thread(self._read_gpus, seconds) if any(step.gpu_uuids for step in running) else {}
-        return Sampled(await asyncio.to_thread(self._read_steps, shepherds), gpus)
+        return Sampled(await asyncio.to_thread(self._read_steps, shepherds), gpus, seconds)
 
     def _read_gpus(self, seconds: float) -> dict[str, GpuLoad]:
         return {
-            device.gpu.uuid: GpuLoad(device.used_memory_bytes, seconds * device.utilization_percent / 100)
+            device.gpu.uuid: GpuLoad(
+                device.used_memory_bytes,
+                seconds * device.utilization_percent / 100,
+                loaded=device.utilization_percent > 0 or not device.HasField("utilization_percent"),
+                uses_memory=device.memory_traffic_percent > 0 or not device.HasField("memory_traffic_percent"),
+            )
             for device in self._site.machine.gpu_readings()
         }
 
@@ -49,4 +55,16 @@ class Sampler:
         # A cgroup counts a page once, where the sum counts it for each process that shares it.
         memory = self._site.cgroups.resident_bytes(key) or total(_RESIDENT_PAGES) * _PAGE_BYTES
         user, system = total(_USER) + total(_REAPED_USER, shepherd), total(_SYSTEM) + total(_REAPED_SYSTEM, shepherd)
-        return StepLoad(user / _TICKS_PER_SECOND, system / _TICKS_PER_SECOND, memory)
+        return StepLoad(user / _TICKS_PER_SECOND, system / _TICKS_PER_SECOND, memory, _output_marks(living))
+
+
+def _output_marks(pids: list[int]) -> frozenset[bytes] | None:
+    """The kernel says this without asking the file system, which may hang; and it follows a script's redirections."""
+    marks, could_read = set(), False
+    for path in (f"/proc/{pid}/fdinfo/{descriptor}" for pid in pids for descriptor in (1, 2)):
+        with suppress(OSError), open(path, "rb", buffering=0) as file:
+            mark, could_read = file.read(256), True
+            # Pipes and terminals stay at 0.
+            if not mark.startswith(b"pos:\t0\n"):
+                marks.add(mark)
+    return frozenset(marks) if could_read else None

@@ -10,6 +10,7 @@ from stoker_agent.containers import config
 from stoker_agent.containers.config import Edits, Mount
 from stoker_agent.containers.gpus import find_program
 from stoker_agent.core.containers import USER_SCRIPT, Choice, Contents, home_of
+from stoker_agent.core.environment import checkpoint_directory
 from stoker_agent.core.state import JobRecord
 from stoker_agent.holder.plan import ContainerPlan, Plan
 from stoker_agent.keeper.protocol import Account, Bind
@@ -41,10 +42,12 @@ def for_container(
     assert account
     layer = str(site.records.layers(record.key) / choice.layer)
     asked = _asked_mounts(choice, contents, volumes, account)
+    checkpoints = _checkpoint_mounts(record, asked)
     mounts = [
         *config.system_mounts(layer, record.share(site.name).memory_mb),
         *edits.mounts,
         *asked,
+        *checkpoints,
         *config.command_mounts(site.layout, account),
         config.bind(record.scratch),
     ]
@@ -58,6 +61,7 @@ def for_container(
             layer, account, mounts, edits, str(site.layout.bin / "srun"), is_read_only(choice, contents)
         ),
         sources=[mount.source for mount in asked],
+        made=[mount.source for mount in checkpoints],
         image=contents.root,
         layer=layer,
         donor=donor,
@@ -90,6 +94,13 @@ def _asked_mounts(choice: Choice, contents: Contents, volumes: list[Bind], accou
         source = posixpath.join(options.directory, mount.source)
         binds.append((decode(source), decode(mount.target), list(mount.flags)))
     return [config.users_bind(*bind) for bind in binds]
+
+
+def _checkpoint_mounts(record: JobRecord, asked: list[Mount]) -> list[Mount]:
+    """What is written to the container's own files would not reach the next attempt."""
+    folder = checkpoint_directory(record.job, record.inheritance)
+    is_mounted = any(f"{folder}/".startswith(f"{mount.target}/") for mount in asked)
+    return [config.bind(folder)] if folder and not is_mounted and not record.end else []
 
 
 def _identities(account: Account) -> dict[str, str]:

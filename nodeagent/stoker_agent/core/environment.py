@@ -1,5 +1,6 @@
 """The whole environment of each process that a node starts for a job."""
 
+import posixpath
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pwd import struct_passwd
@@ -32,6 +33,7 @@ from stoker.patterns import batch_streams
 from stoker.text import decode, encode
 from stoker_protos.job_pb2 import Exit, Inheritance, Job, Share, Step
 
+CHECKPOINT_VARIABLE = "STOKER_CHECKPOINT_DIR"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # How long a job's commands wait for a daemon that is away. An outage of a night must not fail the script's next srun.
 PATIENCE_SECONDS = 24 * 3600
@@ -110,6 +112,14 @@ def task_settings(job: Job, step: Step, inheritance: Inheritance, facts: NodeFac
     return settings
 
 
+def checkpoint_directory(job: Job, inheritance: Inheritance) -> str:
+    """Empty for a job that has none. The user's own choice may be relative to the job's directory."""
+    if not job.checkpoint_directory:
+        return ""
+    chosen = from_entries(inheritance.environment).get(CHECKPOINT_VARIABLE) or decode(job.checkpoint_directory)
+    return posixpath.normpath(posixpath.join(decode(job.request.directory), chosen))
+
+
 def prolog_environment(job: Job, facts: NodeFacts) -> dict[str, str]:
     return _hook_environment(job, facts, "prolog_slurmd")
 
@@ -154,7 +164,7 @@ def _job_environment(job: Job, inherited: Mapping[str, str], facts: NodeFacts, g
     )
     return (
         variables
-        | _node_variables(variables, job.allocation, len(gpus), facts)
+        | _node_variables(variables, job, job.allocation, len(gpus), facts)
         | _gpu_variables("SLURM_JOB_GPUS", gpus, job, facts)
     )
 
@@ -168,7 +178,9 @@ def _step_environment(job: Job, step: Step, inheritance: Inheritance, facts: Nod
     own = _layout_variables(step)
     sizes = {name: own[source] for name, source in _SIZES.items()}
     variables = sizes | variables if step.spec.keep_counts else variables | sizes
-    variables |= own | option_variables(step.request) | _node_variables(variables, step.layout, len(share.gpus), facts)
+    variables |= (
+        own | option_variables(step.request) | _node_variables(variables, job, step.layout, len(share.gpus), facts)
+    )
     variables |= {"SLURM_GTIDS": ",".join(map(str, share.ranks)), "SLURM_UMASK": f"{inheritance.umask:04o}"}
     # In Slurm these are srun's address. Scripts use them as that of rank 0, which in a batch job it is.
     variables |= dict.fromkeys(("SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST"), job.master_address)
@@ -202,9 +214,13 @@ def _carried_into_step(job: Job, inherited: Mapping[str, str], facts: NodeFacts)
     return without_step_variables(inherited) | identity | asked
 
 
-def _node_variables(given: Mapping[str, str], shares: Sequence[Share], gpus: int, facts: NodeFacts) -> dict[str, str]:
+def _node_variables(
+    given: Mapping[str, str], job: Job, shares: Sequence[Share], gpus: int, facts: NodeFacts
+) -> dict[str, str]:
     position = _position(shares, facts)
     defaults = {"TMPDIR": facts.scratch, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    if job.checkpoint_directory:
+        defaults[CHECKPOINT_VARIABLE] = decode(job.checkpoint_directory)
     commands, path = str(facts.layout.bin), given.get("PATH") or SYSTEM_PATH
     return {
         **_account_variables(facts.account),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from stoker_agent.core.containers import Venue
-from stoker_agent.core.state import JobKey, JobRecord, LocalStep, StepKey
+from stoker_agent.core.state import JobKey, JobRecord, LocalStep, StepKey, StepLoad
 from stoker_agent.keeper.protocol import Account, Message, Status
 from stoker_protos.job_pb2 import Pull
 from stoker_protos.node_pb2 import Order, Report
@@ -101,13 +101,9 @@ class ReadersChanged:
 class GpuLoad:
     memory_bytes: int
     busy_seconds: float
-
-
-@dataclass
-class StepLoad:
-    user_seconds: float
-    system_seconds: float
-    memory_bytes: int
+    # True also where the driver does not say.
+    loaded: bool = True
+    uses_memory: bool = True
 
 
 @dataclass
@@ -115,6 +111,7 @@ class Sampled:
     steps: dict[StepKey, StepLoad]
     # By UUID; the time is that since the last sample.
     gpus: dict[str, GpuLoad]
+    seconds: float = 0
 
 
 @dataclass
@@ -210,6 +207,14 @@ class ReleaseStep:
 
 
 @dataclass
+class DumpStacks:
+    """Take the job's stacks and report them."""
+
+    job: JobKey
+    most_characters: int
+
+
+@dataclass
 class TellKeeper:
     keeper: str
     message: Message
@@ -222,4 +227,16 @@ class Send:
     report: Report
 
 
-Effect = Prepare | Save | Clean | Discard | OpenSandbox | LaunchStep | LaunchShell | ReleaseStep | TellKeeper | Send
+Effect = (
+    Prepare
+    | Save
+    | Clean
+    | Discard
+    | OpenSandbox
+    | LaunchStep
+    | LaunchShell
+    | ReleaseStep
+    | DumpStacks
+    | TellKeeper
+    | Send
+)

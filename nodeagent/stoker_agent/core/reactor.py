@@ -2,7 +2,7 @@
 
 from typing import assert_never
 
-from stoker_agent.core import events, jobs, pulls, steps, troubles, usage
+from stoker_agent.core import events, jobs, pulls, steps, troubles, usage, watchdog
 from stoker_agent.core.events import Effect, Event, Prepare
 from stoker_agent.core.state import JobKey, LocalJob, LocalStep, Node, Phase, StepKey
 from stoker_protos.node_pb2 import Order, Report
@@ -24,7 +24,7 @@ def apply(node: Node, event: Event, now: float) -> list[Effect]:
         case events.SandboxOpened(key):
             return steps.on_sandbox_opened(node, event) + pulls.tell(node, key.job)
         case events.Connected():
-            return pulls.on_connected(node)
+            return pulls.on_connected(node) + watchdog.on_connected(node)
         case events.Prepared():
             return jobs.on_prepared(node, event)
         case events.PreparationFailed():
@@ -42,7 +42,7 @@ def apply(node: Node, event: Event, now: float) -> list[Effect]:
                 step.unread_seconds = 0
             return []
         case events.Sampled():
-            return usage.on_sampled(node, event)
+            return usage.on_sampled(node, event) + watchdog.on_sampled(node, event)
         case events.Tick(seconds):
             losses = [effect for step in node.all_steps() for effect in steps.on_tick(node, step, seconds)]
             return losses + pulls.tell_all(node) + troubles.tell(node)
@@ -69,6 +69,8 @@ def _on_order(node: Node, order: Order, now: float) -> list[Effect]:
             return steps.on_stop(node, order.stop_step, now)
         case "suspend_job":
             return jobs.on_suspend(node, order.suspend_job)
+        case "dump_stacks":
+            return [events.DumpStacks(JobKey.of(order.dump_stacks.attempt), order.dump_stacks.most_characters)]
         case "end_job":
             return jobs.on_end(node, order.end_job)
     # One that asks for nothing, or is from a newer controller.

@@ -110,6 +110,15 @@ class Phase(IntEnum):
 
 
 @dataclass
+class Stillness:
+    """For how long something has shown no life."""
+
+    seconds: float = 0
+    # Whether that is past the watchdog's time. None until it is, or life is seen: an earlier agent may know better.
+    is_long: bool | None = None
+
+
+@dataclass
 class LocalJob:
     record: JobRecord
     phase: Phase = Phase.PREPARING
@@ -120,12 +129,24 @@ class LocalJob:
     failure: str = ""
     # What the controller was last told that its steps wait for.
     pulls_told: list[Pull] = field(default_factory=list)
+    idle: Stillness = field(default_factory=Stillness)
+    # Those that had not ended at the last sample.
+    sampled_steps: list[StepKey] | None = None
 
     def can_be_entered(self) -> bool:
         if self.phase is Phase.RUNNING:
             return not self.failed
         retained = self.phase in (Phase.LEAVING, Phase.RETAINED) and self.record.retain_until > 0
         return retained and self.record.account is not None
+
+
+@dataclass
+class StepLoad:
+    user_seconds: float
+    system_seconds: float
+    memory_bytes: int
+    # The files that its processes have as stdout and stderr, each with their place in it. None if that is not to be had.
+    output_marks: frozenset[bytes] | None = None
 
 
 @dataclass
@@ -154,6 +175,12 @@ class LocalStep:
     drained: bool = False
     readers: int = 0
     unread_seconds: float = 0
+    # The controller has been told of its first task to fail.
+    failure_told: bool = False
+    waiting: Stillness = field(default_factory=Stillness)
+    # Since the last sample.
+    relayed_output: bool = False
+    last_load: StepLoad | None = None
 
     @property
     def running(self) -> bool:

@@ -4,6 +4,7 @@ It is forgotten only when the controller has its end on disk and srun has its ou
 the keeper's copy makes a repeated order harmless, and lets the next agent report the end again.
 """
 
+from dataclasses import replace
 from signal import SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP
 
 from stoker.exits import worst
@@ -25,7 +26,7 @@ from stoker_agent.core.events import (
 )
 from stoker_agent.core.state import JobKey, LocalJob, LocalStep, Node, Phase, StepKey
 from stoker_agent.keeper.protocol import Abort, Forget, Outcome, Signal, Status, Stop
-from stoker_protos.job_pb2 import Exit, Share, Step
+from stoker_protos.job_pb2 import Exit, FailedRank, Share, Step
 from stoker_protos.node_pb2 import Order, Report
 
 # A step that nobody has read for this long is killed, and its output dropped.
@@ -94,10 +95,11 @@ def on_shell_requested(node: Node, event: ShellRequested) -> list[Effect]:
 
 
 def on_signal(node: Node, order: Order.SignalStep) -> list[Effect]:
-    step = node.step(StepKey(JobKey.of(order.attempt), order.step_id))
+    step = node.step(key := StepKey(JobKey.of(order.attempt), order.step_id))
     if step and step.order and order.signal in _FATAL:
         return _abort(node, step, signal=order.signal)
-    return [TellKeeper(step.keeper, signal_for(step.key, order.signal))] if step and step.running else []
+    message = replace(signal_for(key, order.signal), checkpoint=order.checkpoint)
+    return [TellKeeper(step.keeper, message)] if step and step.running else []
 
 
 def on_stop(node: Node, order: Order.StopStep, now: float) -> list[Effect]:
@@ -134,7 +136,21 @@ def on_status(node: Node, step: LocalStep, status: Status) -> list[Effect]:
     step.drained |= status.drained
     step.lingers = bool(status.outcome and status.outcome.lingers)
     ending = _end(node, step, status.outcome) if status.outcome else []
-    return ending + _forget_if_done(node, step)
+    return _tell_of_failure(node, step, status) + ending + _forget_if_done(node, step)
+
+
+def _tell_of_failure(node: Node, step: LocalStep, status: Status) -> list[Effect]:
+    """For the watchdog, and so only where other tasks may be left to wait."""
+    job = node.jobs.get(step.key.job)
+    if not job or not status.first_failure or step.failure_told or step.key.step_id <= BATCH_STEP:
+        return []
+    if status.outcome and len(job.record.job.allocation) == 1:
+        return []
+    step.failure_told = True
+    rank, code, signal = status.first_failure
+    failed = FailedRank(rank=rank, exit=Exit(code=code, signal=signal))
+    report = Report.RankFailed(attempt=step.key.job.message(), step_id=step.key.step_id, failed=failed)
+    return [Send(Report(rank_failed=report))]
 
 
 def on_keeper_lost(node: Node, step: LocalStep, now: float) -> list[Effect]:

@@ -44,6 +44,9 @@ def build(plan: ContainerPlan) -> list[int]:
             # The job has its cgroups, and so the runtime makes none that someone would have to remove.
             with TryingTo("protect the cgroups", "containers need Linux 5.12"):
                 kernel.restrict(_CGROUPS, kernel.READ_ONLY)
+    for source in plan["made"]:
+        with TryingTo(f"make the folder {source}"):
+            os.makedirs(source, exist_ok=True)
     for source in plan["sources"]:
         kernel.check_readable(source)
     with TryingTo(f"run the container runtime {plan['runtime']}"):

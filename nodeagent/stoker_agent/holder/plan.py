@@ -12,6 +12,8 @@ class ContainerPlan(TypedDict):
     config: str
     # What the user must be able to read.
     sources: list[str]
+    # Sources that are made if they are missing.
+    made: list[str]
     image: str
     # The folder for what the container writes.
     layer: str

@@ -8,7 +8,7 @@ from stoker.text import legible
 from stoker_agent.inventory.driver import Driver
 from stoker_agent.inventory.limits import own_limits
 from stoker_agent.inventory.topology import read_topology
-from stoker_protos.cluster_pb2 import GpuDevice, Inventory
+from stoker_protos.cluster_pb2 import GpuDevice, GpuSurvey, Inventory
 
 _MEGABYTE = 2**20
 
@@ -28,7 +28,7 @@ class Machine:
     def inventory(self) -> Inventory:
         system, memory, survey = os.uname(), psutil.virtual_memory(), self.driver.survey()
         total = min(memory.total, self._limits.memory_bytes or memory.total)
-        return Inventory(
+        inventory = Inventory(
             hostname=legible(system.nodename),
             architecture=system.machine,
             operating_system=legible(f"{system.sysname} {system.release} {system.version}"),
@@ -37,10 +37,15 @@ class Machine:
             memory_mb=total // _MEGABYTE,
             free_memory_mb=min(memory.available, total) // _MEGABYTE,
             load=psutil.getloadavg()[0],
-            gpus=survey.gpus,
-            driver_version=survey.driver_version,
-            gpu_fault="; ".join(survey.faults),
         )
+        set_gpus(inventory, survey)
+        return inventory
 
     def gpu_readings(self) -> list[GpuDevice]:
         return self.driver.survey().gpus
+
+
+def set_gpus(inventory: Inventory, survey: GpuSurvey) -> None:
+    del inventory.gpus[:]
+    inventory.gpus.extend(survey.gpus)
+    inventory.driver_version, inventory.gpu_fault = survey.driver_version, "; ".join(survey.faults)

@@ -18,6 +18,7 @@ _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 
 _PR_SET_NO_NEW_PRIVS, _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER = 38, 22, 2
 # A tree that still grows after so many passes is left to the next attempt.
 _FREEZING_PASSES = 50
+_PF_FORKNOEXEC = 0x40
 _libc = ctypes.CDLL(None, use_errno=True)
 _prctl, _setns = _libc.prctl, _libc.setns
 
@@ -112,6 +113,13 @@ class ProcessTable:
                 fields = file.read(4096).rpartition(b")")[2].split()
                 self._children[int(fields[1])].append(pid)
                 self.stat[pid] = fields
+
+    def parent(self, pid: int) -> int:
+        return int(self.stat[pid][1])
+
+    def is_forked_copy(self, pid: int) -> bool:
+        """It still runs its parent's program."""
+        return bool(int(self.stat[pid][6]) & _PF_FORKNOEXEC)
 
     def below(self, root: int, sparing: Collection[int] = ()) -> list[int]:
         """The descendants of `root`, parents first, leaving out its children in `sparing` and theirs."""

@@ -112,6 +112,8 @@ class Launch(Message):
     directory: str
     # Where to run if `directory` cannot be entered. Without one, the launch fails.
     fallback_directory: str = ""
+    # Made if it is missing.
+    checkpoint_directory: str = ""
     umask: int = 0o022
     limits: dict[str, int] = field(default_factory=dict)
     append: bool = True
@@ -165,6 +167,8 @@ class Signal(Message):
     number: int
     # Not the tasks alone, but all that they have started.
     everyone: bool
+    # Once for a step, and to the processes that handle it.
+    checkpoint: bool = False
 
 
 @dataclass
@@ -241,6 +245,8 @@ class Status(Message):
     # It has ended, and no output waits for its reader.
     drained: bool = False
     note: str = ""
+    # The rank, code and signal of the first task to fail by itself.
+    first_failure: list[int] = field(default_factory=list)
 
 
 @dataclass

@@ -15,7 +15,7 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from stoker_agent.keeper import logs, memory, processes, task
+from stoker_agent.keeper import handlers, logs, memory, processes, task
 from stoker_agent.keeper.protocol import (
     Announce,
     Decoder,
@@ -49,6 +49,7 @@ class _Shepherd:
         self._ranks: dict[int, int] = {}
         self._failed_ranks: list[int] = []
         self._stopping = False
+        self._told_to_checkpoint = False
         self._limit_at = time.monotonic() + (launch.time_limit_seconds or math.inf)
         self._kill_at = self._limit_at
         self._give_up_at = math.inf
@@ -139,12 +140,22 @@ class _Shepherd:
                     logs.append(self._launch, line)
 
     def _signal(self, order: Signal) -> None:
-        if not order.everyone:
+        if order.checkpoint:
+            self._tell_to_checkpoint(order.number)
+        elif not order.everyone:
             processes.send(self._ranks, order.number)
         elif order.number == signal.SIGSTOP:
             processes.freeze_descendants()
         else:
             processes.send(processes.ProcessTable().below(os.getpid()), order.number)
+
+    def _tell_to_checkpoint(self, number: int) -> None:
+        if self._told_to_checkpoint:
+            return
+        self._told_to_checkpoint, table = True, processes.ProcessTable()
+        # A task of srun's gets it even without a handler, as it would Slurm's --signal. A script is spared.
+        chosen = [handlers.recipients(pid, number, table, or_else_task=self._launch.streamed) for pid in self._ranks]
+        processes.send((pid for pids in chosen for pid in pids), number)
 
     def _terminate(self) -> None:
         if self._stopping:

@@ -152,6 +152,10 @@ class KeptStep:
                 self._launch_error = self._launch_error or cause
             case TaskExited(rank, code, number, at):
                 self._record_exit(rank, code, number, at)
+                if (code or number) and not (self._stopping or self.status.first_failure):
+                    self.status.first_failure = [rank, code, number]
+                    if len(self._exits) < len(self._ranks):
+                        self._report(self.status)
                 if (code or number) and self._launch and self._launch.kill_on_bad_exit and not self._stopping:
                     self.stop(Stop(self.status.key, at_once=False, notice="DUE TO TASK FAILURE"))
             case LogBegins() | LogTail() if self._remains:

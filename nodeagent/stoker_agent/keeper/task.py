@@ -66,6 +66,7 @@ def run(launch: Launch, task: Task, ends: TaskEnds, keeper: socket.socket, barri
             _open_streams(task, launch.append)
         if launch.append and launch.explained:
             _tell_where_logs_begin(task, keeper)
+        _make_checkpoint_directory(launch.checkpoint_directory, task)
         # Tasks may share a log, so none may write until the last has truncated it.
         os.close(barrier[1])
         os.read(barrier[0], 1)
@@ -158,6 +159,14 @@ def _change_directory(launch: Launch, task: Task, unopened_log: str) -> None:
         task.preamble += f"{ERROR_PREFIX}{failure}; running in {launch.fallback_directory}\n"
         with _trying_to(f"enter {launch.fallback_directory}"):
             os.chdir(launch.fallback_directory)
+
+
+def _make_checkpoint_directory(path: str, task: Task) -> None:
+    if path:
+        try:
+            os.makedirs(path, exist_ok=True)
+        except OSError as error:
+            task.preamble += f"{ERROR_PREFIX}cannot make the checkpoint folder {path}: {error.strerror}\n"
 
 
 def _open_streams(task: Task, append: bool) -> None:

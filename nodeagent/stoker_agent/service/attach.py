@@ -36,7 +36,7 @@ async def relay(
         agent.handle(ReadersChanged(key, readers))
         inward = asyncio.create_task(_pass_inputs(key, inputs, link))
         try:
-            finished = await _pass_outputs(link, write)
+            finished = await _pass_outputs(step, link, write)
             if not finished and not inward.done():
                 raise Unavailable(f"the connection to the keeper on {agent.node.name} broke")
         finally:
@@ -99,7 +99,7 @@ def _for_keeper(key: StepKey, item: StepInput) -> protocol.Message | None:
     return None
 
 
-async def _pass_outputs(link: Link, write: Callable[[StepOutput], Awaitable[None]]) -> bool:
+async def _pass_outputs(step: LocalStep, link: Link, write: Callable[[StepOutput], Awaitable[None]]) -> bool:
     """Returns whether the step's last output went out before the keeper closed."""
     finished = False
     while True:
@@ -107,6 +107,7 @@ async def _pass_outputs(link: Link, write: Callable[[StepOutput], Awaitable[None
         if not isinstance(output, protocol.Output):
             return finished
         finished = output.finished
+        step.relayed_output |= bool(output.events)
         await write(_for_srun(output, payload))
 
 

@@ -73,6 +73,9 @@ class Servicer:
         await files.write(self._agent.site, account, first, call.rest)
         return tasks.FileWritten()
 
+    async def DumpStacks(self, request: tasks.StacksRequest, call: Call) -> tasks.StackDump:
+        return await self._agent.stacks.dump(call.job)
+
     async def MeasureSteps(self, request: tasks.MeasureRequest, call: Call) -> tasks.Measurements:
         key = call.job
         await self._agent.sample()
