@@ -1,26 +1,32 @@
 """The controller's guards, over real TLS, with keys that the test holds."""
 
 import asyncio
+import importlib
 import sqlite3
 import time
+from pathlib import Path
 
 import grpc
 import pytest
 from cryptography import x509
+from google.protobuf import message_factory
 
+import stoker_protos
 from stoker import channels
 from stoker.config.ports import load_config
 from stoker.errors import Untrusted
 from stoker.trust import signing
 from stoker.trust.authority import Authority
-from stoker.trust.calls import CALLS
+from stoker.trust.calls import CALLS, Proof
 from stoker.trust.node import NodeIdentity
 from stoker.trust.scope import Scope
 from stoker_protos import controller_pb2 as api
+from stoker_protos.access_pb2 import USER
 from stoker_protos.controller_pb2_grpc import ControllerStub
 from stoker_protos.job_pb2 import Attempt, User
 from stoker_protos.node_pb2 import Hello, Reports
 from stoker_protos.node_pb2_grpc import NodesStub
+from stoker_protos.tasks_pb2_grpc import TasksStub
 from stoker_protos.trust_pb2 import Credential
 
 Code = grpc.StatusCode
@@ -56,14 +62,53 @@ def node(cluster, tmp_path):
     return join(cluster, tmp_path / "node", Scope("guest"))
 
 
-def test_every_call_has_a_role():
-    assert set(CALLS["Controller"]) == set(api.DESCRIPTOR.services_by_name["Controller"].methods_by_name)
+def services():
+    """Of every .proto file, so that a new service cannot stay out of the table either."""
+    names = (path.stem for path in Path(stoker_protos.__file__).parent.glob("*_pb2.py"))
+    files = (importlib.import_module(f"stoker_protos.{name}").DESCRIPTOR for name in names)
+    return {name: service for file in files for name, service in file.services_by_name.items()}
+
+
+def empty_request(method):
+    return message_factory.GetMessageClass(method.input_type)()
+
+
+def test_every_call_of_every_service_is_in_the_table():
+    declared = {name: set(service.methods_by_name) for name, service in services().items()}
+    assert declared == {name: set(rules) for name, rules in CALLS.items()}
+
+
+def test_the_table_asks_for_the_proof_that_each_guard_checks():
+    assert {name for name, rule in CALLS["Controller"].items() if rule.proof is not Proof.IDENTITY} == {"Join"}
+    assert {rule.proof for rule in CALLS["Nodes"].values()} == {Proof.CERTIFICATE}
+    assert {rule.proof for rule in CALLS["Tasks"].values()} == {Proof.PERMIT}
+
+
+def test_every_call_that_needs_a_role_is_refused_without_it(node):
+    for method in services()["Controller"].methods:
+        if CALLS["Controller"][method.name].role != USER:
+            refusal = call(node, node.vouch(User(name="ada")), method.name, empty_request(method))
+            assert refusal == Code.PERMISSION_DENIED, method.name
+
+
+def test_no_call_of_a_node_is_answered_without_a_permit(cluster, node):
+    served = call(node, node.vouch(User(name="ada")), "DescribeCluster", api.ClusterQuery()).nodes[0]
+
+    async def ask(method):
+        async with channels.open_channel(
+            served.address, channels.node_tls_name(served.name), node.authority
+        ) as channel:
+            request = empty_request(method)
+            pending = getattr(TasksStub(channel), method.name)(iter([request]) if method.client_streaming else request)
+            return await pending.code()
+
+    for method in services()["Tasks"].methods:
+        assert asyncio.run(ask(method)) == Code.UNAUTHENTICATED, method.name
 
 
 def test_no_call_is_answered_without_a_credential(node):
     for method in api.DESCRIPTOR.services_by_name["Controller"].methods:
-        request = getattr(api, method.input_type.name)()
-        assert call(node, b"", method.name, request) == Code.UNAUTHENTICATED, method.name
+        assert call(node, b"", method.name, empty_request(method)) == Code.UNAUTHENTICATED, method.name
 
 
 def test_a_credential_must_be_whole_fresh_and_from_this_cluster(node, tmp_path):
@@ -101,6 +146,23 @@ def test_another_user_sees_a_job_but_not_what_it_runs(cluster, node):
         ("StartStep", api.StepSubmission(job=job)),
     ):
         assert call(node, stranger, method, request) == Code.PERMISSION_DENIED, method
+
+
+def test_no_listing_shows_another_user_a_script_variable_argument_or_output(cluster, node):
+    secret = {"VALUE": "hush-value"}
+    jobs = [
+        cluster.submit("--wrap", "echo hush-script; srun -n1 sh -c 'echo hush-output >&2; exit 3' hush", env=secret),
+        cluster.submit("--export=ALL,OTHER=hush-export", cluster.script("srun -J name hush-missing"), "hush-argument"),
+    ]
+    assert [cluster.finish(job) for job in jobs] == ["FAILED", "FAILED"]
+    stranger = node.vouch(User(name="stranger"))
+    query = api.JobQuery(
+        jobs=[api.JobSelector(job_id=int(job)) for job in jobs], include_ended=True, include_steps=True
+    )
+    page = call(node, stranger, "ListJobs", query)
+    assert (len(page.jobs), len(page.steps)) == (2, 4)
+    view = call(node, stranger, "DescribeCluster", api.ClusterQuery(with_retained=True))
+    assert b"hush" not in page.SerializeToString() + view.SerializeToString()
 
 
 def test_an_invitation_admits_one_key(cluster, tmp_path):

@@ -73,6 +73,9 @@ def _on_order(node: Node, order: Order, now: float) -> list[Effect]:
             return [events.DumpStacks(JobKey.of(order.dump_stacks.attempt), order.dump_stacks.most_characters)]
         case "end_job":
             return jobs.on_end(node, order.end_job)
+        case "revoke":
+            node.revocations.add(order.revoke)
+            return []
     # One that asks for nothing, or is from a newer controller.
     return []
 

@@ -83,10 +83,14 @@ def page_for(caller: Caller, jobs: Iterable[Job], steps: Iterable[Step] = ()) ->
         foreign = [job for job in page.jobs if not caller.may_touch(job)]
         for job in foreign:
             job.submit_line = job.request_id = job.script_digest = job.inheritance_digest = b""
+            if has_ended(job):
+                # It may quote the job's command, or what its registry or its volume's store has answered.
+                job.explanation = ""
         foreign_ids = {job.id for job in foreign}
         for step in page.steps:
             if step.attempt.job_id in foreign_ids:
                 step.request_id = step.inheritance_digest = b""
+                step.launch_error = step.launch_error and "it could not start"
                 step.ClearField("spec")
     return page
 
