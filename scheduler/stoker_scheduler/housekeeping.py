@@ -33,12 +33,10 @@ async def keep_history_short(engine: Engine, store: Store) -> None:
 
 
 def _sweep(engine: Engine, store: Store, now: float) -> Iterator[None]:
-    def is_needed(job_id: int) -> bool:
-        return bool(engine.cluster.array_records[job_id] or engine.cluster.dependents[job_id])
-
     limits = engine.cluster.config.limits
     ended_before = now - limits.history_seconds if limits.history_seconds else 0
     up_to_id = engine.cluster.next_job_id - 1 - limits.history_jobs if limits.history_jobs else 0
-    yield from prune_jobs(store.connection, ended_before, up_to_id, is_needed)
+    # Looked up each time, since a reload between two slices makes a new Cluster.
+    yield from prune_jobs(store.connection, ended_before, up_to_id, lambda job: engine.cluster.needs_history_of(job))
     if limits.audit_history_seconds:
         yield from prune_audit(store.connection, now - limits.audit_history_seconds)

@@ -126,6 +126,10 @@ class Cluster:
         records |= {job_id: self.jobs[job_id] for job_id in self.array_records[array_id]}
         return list(records.values())
 
+    def needs_history_of(self, job_id: int) -> bool:
+        """It is an array that is not over, or another job waits on it."""
+        return bool(self.array_records[job_id] or self.dependents[job_id])
+
     def new_job_id(self) -> int:
         self.next_job_id += 1
         return self.next_job_id - 1
