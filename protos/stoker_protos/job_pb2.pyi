@@ -897,6 +897,7 @@ class Gpu(_message.Message):
     HELD_SHARDS_FIELD_NUMBER: _builtins.int
     PARENT_UUID_FIELD_NUMBER: _builtins.int
     PART_OF_PARENT_FIELD_NUMBER: _builtins.int
+    GOES_BY_UUID_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """The node's own number for it, as in SLURM_JOB_GPUS."""
     uuid: _builtins.str
@@ -910,6 +911,8 @@ class Gpu(_message.Message):
     parent_uuid: _builtins.str
     """For a MIG slice: the GPU that it is cut from, and how much of that it is."""
     part_of_parent: _builtins.float
+    goes_by_uuid: _builtins.bool
+    """On a node with slices, CUDA's numbers are not the node's."""
     def __init__(
         self,
         *,
@@ -920,10 +923,11 @@ class Gpu(_message.Message):
         held_shards: _builtins.int = ...,
         parent_uuid: _builtins.str = ...,
         part_of_parent: _builtins.float = ...,
+        goes_by_uuid: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["held_shards", b"held_shards", "index", b"index", "parent_uuid", b"parent_uuid", "part_of_parent", b"part_of_parent", "shards", b"shards", "type", b"type", "uuid", b"uuid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["goes_by_uuid", b"goes_by_uuid", "held_shards", b"held_shards", "index", b"index", "parent_uuid", b"parent_uuid", "part_of_parent", b"part_of_parent", "shards", b"shards", "type", b"type", "uuid", b"uuid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -983,11 +987,13 @@ class Totals(_message.Message):
     CPUS_FIELD_NUMBER: _builtins.int
     MEMORY_MB_FIELD_NUMBER: _builtins.int
     GPUS_FIELD_NUMBER: _builtins.int
+    SHARDS_FIELD_NUMBER: _builtins.int
     nodes: _builtins.int
     tasks: _builtins.int
     cpus: _builtins.int
     memory_mb: _builtins.int
     gpus: _builtins.int
+    shards: _builtins.int
     def __init__(
         self,
         *,
@@ -996,10 +1002,11 @@ class Totals(_message.Message):
         cpus: _builtins.int = ...,
         memory_mb: _builtins.int = ...,
         gpus: _builtins.int = ...,
+        shards: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "gpus", b"gpus", "memory_mb", b"memory_mb", "nodes", b"nodes", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpus", b"cpus", "gpus", b"gpus", "memory_mb", b"memory_mb", "nodes", b"nodes", "shards", b"shards", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

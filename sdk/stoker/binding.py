@@ -98,14 +98,17 @@ def task_gpus(binding: Binding, share: Share, local_id: int) -> list[int]:
     return gpus
 
 
-def gpu_variables(name: str, gpus: Sequence[int], confined_to: Sequence[int] | None) -> dict[str, str]:
-    """CUDA_VISIBLE_DEVICES for these GPUs, and the node's own numbers for them as `name`.
+def gpu_variables(name: str, gpus: Sequence[int], share: Share, *, confined: bool) -> dict[str, str]:
+    """CUDA_VISIBLE_DEVICES for these GPUs of a job's share, and the node's own numbers for them as `name`.
 
     CUDA counts only the devices that a process can open, so from 0 if it is confined. With no GPUs
     the variable is empty, because CUDA shows them all when it is unset.
     """
-    ordinals = gpus if confined_to is None else [confined_to.index(gpu) for gpu in gpus]
-    variables = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, ordinals))}
+    uuids, held = {gpu.index: gpu.uuid for gpu in share.gpus if gpu.goes_by_uuid}, gpu_indices(share)
+    names = (uuids.get(gpu) or str(held.index(gpu) if confined else gpu) for gpu in gpus)
+    variables = {"CUDA_VISIBLE_DEVICES": ",".join(names)}
+    if shards := sum(gpu.held_shards for gpu in share.gpus if gpu.index in gpus):
+        variables["SLURM_SHARDS_ON_NODE"] = str(shards)
     if gpus:
         variables[name] = ",".join(map(str, gpus))
     return variables

@@ -33,6 +33,7 @@ _CHECKED_LATE = {
     "nodelist": "--nodelist",
     "exclude": "--exclude",
     "gres_gpus": "--gres",
+    "gres_shards": "--gres",
     "other_gres": "--gres",
     "gpus": "--gpus",
     "gpus_per_node": "--gpus-per-node",

@@ -111,7 +111,8 @@ def _mounted_from(path: str, request: JobRequest) -> str:
 
 
 def _asks_for_gpus(request: JobRequest) -> bool:
-    return any(gpus.count for gpus in (request.gpus, request.gres_gpus, request.gpus_per_node, request.gpus_per_task))
+    counts = request.gpus, request.gres_gpus, request.gpus_per_node, request.gpus_per_task
+    return any(gpus.count for gpus in (*counts, request.gres_shards))
 
 
 def _separates_tasks(pattern: str) -> bool:

@@ -179,3 +179,50 @@ int nvmlEventSetWait_v2(EventSet *set, Event *event, unsigned milliseconds) {
     }
     return SUCCESS;
 }
+
+/* Of two GPUs: the first has a key for the second, as in "0.ancestor_1 10". */
+static int of_pair(Device one, Device other, const char *name, unsigned *value) {
+    char key[32];
+    snprintf(key, sizeof key, "%s_%u", name, (unsigned)other - 1);
+    return number(one, key, value);
+}
+
+int nvmlDeviceGetTopologyCommonAncestor(Device one, Device other, unsigned *level) {
+    return of_pair(one, other, "ancestor", level);
+}
+
+int nvmlDeviceGetP2PStatus(Device one, Device other, unsigned capability, unsigned *status) {
+    enum { NVLINK = 2, NO_PEER = 5 };
+    if (capability != NVLINK || of_pair(one, other, "nvlink", status) != SUCCESS) *status = NO_PEER;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetCpuAffinity(Device device, unsigned words, unsigned long *mask) {
+    unsigned low = 0;
+    int status = number(device, "affinity", &low);
+    mask[0] = low;
+    return status;
+}
+
+int nvmlDeviceGetMigMode(Device device, unsigned *current, unsigned *pending) {
+    unsigned slots;
+    int status = number(device, "slots", &slots);
+    *current = *pending = 1;
+    return status;
+}
+
+int nvmlDeviceGetMaxMigDeviceCount(Device device, unsigned *count) { return number(device, "slots", count); }
+
+/* A slice has a position too, beyond those of the GPUs. */
+int nvmlDeviceGetMigDeviceHandleByIndex(Device device, unsigned slot, Device *slice) {
+    enum { NOT_FOUND = 6 };
+    unsigned position = 0;
+    int status = of_pair(device, slot + 1, "slice", &position);
+    *slice = position + 1;
+    return status == NOT_SUPPORTED ? NOT_FOUND : status;
+}
+
+int nvmlDeviceGetAttributes_v2(Device device, unsigned *attributes) {
+    enum { COMPUTE_SLICES = 7 };
+    return number(device, "compute_slices", &attributes[COMPUTE_SLICES]);
+}

@@ -40,10 +40,31 @@ class StandInGpu:
     # Correctable, uncorrectable, pending and failed.
     remapped_rows: tuple[int, int, int, int] | None = (0, 0, 0, 0)
     event_types: int | None = pynvml.nvmlEventTypeXidCriticalError | pynvml.nvmlEventTypeDoubleBitEccError
+    # By the other GPU's position: NVML's level for the way over PCIe, and those that an NVLink reaches.
+    ancestors: dict[int, int] = field(default_factory=dict)
+    nvlinks: tuple[int, ...] = ()
+    # A mask of the processors near it.
+    affinity: int | None = None
+    # In MIG mode: profiles such as "1g.10gb", by slot.
+    slices: dict[int, str] | None = None
+
+    def slice_uuid(self, slot):
+        return f"MIG-{self.uuid.removeprefix('GPU-')}-{slot}"
+
+    def slice_states(self, position):
+        for slot, profile in (self.slices or {}).items():
+            own = 100 + 8 * position + slot
+            piece = StandInGpu(f"{self.model} MIG {profile}", self.slice_uuid(slot), memory=10 * GIB, utilization=None)
+            yield f"{position}.slice_{slot}", own
+            yield from ((f"{own}.{key}", value) for key, value in piece.state().items())
+            yield f"{own}.compute_slices", profile[0]
 
     def state(self):
         used = sum(size for size in self.processes.values() if size != NOT_AVAILABLE)
         return vars(self) | {
+            **{f"ancestor_{other}": level for other, level in self.ancestors.items()},
+            **{f"nvlink_{other}": pynvml.NVML_P2P_STATUS_OK for other in self.nvlinks},
+            "slots": None if self.slices is None else 7,
             "memory": self.memory and f"{self.memory} {used}",
             "remapped_rows": self.remapped_rows and " ".join(map(str, self.remapped_rows)),
             "processes": " ".join(f"{pid} {size}" for pid, size in self.processes.items()),
@@ -73,6 +94,7 @@ class StandInDriver:
         state = {"version": self.VERSION, "count": len(self.gpus), "error": self.error, "crashes": self.crashes or None}
         for position, gpu in enumerate(self.gpus):
             state |= {f"{position}.{key}": value for key, value in gpu.state().items()}
+            state |= gpu.slice_states(position)
         draft = self._state.with_suffix(".draft")
         draft.write_text("".join(f"{key} {value}\n" for key, value in state.items() if value is not None))
         draft.replace(self._state)

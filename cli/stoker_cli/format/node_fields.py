@@ -17,7 +17,7 @@ from stoker_cli.format.nodes import (
     state_rank,
     state_word,
 )
-from stoker_cli.format.resources import gres, gres_in_use, node_list
+from stoker_cli.format.resources import gres, node_gres_in_use, node_list
 from stoker_cli.format.specs import Catalogue
 from stoker_cli.format.table import Column, Field, Table, constant
 from stoker_protos.cluster_pb2 import Node, Partition, Reservation
@@ -129,7 +129,7 @@ DIVIDING: list[Field[NodeGroup]] = [
     Field("Features", "f", "AVAIL_FEATURES", lambda row: ",".join(row.first.features) or NULL),
     Field("features_act", "b", "ACTIVE_FEATURES", lambda row: ",".join(row.first.active_features) or NULL),
     Field("Gres", "G", "GRES", lambda row: gres(row.first.gpus) or NULL),
-    Field("GresUsed", "", "GRES_USED", lambda row: gres_in_use(row.first.gpus, row.first.allocated_gpus) or NULL),
+    Field("GresUsed", "", "GRES_USED", lambda row: node_gres_in_use(row.first) or NULL),
     Field("AllocMem", "", "ALLOCMEM", lambda row: row.first.allocated_memory_mb),
 ]
 

@@ -12,7 +12,7 @@ from stoker_cli.format.pulls import describe_pulls
 from stoker_cli.format.resources import (
     exit_code,
     gres,
-    gres_in_use,
+    node_gres_in_use,
     node_list,
     numbers,
     share_gres,
@@ -156,7 +156,7 @@ def node(record: Node, display: Display, *, details: bool) -> Iterator[str]:
     yield f"ActiveFeatures={','.join(record.active_features) or NULL}"
     yield f"Gres={gres(record.gpus) or NULL}"
     if details:
-        yield from ("GresDrain=N/A", f"GresUsed={gres_in_use(record.gpus, record.allocated_gpus) or NULL}")
+        yield from ("GresDrain=N/A", f"GresUsed={node_gres_in_use(record) or NULL}")
     yield f"NodeAddr={host} NodeHostName={nodes.hostname(record)} Port={port} Version={record.version or 'N/A'}"
     yield from _optional({"OS": inventory.operating_system})
     yield (

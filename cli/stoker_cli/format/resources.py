@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from stoker import hostlist
 from stoker.indices import IndexSet
 from stoker_cli.format.display import Display
+from stoker_protos.cluster_pb2 import Node
 from stoker_protos.job_pb2 import Exit, Gpu, GpuCount, JobRequest, Share, Totals
 
 
@@ -15,7 +16,8 @@ def totals_of(shares: Sequence[Share]) -> Totals:
         tasks=sum(share.tasks for share in shares),
         cpus=sum(len(share.cpus) for share in shares),
         memory_mb=sum(share.memory_mb for share in shares),
-        gpus=sum(len(share.gpus) for share in shares),
+        gpus=sum(not gpu.held_shards for share in shares for gpu in share.gpus),
+        shards=sum(gpu.held_shards for share in shares for gpu in share.gpus),
     )
 
 
@@ -27,6 +29,7 @@ def tres_counts(totals: Totals, *, billed: bool = False) -> dict[str, int]:
         "node": totals.nodes,
         "billing": totals.cpus if billed else 0,
         "gres/gpu": totals.gpus,
+        "gres/shard": totals.shards,
     }
     return {name: count for name, count in counts.items() if count}
 
@@ -45,18 +48,26 @@ def tres_requests(request: JobRequest) -> dict[str, str]:
     cpus = f"cpu={request.cpus_per_task}" if request.cpus_per_task else ""
     task_gpus = request.gpus_per_task
     gpus = f"gres/{_gpu_name(task_gpus.type)}={task_gpus.count}" if task_gpus.count else ""
+    shards = requested_gpus(request.gres_shards).replace("gres/gpu", "gres/shard", 1)
     return {
         "CpusPerTres": f"gres/gpu:{request.cpus_per_gpu}" if request.cpus_per_gpu else "",
         "MemPerTres": f"gres/gpu:{request.memory_per_gpu_mb}" if request.memory_per_gpu_mb else "",
         "TresPerJob": requested_gpus(request.gpus),
-        "TresPerNode": requested_gpus(request.gres_gpus) or requested_gpus(request.gpus_per_node),
+        "TresPerNode": requested_gpus(request.gres_gpus) or requested_gpus(request.gpus_per_node) or shards,
         "TresPerTask": ",".join(filter(None, (cpus, gpus))),
     }
 
 
-def gres(gpus: Iterable[Gpu]) -> str:
-    """As in "gpu:a100:2"."""
-    return ",".join(f"{_gpu_name(kind)}:{count}" for kind, count in Counter(gpu.type for gpu in gpus).items())
+def gres(gpus: Collection[Gpu]) -> str:
+    """As in "gpu:a100:2,shard:8"."""
+    counts = [f"{_gpu_name(kind)}:{count}" for kind, count in Counter(gpu.type for gpu in gpus).items()]
+    shards = sum(gpu.shards for gpu in gpus)
+    return ",".join([*counts, f"shard:{shards}"] if shards else counts)
+
+
+def node_gres_in_use(node: Node) -> str:
+    shards = f",shard:{node.allocated_shards}" if any(gpu.shards for gpu in node.gpus) else ""
+    return gres_in_use(node.gpus, node.allocated_gpus) + shards
 
 
 def gres_in_use(gpus: Iterable[Gpu], used: Collection[int]) -> str:
@@ -70,6 +81,8 @@ def gres_in_use(gpus: Iterable[Gpu], used: Collection[int]) -> str:
 
 
 def share_gres(share: Share) -> str:
+    if shards := sum(gpu.held_shards for gpu in share.gpus):
+        return f"shard:{shards}(IDX:{share.gpus[0].index})"
     return gres_in_use(share.gpus, [gpu.index for gpu in share.gpus])
 
 

@@ -91,8 +91,9 @@ def _from_driver(gpus: Sequence[GpuDevice], library_folder: bytes) -> Edits:
         # CUDA would do this at its first use, but cannot from inside.
         _try_to_run("nvidia-modprobe", "--unified-memory", "--create-nvidia-device-file=0")
     devices = [*_SHARED_DEVICES, *(f"/dev/nvidia{gpu.minor}" for gpu in gpus if gpu.HasField("minor"))]
+    devices += (f"/dev/nvidia-caps/nvidia-cap{minor}" for gpu in gpus for minor in gpu.capabilities)
     programs = {name: path for name in _PROGRAMS if (path := find_program(name))}
-    mounts = [bind(device) for device in devices if os.path.exists(device)]
+    mounts = [bind(device) for device in dict.fromkeys(devices) if os.path.exists(device)]
     mounts += [bind(path, f"{_LIBRARY_FOLDER}/{name}", ["ro"]) for name, path in libraries.items()]
     mounts += [bind(path, f"{_PROGRAM_FOLDER}/{name}", ["ro"]) for name, path in programs.items()]
     return Edits(mounts, search_paths={"LD_LIBRARY_PATH": _LIBRARY_FOLDER, "PATH": _PROGRAM_FOLDER})

@@ -138,7 +138,7 @@ def _hook_environment(job: Job, facts: NodeFacts, context: str) -> dict[str, str
         **identity_variables(job, facts.cluster_name),
         **{f"SLURM_JOB_{name}": decode(path) for name, path in streams},
         **_account_variables(facts.account),
-        **gpu_variables("SLURM_JOB_GPUS", _job_gpus(job, facts), confined_to=None),
+        **gpu_variables("SLURM_JOB_GPUS", _job_gpus(job, facts), _job_share(job, facts), confined=False),
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         "PATH": f"{facts.layout.bin}:{SYSTEM_PATH}",
         DIRECTORY_VARIABLE: str(facts.layout.root),
@@ -236,8 +236,7 @@ def _node_variables(
 
 
 def _gpu_variables(name: str, gpus: Sequence[int], job: Job, facts: NodeFacts) -> dict[str, str]:
-    confined_to = _job_gpus(job, facts) if facts.gpus_confined else None
-    variables = gpu_variables(name, gpus, confined_to)
+    variables = gpu_variables(name, gpus, _job_share(job, facts), confined=facts.gpus_confined)
     return variables | witnessed({"CUDA_VISIBLE_DEVICES": variables["CUDA_VISIBLE_DEVICES"]})
 
 
@@ -268,7 +267,11 @@ def _account_variables(account: struct_passwd) -> dict[str, str]:
 
 
 def _job_gpus(job: Job, facts: NodeFacts) -> list[int]:
-    return gpu_indices(job.allocation[_position(job.allocation, facts)])
+    return gpu_indices(_job_share(job, facts))
+
+
+def _job_share(job: Job, facts: NodeFacts) -> Share:
+    return job.allocation[_position(job.allocation, facts)]
 
 
 def _position(shares: Sequence[Share], facts: NodeFacts) -> int:

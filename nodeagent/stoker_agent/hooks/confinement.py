@@ -1,7 +1,10 @@
 """The job's cgroup, and with `enforce` its processors, memory, processes and GPUs."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 from stoker.binding import processors_of
 from stoker_agent.cgroups import Device, Limits
@@ -66,7 +69,15 @@ def volume_server_limits(site: Site, record: JobRecord) -> Limits | None:
 
 def devices_of(gpu: GpuDevice) -> set[Device]:
     """What a process must open to use it, beside the driver's own devices, which are denied to nobody."""
-    return {Device(_NVIDIA_MAJOR, gpu.minor)} if gpu.HasField("minor") else set()
+    own = {Device(_NVIDIA_MAJOR, gpu.minor)} if gpu.HasField("minor") else set()
+    return own | {Device(major, minor) for minor in gpu.capabilities if (major := _capability_major())}
+
+
+@cache
+def _capability_major() -> int | None:
+    """The kernel chooses it when the driver is loaded."""
+    listed = re.search(r"^ *(\d+) nvidia-caps$", Path("/proc/devices").read_text(), re.MULTILINE)
+    return int(listed[1]) if listed else None
 
 
 def _denied_devices(site: Site, held: Iterable[Gpu]) -> list[Device]:

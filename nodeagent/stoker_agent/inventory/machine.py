@@ -1,6 +1,7 @@
 """One reading of the whole machine, for the controller."""
 
 import os
+from copy import copy
 
 import psutil
 
@@ -49,3 +50,9 @@ def set_gpus(inventory: Inventory, survey: GpuSurvey) -> None:
     del inventory.gpus[:]
     inventory.gpus.extend(survey.gpus)
     inventory.driver_version, inventory.gpu_fault = survey.driver_version, "; ".join(survey.faults)
+
+    def _renumbered(self, device: GpuDevice) -> GpuDevice:
+        """From the kernel's numbers for processors to the node's own."""
+        near, device = set(device.near_cpus), copy(device)
+        device.near_cpus[:] = [cpu for cpu, processor in enumerate(self.processors) if processor in near]
+        return device

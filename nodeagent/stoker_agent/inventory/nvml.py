@@ -1,7 +1,7 @@
 """The GPUs, as NVIDIA's driver describes them through NVML. Only the surveyor calls this; the agent never does."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from ctypes import c_void_p, cast
 from itertools import takewhile
 from pathlib import Path
@@ -10,6 +10,9 @@ from typing import Any
 import pynvml
 
 from stoker.text import legible
+from stoker_agent.inventory import mig
+from stoker_agent.inventory.links import Links
+from stoker_agent.inventory.queries import optional
 from stoker_protos.cluster_pb2 import GpuDevice, GpuProcess, GpuSurvey
 from stoker_protos.job_pb2 import Gpu, GpuFault
 
@@ -28,21 +31,28 @@ class Nvml:
     def __init__(self) -> None:
         pynvml.nvmlInit()
         # The driver queues events in the set until they are asked for.
-        self._events = _optional(pynvml.nvmlEventSetCreate)
+        self._events = optional(pynvml.nvmlEventSetCreate)
         # By handle, since a GPU that has raised an Xid may no longer say who it is.
         self._watched: dict[int | None, Gpu] = {}
         self._library_folder = _library_folder()
+        self._links = Links()
 
     def survey(self) -> GpuSurvey:
-        version = _optional(pynvml.nvmlSystemGetDriverVersion)
+        version = optional(pynvml.nvmlSystemGetDriverVersion)
         survey = GpuSurvey(driver_version=version, library_folder=self._library_folder)
-        index = 0
-        for position in range(pynvml.nvmlDeviceGetCount()):
+        index, count = 0, pynvml.nvmlDeviceGetCount()
+        handles, whole, slices = {}, [], list[GpuDevice]()
+        for position in range(count):
             try:
                 handle = pynvml.nvmlDeviceGetHandleByIndex(position)
                 device = _describe(handle, index)
                 self._watch(handle, device.gpu)
-                survey.gpus.append(device)
+                if mig.is_sliced(handle):
+                    self._links.describe([device], {index: handle})
+                    slices += mig.slices_of(handle, device, count)
+                else:
+                    handles[index] = handle
+                    whole.append(device)
             except pynvml.NVMLError_NoPermission:
                 # A cgroup keeps this one from us. CUDA does not count it, so neither do we.
                 continue
@@ -51,14 +61,18 @@ class Nvml:
                 if error.value in _OFF_THE_BUS:
                     survey.lost.append(index)
             index += 1
+        self._links.describe(whole, handles)
+        for device in (*whole, *slices):
+            device.gpu.goes_by_uuid = bool(slices)
+            survey.gpus.append(device)
         survey.xids.extend(self._xids())
         return survey
 
     def _watch(self, handle: Any, gpu: Gpu) -> None:
         if self._events is None or _address(handle) in self._watched:
             return
-        if (_optional(pynvml.nvmlDeviceGetSupportedEventTypes, handle) or 0) & pynvml.nvmlEventTypeXidCriticalError:
-            _optional(pynvml.nvmlDeviceRegisterEvents, handle, pynvml.nvmlEventTypeXidCriticalError, self._events)
+        if (optional(pynvml.nvmlDeviceGetSupportedEventTypes, handle) or 0) & pynvml.nvmlEventTypeXidCriticalError:
+            optional(pynvml.nvmlDeviceRegisterEvents, handle, pynvml.nvmlEventTypeXidCriticalError, self._events)
         self._watched[_address(handle)] = gpu
 
     def _xids(self) -> Iterator[GpuFault]:
@@ -82,35 +96,25 @@ def gpu_type(model: str) -> str:
 
 
 def _describe(handle: object, index: int) -> GpuDevice:
-    model = legible(_optional(pynvml.nvmlDeviceGetName, handle) or "")
-    memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
-    utilization = _optional(pynvml.nvmlDeviceGetUtilizationRates, handle)
-    processes = _optional(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or []
+    model = legible(optional(pynvml.nvmlDeviceGetName, handle) or "")
+    memory = optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+    utilization = optional(pynvml.nvmlDeviceGetUtilizationRates, handle)
+    processes = optional(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or []
     uncorrected = pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC
-    *_, remapping_failed = _optional(pynvml.nvmlDeviceGetRemappedRows, handle) or [False]
+    *_, remapping_failed = optional(pynvml.nvmlDeviceGetRemappedRows, handle) or [False]
     return GpuDevice(
         gpu=Gpu(index=index, uuid=pynvml.nvmlDeviceGetUUID(handle), type=gpu_type(model)),
         model=model,
-        minor=_optional(pynvml.nvmlDeviceGetMinorNumber, handle),
+        minor=optional(pynvml.nvmlDeviceGetMinorNumber, handle),
         memory_bytes=memory.total if memory else None,
         used_memory_bytes=memory.used if memory else None,
         utilization_percent=utilization.gpu if utilization else None,
         memory_traffic_percent=utilization.memory if utilization else None,
-        temperature_celsius=_optional(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
-        uncorrectable_ecc_errors=_optional(pynvml.nvmlDeviceGetTotalEccErrors, handle, *uncorrected),
+        temperature_celsius=optional(pynvml.nvmlDeviceGetTemperature, handle, pynvml.NVML_TEMPERATURE_GPU),
+        uncorrectable_ecc_errors=optional(pynvml.nvmlDeviceGetTotalEccErrors, handle, *uncorrected),
         row_remapping_failed=bool(remapping_failed),
         processes=[GpuProcess(pid=process.pid, memory_bytes=process.usedGpuMemory) for process in processes],
     )
-
-
-def _optional(query: Callable[..., Any], *arguments: object) -> Any:
-    """A figure, or None if this model, driver or user does not get it. Only a GPU that is gone is an error."""
-    try:
-        return query(*arguments)
-    except pynvml.NVMLError_GpuIsLost:
-        raise
-    except (pynvml.NVMLError, UnicodeDecodeError):
-        return None
 
 
 def _address(handle: Any) -> int | None:

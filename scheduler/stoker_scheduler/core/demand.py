@@ -10,7 +10,7 @@ from stoker_scheduler.core.pool import Pool, Portion, Room
 
 INVALID_GRES = "Invalid generic resource (gres) specification"
 MAX_TASKS_PER_NODE = 4096
-GPU_FIELDS = ("gpus", "gpus_per_node", "gres_gpus", "gpus_per_task")
+GPU_FIELDS = ("gpus", "gpus_per_node", "gres_gpus", "gres_shards", "gpus_per_task")
 
 
 class Per(Enum):
@@ -109,6 +109,10 @@ def demand_of(request: JobRequest, named_nodes: int) -> Demand:
     """`named_nodes` is the length of --nodelist."""
     gpus, gpus_per_task = request.gpus.count, request.gpus_per_task.count
     gpus_per_node = request.gpus_per_node.count or request.gres_gpus.count
+    if shards := request.gres_shards.count:
+        if gpus or gpus_per_node or gpus_per_task:
+            raise StokerError(f"{INVALID_GRES}: a job has whole GPUs or shards of one, not both")
+        gpus_per_node = 1
     tasks, tasks_per_node = request.tasks, request.tasks_per_node
     if gpus and gpus_per_task:
         tasks, gpus = _quotient(gpus, gpus_per_task, tasks, "--gpus-per-task", "tasks"), 0
@@ -165,6 +169,7 @@ def demand_of(request: JobRequest, named_nodes: int) -> Demand:
         gpus_per_task=gpus_per_task,
         exclusive=request.exclusive,
         overcommit=request.overcommit,
+        shards=shards,
     )
 
 

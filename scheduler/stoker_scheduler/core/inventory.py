@@ -1,6 +1,8 @@
 """What a node offers: what its agent finds, unless the configuration declares otherwise."""
 
+from collections import Counter
 from collections.abc import Iterable
+from copy import copy
 
 from stoker import hostlist
 from stoker.config.model import GpuGroup, NodeConfig
@@ -35,6 +37,8 @@ def take_stock(cluster: Cluster, node: NodeState) -> str:
         gpus = _as_declared(declared.gpus, gpus, first_unused=len(found.gpus))
     del record.gpus[:]
     record.gpus.extend(gpus)
+    for gpu in record.gpus:
+        gpu.shards = declared.shards_per_gpu
     node.resize()
     cluster.node_altered(node)
     return lacks
@@ -50,7 +54,7 @@ def _unclaimed_gpus(cluster: Cluster, node: NodeState) -> list[Gpu]:
         others = (other.record for other in cluster.nodes.values() if other is not node)
         for taken in (gpu for other in others if other.inventory.hostname == found.hostname for gpu in other.gpus):
             gpus.pop(taken.uuid, None)
-    return [Gpu(index=gpu.index, uuid=gpu.uuid, type=gpu.type) for gpu in sorted(gpus.values(), key=lambda g: g.index)]
+    return [copy(gpu) for gpu in sorted(gpus.values(), key=lambda gpu: gpu.index)]
 
 
 def _as_declared(groups: Iterable[GpuGroup], real: list[Gpu], first_unused: int) -> list[Gpu]:
@@ -58,7 +62,16 @@ def _as_declared(groups: Iterable[GpuGroup], real: list[Gpu], first_unused: int)
     types = [group.type.lower() for group in groups for _ in range(group.count)]
     first_unused = max([first_unused, *(gpu.index + 1 for gpu in real)])
     gpus = [*real, *(Gpu(index=first_unused + number) for number in range(len(types)))]
-    return [Gpu(index=gpu.index, uuid=gpu.uuid, type=kind or gpu.type) for gpu, kind in zip(gpus, types, strict=False)]
+    # A declared type goes to a GPU that has it, if there is one, in whatever order they were declared.
+    unmatched = Counter(types) - Counter(gpu.type for gpu in gpus[: len(types)])
+    surplus = Counter(gpu.type for gpu in gpus[: len(types)]) - Counter(types)
+    names = (kind for kind in types if unmatched[kind] > 0)
+    for gpu in gpus[: len(types)]:
+        if surplus[gpu.type] > 0:
+            surplus[gpu.type] -= 1
+            unmatched[kind := next(names)] -= 1
+            gpu.type = kind or gpu.type
+    return gpus[: len(types)]
 
 
 def _lack(declared: NodeConfig, node: NodeState, gpus: int) -> str:

@@ -18,7 +18,8 @@ _SCHEDULING = frozenset(
     {"partitions", "account", "qos", "wckey", "reservation", "nodelist", "exclude", "constraint", "licenses"}
     | {"dependency", "time_limit_minutes", "min_time_minutes", "begin_at", "deadline", "nice", "requeue", "comment"}
     | {"min_nodes", "max_nodes", "tasks", "tasks_per_node", "cpus_per_task", "min_cpus_per_node", "exclusive"}
-    | {"memory_per_node_mb", "memory_per_cpu_mb", "gpus", "gpus_per_node", "gres_gpus", "other_gres"}
+    | {"memory_per_node_mb", "memory_per_cpu_mb", "gpus", "gpus_per_node", "gres_gpus", "gres_shards"}
+    | {"other_gres"}
 )
 _NEVER_CHANGEABLE = frozenset({"array", "hold"})
 

@@ -118,7 +118,9 @@ class StepPlanner:
             for share in step.layout:
                 if share.node in pools and share.node in step.running_nodes:
                     memory_mb = share.memory_mb if _reserves_memory(step) else 0
-                    pools[share.node].take(Share(cpus=share.cpus, gpus=share.gpus, memory_mb=memory_mb))
+                    # What jobs can share, so can steps.
+                    gpus = [gpu for gpu in share.gpus if not gpu.held_shards]
+                    pools[share.node].take(Share(cpus=share.cpus, gpus=gpus, memory_mb=memory_mb))
         return pools
 
     def _portions(self, pools: dict[str, Pool]) -> list[Portion] | None:

@@ -127,7 +127,7 @@ def _check_partitions(cluster: Cluster, request: JobRequest) -> None:
 def _check_names(cluster: Cluster, job: Job) -> None:
     request = job.request
     if request.other_gres:
-        raise StokerError(f"{INVALID_GRES}: there is no {quoted(request.other_gres[0])} here, only gpu")
+        raise StokerError(f"{INVALID_GRES}: there is no {quoted(request.other_gres[0])} here, only gpu and shard")
     for hosts in filter(None, (request.nodelist, request.exclude)):
         if unknown := [name for name in hostlist.expand(hosts) if name not in cluster.nodes]:
             known = hostlist.fold(node.name for node in cluster.in_order(cluster.nodes)) or "none"
@@ -172,4 +172,5 @@ def _wanted(prospect: Prospect) -> Totals:
     counts = {Per.NODE: nodes, Per.CPU: cpus, Per.GPU: gpus}
     memory_mb = counts.get(demand.memory_per, 0) * demand.memory_mb or sum(p.memory_mb for p in outline[:nodes])
     tasks, cpus, gpus = (min(count, _UINT32_MAX) for count in (tasks, cpus, gpus))
-    return Totals(nodes=nodes, tasks=tasks, cpus=cpus, memory_mb=min(memory_mb, 2**63), gpus=gpus)
+    gpus, shards = (0, min(nodes * demand.shards, _UINT32_MAX)) if demand.shards else (gpus, 0)
+    return Totals(nodes=nodes, tasks=tasks, cpus=cpus, memory_mb=min(memory_mb, 2**63), gpus=gpus, shards=shards)

@@ -95,6 +95,11 @@ NODE: Table = {
     "gpus": Key("gpus", values.GPUS),
     "features": Key("features", values.FEATURES),
     "weight": Key("weight", whole_number()),
+    "shards_per_gpu": Key("shards_per_gpu", whole_number(0, 1024)),
+}
+SWITCH: Table = {
+    "name": Key("name", values.NAME),
+    "nodes": Key("nodes", values.HOSTS),
 }
 PARTITION: Table = {
     "name": Key("name", values.NAME),
@@ -125,5 +130,6 @@ TABLES = {
     "[[volumes]]": VOLUME,
     "[[webhooks]]": WEBHOOK,
     "[[nodes]]": NODE,
+    "[[switches]]": SWITCH,
     "[[partitions]]": PARTITION,
 }

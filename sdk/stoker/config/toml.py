@@ -19,6 +19,7 @@ from stoker.config.model import (
     LimitsConfig,
     NodeConfig,
     PartitionConfig,
+    SwitchConfig,
     VolumeConfig,
     WebhookConfig,
 )
@@ -38,6 +39,7 @@ _SECTIONS = (
     "volumes",
     "webhooks",
     "nodes",
+    "switches",
     "partitions",
     "licenses",
 )
@@ -71,6 +73,7 @@ def parse(text: str, controller_defaults: ControllerConfig = Config.controller) 
         volumes=_volumes(_entries(document, "volumes")),
         webhooks=_webhooks(_entries(document, "webhooks")),
         nodes=nodes,
+        switches=_switches(_entries(document, "switches")),
         partitions=partitions or Config.partitions,
         licenses=_licenses(_table(document, "licenses")),
     )
@@ -157,6 +160,13 @@ def _nodes(entries: list[dict[str, Any]]) -> tuple[NodeConfig, ...]:
     nodes = tuple(NodeConfig(**entry | {"name": name}) for entry in entries for name in entry["name"])
     _check_unique("node", (node.name for node in nodes))
     return nodes
+
+
+def _switches(entries: list[dict[str, Any]]) -> tuple[SwitchConfig, ...]:
+    if lacking := next((entry["name"] for entry in entries if not entry.get("nodes")), None):
+        raise StokerError(f"[[switches]] {lacking} has no nodes; list all that are below it")
+    _check_unique("switch", (entry["name"] for entry in entries))
+    return tuple(SwitchConfig(**entry) for entry in entries)
 
 
 def _partitions(entries: list[dict[str, Any]]) -> tuple[PartitionConfig, ...]:

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from stoker import hostlist
 from stoker.config import keys
-from stoker.config.model import Config, NodeConfig, PartitionConfig, VolumeConfig, WebhookConfig
+from stoker.config.model import Config, NodeConfig, PartitionConfig, SwitchConfig, VolumeConfig, WebhookConfig
 
 
 def render(config: Config) -> str:
@@ -35,6 +35,8 @@ def _tables(config: Config) -> Iterator[list[str]]:
     for alike, nodes in groupby(config.nodes, key=lambda node: replace(node, name="")):
         names = hostlist.fold([node.name for node in nodes])
         yield ["[[nodes]]", _line("name", names), *_changes(alike, NodeConfig(""), "[[nodes]]")]
+    for switch in config.switches:
+        yield ["[[switches]]", *_changes(switch, SwitchConfig(""), "[[switches]]")]
     for partition in partitions:
         implied = PartitionConfig("", default=len(partitions) == 1)
         yield ["[[partitions]]", *_changes(partition, implied, "[[partitions]]")]

@@ -2,15 +2,15 @@
 
 from stoker_protos.job_pb2 import JobRequest
 
-# Setting the first field withdraws the second: they are two halves of one option, or two ways to say one thing.
+# Setting a field withdraws these: they are parts of one option, or other ways to say one thing.
+_GRES = ("gres_gpus", "gres_shards", "other_gres")
 _DISPLACES = {
-    "gres_gpus": "other_gres",
-    "other_gres": "gres_gpus",
-    "exclusive": "exclusive_to_user",
-    "cpus_per_task": "cpus_per_gpu",
-    "cpus_per_gpu": "cpus_per_task",
-    "container_image": "container_bundle",
-    "container_bundle": "container_image",
+    **dict.fromkeys(_GRES, _GRES),
+    "exclusive": ("exclusive_to_user",),
+    "cpus_per_task": ("cpus_per_gpu",),
+    "cpus_per_gpu": ("cpus_per_task",),
+    "container_image": ("container_bundle",),
+    "container_bundle": ("container_image",),
 }
 
 
@@ -20,7 +20,7 @@ def overlay(base: JobRequest, top: JobRequest) -> JobRequest:
     merged.CopyFrom(base)
     for field, _ in top.ListFields():
         merged.ClearField(field.name)  # type: ignore[arg-type]
-        if displaced := _DISPLACES.get(field.name):
+        for displaced in _DISPLACES.get(field.name, ()):
             merged.ClearField(displaced)  # type: ignore[arg-type]
     merged.MergeFrom(top)
     if 0 < merged.max_nodes < merged.min_nodes:

@@ -6,7 +6,7 @@ from stoker_cli.format import nodes
 from stoker_cli.format.display import Display
 from stoker_cli.format.documents.values import Document, extremes, limit, number
 from stoker_cli.format.nodes import NodeGroup
-from stoker_cli.format.resources import gres, gres_in_use, node_list, tres_counts, tres_text
+from stoker_cli.format.resources import gres, node_gres_in_use, node_list, tres_counts, tres_text
 from stoker_protos.cluster_pb2 import License, Node, Partition, Reservation
 
 
@@ -45,7 +45,7 @@ def node(record: Node, display: Display) -> Document:
         "alloc_memory": record.allocated_memory_mb,
         "free_mem": number(inventory.free_memory_mb if record.responding else None),
         "gres": gres(record.gpus),
-        "gres_used": gres_in_use(record.gpus, record.allocated_gpus),
+        "gres_used": node_gres_in_use(record),
         "tres": tres_text(nodes.configured_tres(record).items(), display),
         "tres_used": tres_text(nodes.allocated_tres(record).items(), display),
     }
@@ -79,7 +79,7 @@ def node_group(group: NodeGroup) -> Document:
         },
         "weight": extremes(group.extremes(lambda each: each.weight)),
         "features": {"total": ",".join(first.features), "active": ",".join(first.active_features)},
-        "gres": {"total": gres(first.gpus), "used": gres_in_use(first.gpus, first.allocated_gpus)},
+        "gres": {"total": gres(first.gpus), "used": node_gres_in_use(first)},
         "reason": {"description": first.reason, "time": int(first.reason_at), "user": nodes.reason_user(first)},
         "reservation": first.reservation,
         "comment": first.comment,

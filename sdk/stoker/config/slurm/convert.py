@@ -11,6 +11,7 @@ from stoker.config.model import Config, ControllerConfig, JobsConfig, NodeConfig
 from stoker.config.slurm import entries
 from stoker.config.slurm.entries import Entry, Omissions, Translations
 from stoker.config.slurm.nodes import GpuTypes, convert_nodes
+from stoker.config.slurm.switches import convert_switches
 from stoker.config.slurm.syntax import Setting, read_lines
 from stoker.config.writer import render
 from stoker.errors import StokerError
@@ -54,7 +55,8 @@ _PARTITION: Translations = {
 _FIXED = {
     "SelectType": ("(select/)?cons_t?res", "jobs share nodes unless they ask for --exclusive"),
     "SelectTypeParameters": ("cr_cpu_memory", "Stoker counts every hardware thread as a CPU, and counts memory"),
-    "GresTypes": ("gpu", "GPUs are the only generic resource"),
+    "GresTypes": ("(gpu|shard|,)*", "GPUs and their shards are the only generic resources"),
+    "TopologyPlugin": ("(topology/)?(tree|none|flat|default)", "switches form a tree"),
     "MpiDefault": ("(mpi/)?none", "give srun --mpi=pmi2"),
     "SwitchType": ("(switch/)?none", "Stoker has no plugins"),
     "PreemptType": ("(preempt/)?none", "jobs are not preempted"),
@@ -79,7 +81,7 @@ class Conversion:
 
 
 def convert(path: Path) -> Conversion:
-    """The gres.conf beside `path` is read too."""
+    """The gres.conf and topology.conf beside `path` are read too."""
     lines, omissions = read_lines(path), Omissions()
     gpu_types = GpuTypes(path.with_name("gres.conf"), omissions)
     nodes: dict[str, NodeConfig] = {}
@@ -92,6 +94,7 @@ def convert(path: Path) -> Conversion:
     config = replace(
         _cluster([setting for line in lines if line[0].name not in _HEADINGS for setting in line], omissions),
         nodes=tuple(nodes.values()),
+        switches=convert_switches(path.with_name("topology.conf"), omissions),
         partitions=_partitions(lines, nodes, omissions) or Config.partitions,
     )
     for heading, *_ in lines:

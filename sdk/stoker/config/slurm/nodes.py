@@ -19,9 +19,10 @@ _NODE: Translations = {
     "Features|Feature": ("features", str),
     "Weight": ("weight", parse_count),
 }
-_ONLY_GPUS = "GPUs are the only generic resource"
+_ONLY_GPUS = "GPUs and their shards are the only generic resources"
 # What `scontrol show node` adds to a Gres, and people paste: gpu:4(S:0-1).
 _SOCKETS = re.compile(r"\([^()]*\)")
+_SHARDS = re.compile(r"(?:^|,)shard:(?:[^:,]+:)?([0-9]{1,9})(?![^,(])")
 
 
 class GpuTypes:
@@ -42,7 +43,7 @@ class GpuTypes:
     def _add(self, entry: Entry, omissions: Omissions) -> None:
         nodes, name = entry.take("NodeName"), entry.take("Name")
         if name and name.value.lower() != "gpu":
-            omissions.add(name, _ONLY_GPUS)
+            omissions.add(name, "shards are spread evenly over a node's GPUs" if name.value == "shard" else _ONLY_GPUS)
             return
         if name:
             kind, count, files = entry.take("Type"), entry.take("Count"), entry.take("File")
@@ -62,6 +63,9 @@ def convert_nodes(heading: Setting, entry: Entry, gpu_types: GpuTypes, omissions
     if state and state.value.lower() not in ("unknown", "idle"):
         omissions.add(state, "a node is up once its agent runs; `scontrol update` drains it")
     gpus = _gpus(gres, omissions) if (gres := entry.take("Gres")) else ()
+    if gres and gpus:
+        shards = sum(map(int, _SHARDS.findall(gres.value)))
+        fields["shards_per_gpu"] = shards // max(1, sum(group.count for group in gpus))
     entry.omit_the_rest()
     return [NodeConfig(name, gpus=gpu_types.of(name, gpus), **fields) for name in heading.read(values.HOSTS.read)]
 
@@ -78,6 +82,8 @@ def _gpus(gres: Setting, omissions: Omissions) -> tuple[GpuGroup, ...]:
     groups = []
     for resource in filter(None, _SOCKETS.sub("", gres.value).split(",")):
         name, *parts = resource.split(":")
+        if _SHARDS.match(resource):
+            continue
         if name.lower() != "gpu" or "no_consume" in parts:
             omissions.add(gres, f"only its GPUs were kept; {_ONLY_GPUS}, and jobs always consume them")
         else:

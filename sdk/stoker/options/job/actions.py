@@ -135,11 +135,15 @@ def set_gpus(field: GpuField) -> Action:
 
 def set_gres(options: JobOptions, text: str) -> None:
     if text in ("help", "list"):
-        raise Answer("Valid gres options are:\ngpu[[:type]:count]\n")
+        raise Answer("Valid gres options are:\ngpu[[:type]:count]\nshard[[:type]:count]\n")
     request = options.request
     request.ClearField("gres_gpus")
+    request.ClearField("gres_shards")
     request.ClearField("other_gres")
     for name, amount in _resources("gpu:0" if text.lower() == "none" else text):
+        if name == "shard":
+            request.gres_shards.CopyFrom(parse_gpu_count(amount))
+            continue
         if name != "gpu":
             request.other_gres.append(legible(name))
             continue

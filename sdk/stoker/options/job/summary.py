@@ -103,6 +103,7 @@ _LABELS = {
     "gpus": "GPUs in all",
     "gpus_per_node": "GPUs per node",
     "gres_gpus": "GPUs per node",
+    "gres_shards": "shards per node",
     "gpus_per_task": "GPUs per task",
     "other_gres": "other resources",
     "time_limit_minutes": "time limit",
@@ -116,7 +117,7 @@ _LABELS = {
 }
 _SPELLERS: dict[str, Callable[[Any], str]] = {
     **dict.fromkeys(("partitions", "other_gres", "mail_types", "container_env"), ", ".join),
-    **dict.fromkeys(("gpus", "gpus_per_node", "gpus_per_task", "gres_gpus"), _gpus),
+    **dict.fromkeys(("gpus", "gpus_per_node", "gpus_per_task", "gres_gpus", "gres_shards"), _gpus),
     **dict.fromkeys(("time_limit_minutes", "min_time_minutes"), lambda minutes: _period(60 * minutes)),
     **dict.fromkeys(("memory_per_cpu_mb", "memory_per_gpu_mb"), format_memory),
     "memory_per_node_mb": lambda mb: format_memory(mb) if mb else "all",

@@ -11,7 +11,7 @@ from stoker.options.option import Option, no_effect, one_of, refused
 from stoker.units import parse_memory_mb
 
 _FLAT_CPUS = "Every hardware thread counts as one CPU, whatever its core and socket"
-_NO_TOPOLOGY = "Placement does not consider the network"
+_NO_TOPOLOGY = "A job goes under the lowest switch that has room, and never waits for a better one"
 _ONE_CLUSTER = "There is one cluster"
 _NO_FREQUENCIES = "Clock rates and power are left to the node"
 _NO_BURST_BUFFERS = "there are no burst buffers; copy the data in the script"
@@ -38,7 +38,7 @@ FOR_ALL = [
     no_effect("--cores-per-socket=N", _FLAT_CPUS),
     _processor_count("--threads-per-core=N"),
     no_effect("-B --extra-node-info=S[:C[:T]]", _FLAT_CPUS),
-    no_effect("--gres-flags=FLAGS", "Any CPU of a node may be used with any of its GPUs"),
+    no_effect("--gres-flags=FLAGS", "A job gets the CPUs near its GPUs if they are free, and otherwise any"),
     no_effect("--mem-bind=HOW", "The kernel chooses the NUMA node; numactl in the job can override it"),
     no_effect("-S --core-spec=N", "No cores are set aside for the system"),
     no_effect("--thread-spec=N", "No threads are set aside for the system"),
