@@ -4,11 +4,13 @@ import argparse
 import asyncio
 import json
 import logging
+import os
 import sys
 from pathlib import Path
 
 from stoker.daemons import as_daemon
 from stoker.layout import Layout
+from stoker.logs import FORMAT_VARIABLE
 from stoker.trust.node import NodeIdentity
 from stoker_agent import cgroups, daemon
 from stoker_agent.inventory import Machine
@@ -51,12 +53,14 @@ def _run(arguments: argparse.Namespace) -> None:
         layout.node(node).chmod(0o711)
         if arguments.join_from_stdin:
             asyncio.run(NodeIdentity.join(layout.node_identity(node), sys.stdin.read()))
-        daemon.run(layout, node, arguments.listen)
+        if daemon.run(layout, node, arguments.listen):
+            os.execv(sys.executable, [word for word in sys.orig_argv if word != "--join-from-stdin"])
 
 
 def _dismantle(arguments: argparse.Namespace) -> None:
     # Here the log is the terminal of `stoker down`.
     logging.disable(logging.INFO)
+    os.environ[FORMAT_VARIABLE] = "text"
     for node in arguments.nodes:
         # The pid file keeps an agent from starting meanwhile.
         with as_daemon(arguments.layout.agent_pid(node), f"the agent of {node}"):

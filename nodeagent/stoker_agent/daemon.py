@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from stoker.errors import StokerError
@@ -15,6 +16,7 @@ from stoker_agent.cgroups import Cgroups
 from stoker_agent.containers.job import remove_layers
 from stoker_agent.core.state import Node
 from stoker_agent.door import open_door
+from stoker_agent.enrolment import keep_enrolled
 from stoker_agent.hooks.scratch import remove_scratch, scratch_root
 from stoker_agent.images.folders import remove_images
 from stoker_agent.inventory import Machine
@@ -36,11 +38,11 @@ class _Stopped(Exception):
     """Ends every task of the agent."""
 
 
-def run(layout: Layout, name: str, listen: str = "127.0.0.1") -> None:
-    """Serve until SIGTERM or SIGINT. Jobs go on without the agent."""
+def run(layout: Layout, name: str, listen: str = "127.0.0.1") -> bool:
+    """Serve until SIGTERM or SIGINT, or return True to be started again. Jobs go on without the agent."""
     reuse_large_buffers()
     try:
-        asyncio.run(_serve(layout, name, listen))
+        return asyncio.run(_serve(layout, name, listen))
     except ExceptionGroup as failures:
         # Not `except*`: before Python 3.11.4, what is raised there comes out in a group again.
         if all(isinstance(failure, StokerError) for failure in failures.exceptions):
@@ -54,7 +56,7 @@ def dismantle(layout: Layout, name: str) -> None:
         asyncio.run(_dismantle(layout.node(name)))
 
 
-async def _serve(layout: Layout, name: str, listen: str) -> None:
+async def _serve(layout: Layout, name: str, listen: str) -> bool:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -66,7 +68,8 @@ async def _serve(layout: Layout, name: str, listen: str) -> None:
     site = Site(layout, name, machine, inventory, Records(folder), cgroups, keepers)
     # Nodes on the loopback address are all on this machine.
     node = Node(name, keepers.current, scratch_root(), scratch_salt=name if is_loopback(listen) else "")
-    refusal = None
+    node.outdated_keepers = keepers.outdated
+    refusal, is_superseded = None, False
     try:
         async with asyncio.TaskGroup() as tasks:
             agent = Agent(site, node, Accounts(identity.scope), tasks)
@@ -75,12 +78,14 @@ async def _serve(layout: Layout, name: str, listen: str) -> None:
             tasks.create_task(retention.keep_measuring())
             tasks.create_task(retention.keep_to_budget())
             try:
-                async with open_door(layout, identity), serve_tasks(agent, identity, retention, listen) as address:
+                async with AsyncExitStack() as services:
+                    address = await services.enter_async_context(serve_tasks(agent, identity, retention, listen))
                     uplink = Uplink(agent, identity, address)
+                    await services.enter_async_context(open_door(layout, identity, lambda: uplink.revocation))
                     tasks.create_task(uplink.stay_connected())
                     tasks.create_task(uplink.keep_inventory_fresh())
                     log.info("node %s serves its tasks at %s, with keeper %s", name, address, keepers.current)
-                    await stop.wait()
+                    is_superseded = await keep_enrolled(agent, identity, until=stop)
             except StokerError as error:
                 refusal = error
             raise _Stopped
@@ -90,6 +95,7 @@ async def _serve(layout: Layout, name: str, listen: str) -> None:
     await _leave(site, node)
     if refusal:
         raise refusal
+    return is_superseded and not stop.is_set()
 
 
 async def _leave(site: Site, node: Node) -> None:

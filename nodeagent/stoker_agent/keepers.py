@@ -2,6 +2,7 @@
 
 A keeper is known by its socket's name, which begins with its protocol and release. After an
 upgrade the old keeper goes on with its jobs beside a new one, and is dismissed when it has none.
+One of an earlier protocol is *outdated*: it is sent no launch, and its jobs' new steps go to the new one.
 """
 
 import asyncio
@@ -18,10 +19,9 @@ from stoker import __version__
 from stoker.errors import StokerError, Unavailable
 from stoker.sockets import connect_to, listen_at
 from stoker_agent.keeper import protocol
-from stoker_agent.keeper.protocol import Control, Holdings, Launch, Message, Outcome, Quit, Status
+from stoker_agent.keeper.protocol import Control, Forget, Holdings, Launch, Message, Outcome, Quit, Status, Stop
 
-_PROTOCOL_PREFIX = f"{protocol.VERSION}-"
-_BUILD_PREFIX = f"{_PROTOCOL_PREFIX}{__version__}-"
+_BUILD_PREFIX = f"{protocol.VERSION}-{__version__}-"
 _BUFFER_BYTES = 2 << 20
 # What the interpreter and the clock may need. A job never sees the keeper's variables.
 INTERPRETER_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "TZ")
@@ -80,6 +80,12 @@ class Keepers:
         self._children: dict[str, subprocess.Popen[bytes]] = {}
         self._dismissed: set[str] = set()
         self._runs: dict[tuple[str, str], asyncio.Future[Outcome]] = {}
+        # All that each outdated keeper holds, by key, since a repeated launch cannot ask it.
+        self._legacies: dict[str, dict[str, Status]] = {}
+
+    @property
+    def outdated(self) -> frozenset[str]:
+        return frozenset(self._legacies)
 
     @property
     def names(self) -> list[str]:
@@ -88,7 +94,7 @@ class Keepers:
     async def find(self) -> dict[str, list[Status]]:
         """Take over the keepers that are running, and return what each holds."""
         holdings = {}
-        for path in sorted(self._folder.iterdir()):
+        for path in sorted(self._folder.glob("[0-9]*-*")):
             try:
                 holdings[path.name] = await self._take_over(path.name)
             except (ConnectionRefusedError, FileNotFoundError, Unavailable):
@@ -101,6 +107,8 @@ class Keepers:
     async def follow(self, name: str, on_status: Callable[[Status], None]) -> bool:
         """Pass on what a keeper says until it ends. Returns whether it was lost, and not dismissed."""
         while isinstance(status := (await self._links[name].receive())[0], Status):
+            if name in self._legacies:
+                self._legacies[name][status.key] = status
             if status.outcome and (run := self._runs.get((name, status.key))) and not run.done():
                 run.set_result(status.outcome)
             on_status(status)
@@ -113,6 +121,12 @@ class Keepers:
                 run.set_exception(Unavailable("its keeper was lost"))
 
     def tell(self, name: str, message: Message) -> None:
+        if (legacy := self._legacies.get(name)) is not None and isinstance(message, Stop | Forget):
+            if message.key not in legacy:
+                # `run` has taken it elsewhere.
+                name = self.current
+            elif isinstance(message, Forget) and legacy[message.key].outcome:
+                del legacy[message.key]
         if link := self._links.get(name):
             link.send(message)
 
@@ -131,9 +145,15 @@ class Keepers:
     async def run(self, preferred: str, launch: Launch) -> Outcome:
         """Run something to its end, or learn how it ended if an earlier agent started it."""
         name = preferred if preferred in self._links else self.current
+        held = self._legacies.get(name, {}).get(launch.key)
+        if held and held.outcome:
+            return held.outcome
+        if name in self._legacies and not held:
+            name = self.current
         self._runs[name, launch.key] = asyncio.get_running_loop().create_future()
         try:
-            self.tell(name, launch)
+            if not held:
+                self.tell(name, launch)
             return await self._runs[name, launch.key]
         finally:
             del self._runs[name, launch.key]
@@ -155,17 +175,18 @@ class Keepers:
             await asyncio.to_thread(child.wait)
 
     async def _take_over(self, name: str) -> list[Status]:
-        if not name.startswith(_PROTOCOL_PREFIX):
+        version = int(name.partition("-")[0])
+        if version > protocol.VERSION:
             connect_to(self._folder / name).close()
-            raise StokerError(
-                f"keeper {name} speaks another protocol: run `stoker down` with the release that began it"
-            )
+            raise StokerError(f"keeper {name} is of a later release than this agent: go back to that until it is idle")
         link = await Link.open(self._folder / name, Control())
         holdings, _ = await link.receive()
         if not isinstance(holdings, Holdings):
             link.close()
             raise Unavailable("the keeper ended as soon as it began; the agent's log says why")
         self._links[name] = link
+        if version < protocol.VERSION:
+            self._legacies[name] = {status.key: status for status in holdings.steps}
         return holdings.steps
 
     async def _start(self) -> str:

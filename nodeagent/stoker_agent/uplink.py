@@ -9,12 +9,14 @@ import grpc
 
 from stoker import __version__, clock
 from stoker.channels import CONTROLLER_TLS_NAME, open_channel
+from stoker.compatibility import PROTOCOL
 from stoker.trust.node import NodeIdentity
 from stoker_agent.agent import Agent
 from stoker_agent.cgroups import ENFORCEABLE
 from stoker_agent.core.events import Acknowledged, Connected
 from stoker_agent.core.state import Phase
-from stoker_protos.node_pb2 import Hello, Orders, Report, Reports
+from stoker_agent.recount import recount
+from stoker_protos.node_pb2 import Hello, Order, Orders, Report, Reports
 from stoker_protos.node_pb2_grpc import NodesStub
 
 _INVENTORY_SECONDS = 10
@@ -34,21 +36,25 @@ class Uplink:
         self._address = address
         self._incarnation = agent.site.records.incarnation()
         self._epoch = 0
+        self._owes_recount = False
+        # The controller's words, while it refuses the node's certificate.
+        self.revocation = ""
 
     async def stay_connected(self) -> None:
         identity, last_trouble = self._identity, ""
-        async with open_channel(
-            identity.nodes_address, CONTROLLER_TLS_NAME, identity.authority, identity.key, identity.certificate
-        ) as channel:
-            while True:
+        while True:
+            # A channel keeps the certificate that it was opened with.
+            async with open_channel(
+                identity.nodes_address, CONTROLLER_TLS_NAME, identity.authority, identity.key, identity.certificate
+            ) as channel:
                 await channel.channel_ready()
                 trouble = await self._converse(NodesStub(channel).Connect())
-                connected_at, self._agent.connected_at = self._agent.connected_at, None
-                was_connected = connected_at is not None and time.monotonic() - connected_at > _RETRY_SECONDS
-                if was_connected or trouble != last_trouble:
-                    log.warning("no connection to the controller at %s: %s", identity.nodes_address, trouble)
-                last_trouble = trouble
-                await asyncio.sleep(_REDIAL_SECONDS if was_connected else _RETRY_SECONDS)
+            connected_at, self._agent.connected_at = self._agent.connected_at, None
+            was_connected = connected_at is not None and time.monotonic() - connected_at > _RETRY_SECONDS
+            if trouble and (was_connected or trouble != last_trouble):
+                log.warning("no connection to the controller at %s: %s", identity.nodes_address, trouble)
+            last_trouble = trouble
+            await asyncio.sleep(_REDIAL_SECONDS if was_connected or not trouble else _RETRY_SECONDS)
 
     async def keep_inventory_fresh(self) -> None:
         """A new image is told at once, for the next job that wants it may be only moments behind."""
@@ -66,19 +72,33 @@ class Uplink:
             site.inventory = fresh
 
     async def _converse(self, call: "grpc.aio.StreamStreamCall[Reports, Orders]") -> str:
-        """Returns why it ended."""
+        """Returns why it ended, unless that is no trouble."""
         sender = asyncio.create_task(self._send(call))
         try:
             async for orders in call:
                 if orders.epoch < self._epoch:
                     return "a later controller has taken over"
+                self._owes_recount, self.revocation = orders.wants_recount, ""
+                if orders.wants_recount:
+                    return ""
                 self._obey(orders)
             return "it closed the stream"
         except grpc.aio.AioRpcError as failure:
+            if failure.code() == grpc.StatusCode.UNAUTHENTICATED:
+                self._stand_down(failure.details() or "the node has been revoked")
             return failure.details() or failure.code().name
         finally:
             sender.cancel()
             call.cancel()
+
+    def _stand_down(self, revocation: str) -> None:
+        """Its jobs have been requeued or failed, and must not run on beside their next attempts."""
+        agent = self._agent
+        if self._identity.may_be_superseded(agent.site.layout.node_identity(agent.site.name)):
+            return
+        self.revocation = revocation
+        for key in [key for key, job in agent.node.jobs.items() if not job.record.end]:
+            agent.handle(Order(end_job=Order.EndJob(attempt=key.message(), notice="DUE TO NODE FAILURE")))
 
     async def _send(self, call: "grpc.aio.StreamStreamCall[Reports, Orders]") -> None:
         outbox = self._agent.outbox
@@ -99,6 +119,8 @@ class Uplink:
             inventory=self._agent.site.inventory,
             address=self._address,
             version=__version__,
+            protocol=PROTOCOL,
+            recount=recount(self._agent.node, self._agent.site.records) if self._owes_recount else None,
             incarnation=self._incarnation,
             troubles=self._agent.node.troubles,
             active=[key.message() for key, job in jobs.items() if job.phase < Phase.LEAVING],
@@ -112,9 +134,10 @@ class Uplink:
             clock.follow(orders.now)
         if orders.HasField("settings"):
             agent.node.settings = orders.settings
-            agent.connected_at = time.monotonic()
-            agent.handle(Connected())
-            log.info("connected to the controller at %s", self._identity.nodes_address)
+            if agent.connected_at is None:
+                agent.connected_at = time.monotonic()
+                agent.handle(Connected())
+                log.info("connected to the controller at %s", self._identity.nodes_address)
             if orders.settings.enforce and (lax := ENFORCEABLE - agent.site.cgroups.enforces()):
                 log.warning("this node's cgroups cannot hold jobs to their %s", ", ".join(sorted(lax)))
         for order in orders.orders:

@@ -148,6 +148,21 @@ class ControllerStub(object):
                 request_serializer=stoker__protos_dot_controller__pb2.JoinRequest.SerializeToString,
                 response_deserializer=stoker__protos_dot_controller__pb2.Joined.FromString,
                 _registered_method=True)
+        self.Invite = channel.unary_unary(
+                '/stoker.v1.Controller/Invite',
+                request_serializer=stoker__protos_dot_controller__pb2.InvitationRequest.SerializeToString,
+                response_deserializer=stoker__protos_dot_controller__pb2.Invited.FromString,
+                _registered_method=True)
+        self.RevokeNodes = channel.unary_unary(
+                '/stoker.v1.Controller/RevokeNodes',
+                request_serializer=stoker__protos_dot_controller__pb2.NodeRevocation.SerializeToString,
+                response_deserializer=stoker__protos_dot_controller__pb2.NodesRevoked.FromString,
+                _registered_method=True)
+        self.Reconfigure = channel.unary_unary(
+                '/stoker.v1.Controller/Reconfigure',
+                request_serializer=stoker__protos_dot_controller__pb2.Reconfiguration.SerializeToString,
+                response_deserializer=stoker__protos_dot_controller__pb2.Reconfigured.FromString,
+                _registered_method=True)
 
 
 class ControllerServicer(object):
@@ -290,6 +305,26 @@ class ControllerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Invite(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeNodes(self, request, context):
+        """Their streams are dropped, their certificates and credentials refused, and their jobs requeued or failed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Reconfigure(self, request, context):
+        """Read stoker.toml again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ControllerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -402,6 +437,21 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.Join,
                     request_deserializer=stoker__protos_dot_controller__pb2.JoinRequest.FromString,
                     response_serializer=stoker__protos_dot_controller__pb2.Joined.SerializeToString,
+            ),
+            'Invite': grpc.unary_unary_rpc_method_handler(
+                    servicer.Invite,
+                    request_deserializer=stoker__protos_dot_controller__pb2.InvitationRequest.FromString,
+                    response_serializer=stoker__protos_dot_controller__pb2.Invited.SerializeToString,
+            ),
+            'RevokeNodes': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeNodes,
+                    request_deserializer=stoker__protos_dot_controller__pb2.NodeRevocation.FromString,
+                    response_serializer=stoker__protos_dot_controller__pb2.NodesRevoked.SerializeToString,
+            ),
+            'Reconfigure': grpc.unary_unary_rpc_method_handler(
+                    servicer.Reconfigure,
+                    request_deserializer=stoker__protos_dot_controller__pb2.Reconfiguration.FromString,
+                    response_serializer=stoker__protos_dot_controller__pb2.Reconfigured.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -998,6 +1048,87 @@ class Controller(object):
             '/stoker.v1.Controller/Join',
             stoker__protos_dot_controller__pb2.JoinRequest.SerializeToString,
             stoker__protos_dot_controller__pb2.Joined.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Invite(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Controller/Invite',
+            stoker__protos_dot_controller__pb2.InvitationRequest.SerializeToString,
+            stoker__protos_dot_controller__pb2.Invited.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokeNodes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Controller/RevokeNodes',
+            stoker__protos_dot_controller__pb2.NodeRevocation.SerializeToString,
+            stoker__protos_dot_controller__pb2.NodesRevoked.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Reconfigure(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Controller/Reconfigure',
+            stoker__protos_dot_controller__pb2.Reconfiguration.SerializeToString,
+            stoker__protos_dot_controller__pb2.Reconfigured.FromString,
             options,
             channel_credentials,
             insecure,

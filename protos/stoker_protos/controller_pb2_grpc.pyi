@@ -48,6 +48,11 @@ class ControllerStub:
     ReadAudit: _aio.UnaryStreamMultiCallable[_access_pb2.AuditQuery, _access_pb2.AuditPage]
     Join: _aio.UnaryUnaryMultiCallable[_controller_pb2.JoinRequest, _controller_pb2.Joined]
     """Trades an invitation for a node's certificate."""
+    Invite: _aio.UnaryUnaryMultiCallable[_controller_pb2.InvitationRequest, _controller_pb2.Invited]
+    RevokeNodes: _aio.UnaryUnaryMultiCallable[_controller_pb2.NodeRevocation, _controller_pb2.NodesRevoked]
+    """Their streams are dropped, their certificates and credentials refused, and their jobs requeued or failed."""
+    Reconfigure: _aio.UnaryUnaryMultiCallable[_controller_pb2.Reconfiguration, _controller_pb2.Reconfigured]
+    """Read stoker.toml again."""
 
 class ControllerServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -208,5 +213,28 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
         context: _aio.ServicerContext[_controller_pb2.JoinRequest, _abc.Awaitable[_controller_pb2.Joined]],
     ) -> _abc.Awaitable[_controller_pb2.Joined]:
         """Trades an invitation for a node's certificate."""
+
+    @_abc_1.abstractmethod
+    def Invite(
+        self,
+        request: _controller_pb2.InvitationRequest,
+        context: _aio.ServicerContext[_controller_pb2.InvitationRequest, _abc.Awaitable[_controller_pb2.Invited]],
+    ) -> _abc.Awaitable[_controller_pb2.Invited]: ...
+
+    @_abc_1.abstractmethod
+    def RevokeNodes(
+        self,
+        request: _controller_pb2.NodeRevocation,
+        context: _aio.ServicerContext[_controller_pb2.NodeRevocation, _abc.Awaitable[_controller_pb2.NodesRevoked]],
+    ) -> _abc.Awaitable[_controller_pb2.NodesRevoked]:
+        """Their streams are dropped, their certificates and credentials refused, and their jobs requeued or failed."""
+
+    @_abc_1.abstractmethod
+    def Reconfigure(
+        self,
+        request: _controller_pb2.Reconfiguration,
+        context: _aio.ServicerContext[_controller_pb2.Reconfiguration, _abc.Awaitable[_controller_pb2.Reconfigured]],
+    ) -> _abc.Awaitable[_controller_pb2.Reconfigured]:
+        """Read stoker.toml again."""
 
 def add_ControllerServicer_to_server(servicer: ControllerServicer, server: _aio.Server) -> None: ...

@@ -8,6 +8,7 @@ share the next one.
 import asyncio
 import logging
 import sqlite3
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,13 +17,14 @@ from typing import Any
 from stoker.config.model import Config
 from stoker.errors import StokerError, Unavailable
 from stoker_protos.access_pb2 import AuditEntry
-from stoker_scheduler.core import clock, machine
+from stoker_scheduler.core import clock, machine, reconfiguration
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import Audited, Event, Reply
 from stoker_scheduler.core.outcome import Effect, Outcome
 from stoker_scheduler.core.restore import restore
 from stoker_scheduler.store.database import Store
 from stoker_scheduler.timekeeping import read_clock
+from stoker_scheduler.vitals import Vitals
 
 _RETRY_SECONDS = 1
 # Nothing wakes the loop when the clock is set, and until the nodes have heard of that their credentials may be refused.
@@ -40,6 +42,7 @@ class Engine:
     ) -> None:
         self.cluster = _restored(config, store)
         self._store, self._perform, self._on_reload = store, perform, on_reload
+        self.vitals = Vitals()
         self._loop = asyncio.get_running_loop()
         self._batch: list[tuple[Event[Any], asyncio.Future[Any]]] = []
         self._watchers: dict[int, set[asyncio.Future[None]]] = {}
@@ -68,11 +71,19 @@ class Engine:
             if not self._watchers[job_id]:
                 del self._watchers[job_id]
 
+    def reconfigure(self, config: Config) -> None:
+        """If this fails, the cluster is as it was."""
+        cluster = _restored(config, self._store)
+        reconfiguration.carry_over(self.cluster, cluster)
+        self.cluster = cluster
+        self._wake.cancel()
+        self._wake = self._loop.call_soon(self._run_batch)
+
     def stop(self) -> None:
         self._wake.cancel()
 
     def _run_batch(self) -> None:
-        batch, self._batch = self._batch, []
+        batch, self._batch, began_at = self._batch, [], time.monotonic()
         now, setting = read_clock()
         try:
             if seconds := clock.follow(self.cluster, setting, now):
@@ -81,6 +92,7 @@ class Engine:
             outcome = machine.settle(self.cluster, now)
             if outcome.changes:
                 self._store.commit(outcome.changes)
+                self.vitals.on_committed(outcome.changes, time.monotonic() - began_at)
         except Exception as error:
             replies = [self._roll_back(error)] * len(batch)
             delay: float = _RETRY_SECONDS
@@ -102,6 +114,7 @@ class Engine:
     def _roll_back(self, error: Exception) -> StokerError:
         """Memory is ahead of the disk, by a failed commit or a handler that broke off: start again from the disk."""
         is_disk = isinstance(error, sqlite3.OperationalError)
+        self.vitals.on_failed(f"the store cannot be written: {error}" if is_disk else "")
         log.error("a batch was not committed: %s", error, exc_info=not is_disk)
         try:
             self.cluster = _restored(self.cluster.config, self._store)

@@ -1,6 +1,7 @@
 """gRPC as every Stoker program uses it: TLS, keep-alive, and errors that cross the wire."""
 
 import hashlib
+from collections.abc import Callable
 
 import grpc
 
@@ -11,6 +12,9 @@ CREDENTIAL_KEY = "stoker-credential-bin"
 TOKEN_KEY = "stoker-token-bin"
 # Peers are checked by who they are in the cluster, not by the address that happens to reach them.
 CONTROLLER_TLS_NAME = "controller.stoker"
+
+# Gives a server's present key and certificate, in PEM. gRPC calls it from threads of its own, before each handshake.
+Keys = Callable[[], tuple[bytes, bytes]]
 
 MAX_MESSAGE_BYTES = 64 << 20
 # gRPC drops a reply whose metadata, the error's text among it, passes 8 KiB.
@@ -66,11 +70,17 @@ def new_server() -> grpc.aio.Server:
     return grpc.aio.server(options=[*_COMMON_OPTIONS, *_SERVER_OPTIONS])
 
 
-def listen(
-    server: grpc.aio.Server, address: str, key: bytes, certificate: bytes, clients_of: bytes | None = None
-) -> int:
+def listen(server: grpc.aio.Server, address: str, keys: Keys, clients_of: bytes | None = None) -> int:
     """Serve TLS at `address` and return its port. With `clients_of`, clients need that authority's certificate."""
-    credentials = grpc.ssl_server_credentials([(key, certificate)], clients_of, clients_of is not None)
+    served = keys()
+
+    def if_renewed() -> grpc.ServerCertificateConfiguration | None:
+        nonlocal served
+        former, served = served, keys()
+        return None if served == former else grpc.ssl_server_certificate_configuration([served], clients_of)
+
+    first = grpc.ssl_server_certificate_configuration([served], clients_of)
+    credentials = grpc.dynamic_ssl_server_credentials(first, if_renewed, clients_of is not None)
     try:
         return server.add_secure_port(address, credentials)
     except RuntimeError:

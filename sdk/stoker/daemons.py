@@ -1,8 +1,8 @@
 """What the controller and the agent have in common as processes."""
 
 import fcntl
-import logging
 import os
+import signal
 import struct
 import sys
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from pathlib import Path
 
 from stoker.errors import StokerError
 from stoker.files import locked
+from stoker.logs import start_logging
 from stoker.text import legible
 
 ERROR_PREFIX = "stoker: error: "
@@ -23,10 +24,10 @@ def as_daemon(pid_file: Path, role: str) -> Iterator[None]:
     """Be the only holder of `pid_file`, log to stderr, and end with one line if something is refused."""
     os.umask(0o022)
     os.chdir("/")
-    # The journal keeps the time itself.
-    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
-    logging.basicConfig(level=logging.INFO, format=f"{stamp}%(levelname)s %(message)s")
+    # It means "reload", which must never end a daemon. Unlike SIG_IGN, a handler is not handed on to children.
+    signal.signal(signal.SIGHUP, lambda *_: None)
     try:
+        start_logging(pid_file.with_suffix(".log"), pid_file.stem)
         _claim(pid_file, role)
         yield
     except StokerError as error:

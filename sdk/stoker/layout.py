@@ -45,6 +45,15 @@ class Layout:
         return self.root / "controller"
 
     @property
+    def store(self) -> Path:
+        return self.controller / "store.db"
+
+    @property
+    def controller_address(self) -> Path:
+        """Where this machine reaches the controller that last started here."""
+        return self.controller / "address"
+
+    @property
     def controller_pid(self) -> Path:
         return self.root / "controller.pid"
 

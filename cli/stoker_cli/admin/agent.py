@@ -4,11 +4,14 @@ import asyncio
 import os
 import socket
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from stoker import hostlist
+from stoker.config.values import HOST
+from stoker.daemons import running_pid
 from stoker.errors import StokerError, Unavailable
 from stoker.layout import Layout
 from stoker.trust.node import NodeIdentity, invited_node
@@ -27,6 +30,9 @@ def agent(
     join_only: Annotated[
         bool, typer.Option("--join-only", help="Exit once joined, and leave the running to systemd.")
     ] = False,
+    controller: Annotated[
+        str, typer.Option(metavar="HOST", help="From now on, dial the same controller and ports at this address.")
+    ] = "",
     name: Annotated[str, typer.Option(metavar="NODE", help="Which node, if several have joined from DIR.")] = "",
     listen: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Where srun reaches it. Default: its address towards the controller.")
@@ -34,23 +40,46 @@ def agent(
 ) -> None:
     """Run a node's agent in the foreground. Stopping it leaves its jobs running."""
     layout = folders.service_layout(directory)
-    if join_only and not join:
-        raise StokerError("--join-only needs --join TOKEN")
+    if join_only and not join and not controller:
+        raise StokerError("--join-only needs --join TOKEN, or --controller HOST")
     token = sys.stdin.read() if join == "-" else join
     node = _invited(token, name) if join else name or _only_node(layout)
     check_node_name(node)
     folders.make_folder(layout)
     folders.install_user_files(layout)
-    if join and NodeIdentity.exists(layout.node_identity(node)):
-        note(f"{node} has joined before; to join anew, remove {layout.node_identity(node)}")
-    elif join:
-        asyncio.run(NodeIdentity.join(layout.node_identity(node), token))
-    identity = NodeIdentity.load(layout.node_identity(node))
-    if join_only:
+    identity = _identity(layout.node_identity(node), token, controller)
+    is_running = bool(join or controller) and running_pid(layout.agent_pid(node))
+    if join_only or is_running:
         print(f"{node} is a node of the cluster at {identity.controller_address}.")
+        if is_running:
+            note("its agent is running, and takes that up by itself")
         return
     command = agent_command("run", layout.root, node, f"--listen={listen or _address_towards(identity.nodes_address)}")
     os.execv(command[0], command)
+
+
+def _identity(folder: Path, token: str, controller: str) -> NodeIdentity:
+    """The same command can be run again: a token that this node has used, or an earlier one, changes nothing."""
+    if token and (not NodeIdentity.exists(folder) or _is_new(token, folder)):
+        asyncio.run(NodeIdentity.join(folder, token))
+    identity = NodeIdentity.load(folder)
+    if controller:
+        try:
+            HOST.read(controller)
+        except StokerError as error:
+            raise StokerError(f"--controller: {error}") from None
+        old = identity.controller_address, identity.nodes_address
+        port, node_port = (address.rpartition(":")[2] for address in old)
+        identity = identity.moved(f"{controller}:{port}", f"{controller}:{node_port}", identity.epoch)
+        identity.save(folder)
+    return identity
+
+
+def _is_new(token: str, folder: Path) -> bool:
+    identity = NodeIdentity.load(folder)
+    if not identity.shares_cluster_with(token):
+        raise StokerError(f"this is a node of another cluster, at {identity.controller_address}: remove {folder} first")
+    return identity.is_older_than(token)
 
 
 def _invited(token: str, name: str) -> str:

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from stoker import files
-from stoker.client import default_directory
+from stoker.client import default_directory, find_layout
 from stoker.errors import StokerError
 from stoker.layout import DIRECTORY_VARIABLE, SYSTEM_DIRECTORY, Layout
 from stoker.text import encode
@@ -27,7 +27,9 @@ _SERVICE_HELP = (
     f"The cluster's folder. Default: $STOKER_DIR, else {SYSTEM_DIRECTORY}, or without root ~/.local/state/stoker."
 )
 ServiceDirectory = Annotated[Path | None, typer.Argument(metavar="DIR", help=_SERVICE_HELP)]
-ServiceDirectoryOption = Annotated[Path | None, typer.Option("--dir", metavar="DIR", help=_SERVICE_HELP)]
+ClusterOption = Annotated[
+    Path | None, typer.Option("--dir", metavar="DIR", help="The cluster's folder. Default: that of sbatch and squeue.")
+]
 
 _ENV = """\
 # Source this file to use the cluster in its folder.
@@ -47,6 +49,10 @@ def own_layout(directory: Path | None) -> Layout:
 
 def service_layout(directory: Path | None) -> Layout:
     return _layout(directory, SYSTEM_DIRECTORY if os.geteuid() == 0 else default_directory(os.environ))
+
+
+def named_or_current(directory: Path | None) -> Layout:
+    return _layout(directory, find_layout(os.environ).root)
 
 
 def is_cluster(layout: Layout) -> bool:

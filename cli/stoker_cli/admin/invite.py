@@ -4,12 +4,13 @@ from typing import Annotated
 
 import typer
 
-from stoker.config.ports import load_config
-from stoker.errors import StokerError
-from stoker.trust.authority import INVITATION_SECONDS, Authority
-from stoker.trust.scope import Scope
+from stoker.text import legible
+from stoker.trust.authority import INVITATION_SECONDS
+from stoker.trust.scope import check_node_name
 from stoker_cli.admin import folders
+from stoker_cli.admin.administering import administer
 from stoker_cli.admin.messages import note
+from stoker_protos.controller_pb2 import InvitationRequest
 
 
 def invite(
@@ -18,16 +19,13 @@ def invite(
     trusted: Annotated[
         bool, typer.Option("--trusted", help="Make its root, or its owner, an admin of the whole cluster.")
     ] = False,
-    directory: folders.ServiceDirectoryOption = None,
+    directory: folders.ClusterOption = None,
 ) -> None:
-    """Print the command with which one more machine joins. Run it on the controller's machine."""
-    layout = folders.service_layout(directory)
-    if not layout.controller.exists():
-        raise StokerError(f"no controller has run in {layout.root}: start it first, or name its folder with --dir")
-    folders.check_owner(layout)
-    controller = load_config(layout).controller
-    token = Authority.open(layout.controller).invite(controller.address, Scope(node, owner, trusted))
-    print(f"stoker agent --join {token}")
+    """Print the command with which one more machine joins, or joins again."""
+    check_node_name(node)
+    request = InvitationRequest(node=node, owner=legible(owner), trusted=trusted)
+    invited = administer(directory, lambda cluster: cluster.invite(request))
+    print(f"stoker agent --join {invited.token}")
     note(f"run that on {node}; it works once, within {INVITATION_SECONDS // 3600} hours")
-    if controller.is_loopback:
-        note(f"only this machine can reach {controller.address}; for others, set `listen` in [controller]")
+    if invited.loopback_only:
+        note(f"only this machine can reach {invited.controller_address}; for others, set `listen` in [controller]")

@@ -27,6 +27,10 @@ def agent_command(*arguments: str | Path) -> list[str]:
     return _module_command("stoker_agent", *map(str, arguments))
 
 
+def backup_command(*arguments: str | Path) -> list[str]:
+    return _module_command("stoker_scheduler.backup", *map(str, arguments))
+
+
 def running_agents(layout: Layout) -> dict[str, int]:
     """Process ids by node."""
     prefix, _, suffix = layout.agent_pid("*").name.partition("*")

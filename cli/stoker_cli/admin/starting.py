@@ -52,6 +52,7 @@ def start_missing(layout: Layout, nodes: Sequence[str]) -> tuple[list[Daemon], C
     started: list[Daemon] = []
     began_at = time.time()
     try:
+        _forget_expired(layout)
         agents = running_agents(layout)
         if not running_pid(layout.controller_pid):
             if not agents:
@@ -65,6 +66,14 @@ def start_missing(layout: Layout, nodes: Sequence[str]) -> tuple[list[Daemon], C
     except BaseException:
         stop(daemon.process.pid for daemon in started if daemon.process.poll() is None)
         raise
+
+
+def _forget_expired(layout: Layout) -> None:
+    """A laptop may be off for longer than a certificate lasts. Its node then joins again, and its jobs go on."""
+    for node in local_nodes(layout):
+        if NodeIdentity.load(layout.node_identity(node)).has_expired():
+            stop(filter(None, [running_pid(layout.agent_pid(node))]))
+            shutil.rmtree(layout.node_identity(node))
 
 
 def _settle_ports(layout: Layout) -> None:

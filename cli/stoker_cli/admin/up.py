@@ -53,9 +53,7 @@ def up(
             _apply(layout, imported, nodes)
         started, view = start_missing(layout, nodes)
     if layout.config.exists() and layout.config.stat().st_mtime > layout.controller_pid.stat().st_mtime:
-        note(
-            f"{layout.config} has changed; to apply it, kill the process in {layout.controller_pid} and run this again"
-        )
+        note(f"{layout.config} has changed; `stoker reload` applies it")
     _describe_gpus(view)
     say(f"Cluster {view.name} is {'up' if started else 'already up'}: {_capacity(view)}. To use it:")
     # As bytes, for the line must work as it stands.

@@ -199,6 +199,8 @@ class Node:
     scratch_root: str
     # Set where several nodes share one scratch_root.
     scratch_salt: str = ""
+    # Those of an earlier protocol, which finish what they have and start nothing.
+    outdated_keepers: frozenset[str] = frozenset()
     settings: NodeSettings = field(default_factory=NodeSettings)
     revocations: Revocations = field(default_factory=Revocations)
     jobs: dict[JobKey, LocalJob] = field(default_factory=dict)
@@ -229,7 +231,8 @@ class Node:
 
     def keeper_for(self, key: JobKey) -> str:
         job = self.jobs.get(key)
-        return job.record.keeper if job and job.phase <= Phase.RUNNING and not job.failed else self.keeper
+        stays = job and job.phase <= Phase.RUNNING and not job.failed and job.record.keeper not in self.outdated_keepers
+        return job.record.keeper if job and stays else self.keeper
 
     def needs_keeper(self, keeper: str) -> bool:
         jobs = (job.record.keeper for job in self.jobs.values() if not job.record.gone)

@@ -9,7 +9,7 @@ import os
 import pwd
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
 
 from stoker.accounts import user_of
@@ -30,11 +30,11 @@ log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
-async def open_door(layout: Layout, identity: NodeIdentity) -> AsyncIterator[None]:
-    """The caller must be the node's only agent."""
+async def open_door(layout: Layout, identity: NodeIdentity, revocation: Callable[[], str] = str) -> AsyncIterator[None]:
+    """The caller must be the node's only agent. While `revocation` gives a cause, it vouches for nobody."""
     path = layout.door(identity.scope.node)
     make_folders(layout)
-    server = await asyncio.start_unix_server(_Door(layout, identity).receive, sock=listen_at(path, 0o666))
+    server = await asyncio.start_unix_server(_Door(layout, identity, revocation).receive, sock=listen_at(path, 0o666))
     try:
         yield
     finally:
@@ -43,7 +43,8 @@ async def open_door(layout: Layout, identity: NodeIdentity) -> AsyncIterator[Non
 
 
 class _Door:
-    def __init__(self, layout: Layout, identity: NodeIdentity) -> None:
+    def __init__(self, layout: Layout, identity: NodeIdentity, revocation: Callable[[], str]) -> None:
+        self._revocation = revocation
         self._layout = layout
         self._identity = identity
         self._visits: Counter[int] = Counter()
@@ -71,6 +72,8 @@ class _Door:
             writer.write(await self._starting[peer.uid])
 
     def _admit(self, peer: Peer) -> Admission:
+        if cause := self._revocation():
+            return Admission(refusal=cause)
         try:
             account = self._account(peer)
         except NotPermitted as refusal:

@@ -7,7 +7,8 @@ travels as surrogates. The first message of a connection says what it is for:
     Attach     Written, Stdin, Signal, Stop, Resize, Fence      ->   <- Output
     an Errand  Chunk                                            ->   <- Entry, Chunk, Finished
 
-A keeper may be older than its agent. Add only fields that have defaults, or raise VERSION.
+A keeper may be older than its agent. Add only fields that have defaults, or raise VERSION: an agent sends
+no Launch, Abort or Errand to a keeper of a lower one. The other messages must stay as every keeper knows them.
 """
 
 import json

@@ -15,7 +15,9 @@ from stoker.trust.node import NodeIdentity
 from stoker_agent.agent import Agent
 from stoker_agent.retention import Retention
 from stoker_agent.service.guard import Guarded
+from stoker_agent.service.relocation import Relocation
 from stoker_agent.service.servicer import Servicer
+from stoker_protos.node_pb2_grpc import add_RelocationServicer_to_server
 from stoker_protos.tasks_pb2_grpc import TasksServicer, add_TasksServicer_to_server
 
 
@@ -25,6 +27,7 @@ async def serve_tasks(agent: Agent, identity: NodeIdentity, retention: Retention
     server = channels.new_server()
     guarded = Guarded(Servicer(agent, retention), agent, identity.check_permit)
     add_TasksServicer_to_server(cast(TasksServicer, guarded), server)
+    add_RelocationServicer_to_server(Relocation(agent, identity), server)
     # With the port that it had before, an srun finds a restarted agent even while the controller is away.
     port_file, port = agent.site.layout.node(agent.site.name) / "port", 0
     with suppress(OSError, ValueError, StokerError):
@@ -47,7 +50,7 @@ def is_loopback(host: str) -> bool:
 
 
 def _listen(server: grpc.aio.Server, identity: NodeIdentity, host: str, port: int) -> int:
-    return channels.listen(server, _address(host, port), identity.key, identity.certificate)
+    return channels.listen(server, _address(host, port), lambda: (identity.key, identity.certificate))
 
 
 def _address(host: str, port: int) -> str:

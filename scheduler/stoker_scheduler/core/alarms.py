@@ -22,6 +22,9 @@ class Alarms(Generic[Key]):
         if len(self._heap) > 2 * len(self._times) + 64:
             self._heap = sorted((at, key) for key, at in self._times.items())
 
+    def time_of(self, key: Key) -> float | None:
+        return self._times.get(key)
+
     def earliest(self) -> float | None:
         while self._heap:
             at, key = self._heap[0]

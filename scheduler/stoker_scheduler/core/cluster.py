@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from stoker import hostlist
 from stoker.config.model import Config, NodeConfig
+from stoker.errors import Untrusted
 from stoker.jobs import has_ended
 from stoker.text import legible
+from stoker.trust.scope import Scope
 from stoker_protos.access_pb2 import AuditEntry, Member, Token
 from stoker_protos.cluster_pb2 import Partition, Reservation
 from stoker_protos.job_pb2 import Job, JobEvent, Step
@@ -65,6 +67,8 @@ class Cluster:
 
     nodes: dict[str, NodeState] = field(default_factory=dict)
     declared: dict[str, NodeConfig] = field(default_factory=dict)
+    # By node: certificates and invitations with a lower serial are void.
+    lowest_serials: dict[str, int] = field(default_factory=dict)
     partitions: dict[str, Partition] = field(default_factory=dict)
     # Partitions that every node belongs to, also one that joins later.
     open_partitions: set[str] = field(default_factory=set)
@@ -157,6 +161,13 @@ class Cluster:
 
     def in_order(self, names: Iterable[str]) -> list[NodeState]:
         return [self.nodes[name] for name in sorted(names, key=hostlist.sort_key)]
+
+    def check_enrolled(self, scope: Scope) -> None:
+        if scope.serial < self.lowest_serials.get(scope.node, 0):
+            raise Untrusted(
+                f"Access/permission denied: node {scope.node} has been revoked, or another machine has joined under "
+                f"its name. An admin can bring it back with `stoker invite {scope.node}`"
+            )
 
     def rearranged(self) -> None:
         """Nodes, partitions or reservations have changed, so what a shape can hope for must be found again."""

@@ -24,6 +24,8 @@ class Caller:
     # The one that vouched, or else the id of the token that was shown.
     node: str = ""
     token: str = ""
+    # Of the certificate with which the node vouched.
+    serial: int = 0
 
     @property
     def is_admin(self) -> bool:
@@ -130,3 +132,14 @@ class NodeReported(Event[None]):
 @dataclass(frozen=True)
 class NodeDisconnected(Event[None]):
     node: str
+
+
+@dataclass(frozen=True)
+class NodeJoined(Event[None]):
+    scope: Scope
+
+
+@dataclass(frozen=True)
+class RevocationOrdered(Event[api.NodesRevoked]):
+    caller: Caller
+    revocation: api.NodeRevocation

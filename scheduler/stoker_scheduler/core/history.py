@@ -27,6 +27,7 @@ class LiveState:
     members: list[Member] = field(default_factory=list)
     tokens: list[Token] = field(default_factory=list)
     highest_job_id: int = 0
+    lowest_serials: dict[str, int] = field(default_factory=dict)
     # What the times in these records go by.
     clock: ClockSetting | None = None
 

@@ -60,7 +60,7 @@ def start(cluster: Cluster, job: Job, plan: Plan) -> None:
     cluster.log(job, "started", f"on {hostlist.fold(names)}")
     cluster.send(names, orders.start_job(cluster, job))
     if job.kind == Job.BATCH:
-        _add_batch_step(cluster, job)
+        add_batch_step(cluster, job)
     _moved(cluster, job)
     mail.on_start(cluster, job)
 
@@ -242,7 +242,7 @@ def add_usage(total: Usage, more: Usage) -> None:
     total.peak_gpu_memory_bytes = max(total.peak_gpu_memory_bytes, more.peak_gpu_memory_bytes)
 
 
-def _add_batch_step(cluster: Cluster, job: Job) -> None:
+def add_batch_step(cluster: Cluster, job: Job) -> None:
     share = Share()
     share.CopyFrom(job.allocation[0])
     share.tasks = 1

@@ -13,6 +13,7 @@ from stoker_scheduler.core import (
     lifecycle,
     orders,
     pulls,
+    recovery,
     retention,
     revocations,
     watchdog,
@@ -28,14 +29,17 @@ _SYSTEM_USER = "stoker"
 
 def on_node_connected(cluster: Cluster, event: NodeConnected) -> None:
     scope, hello = event.scope, event.hello
+    cluster.check_enrolled(scope)
     node = cluster.nodes.get(scope.node) or inventory.add_node(cluster, Node(name=scope.node, weight=1))
     record = node.record
+    if record.in_doubt:
+        recovery.resolve_doubt(cluster, node, scope, hello)
     has_forgotten = record.incarnation != hello.incarnation
     record.address, record.version, record.incarnation = hello.address, hello.version, hello.incarnation
     record.owner, record.trusted = scope.owner, scope.trusted
     record.responding, record.connected_at = True, cluster.now
     cluster.node_alarms.set(node.name, None)
-    _restock(cluster, node, hello.inventory)
+    restock(cluster, node, hello.inventory)
 
     node.stale = {_key(attempt) for attempt in hello.active if not _job_on(cluster, node, attempt)}
     for job in _jobs_on(cluster, node):
@@ -53,12 +57,21 @@ def on_node_connected(cluster: Cluster, event: NodeConnected) -> None:
 
 
 def on_node_reported(cluster: Cluster, event: NodeReported) -> None:
+    if _is_shut_out(cluster, event.node):
+        return
     for report in event.reports:
         _on_report(cluster, cluster.nodes[event.node], report)
 
 
 def on_node_disconnected(cluster: Cluster, event: NodeDisconnected) -> None:
+    if _is_shut_out(cluster, event.node):
+        return
     await_return(cluster, cluster.nodes[event.node])
+
+
+def _is_shut_out(cluster: Cluster, name: str) -> bool:
+    """Revoked or deleted, while this event was on its way."""
+    return name not in cluster.nodes or not cluster.nodes[name].record.address
 
 
 def await_return(cluster: Cluster, node: NodeState) -> None:
@@ -94,7 +107,7 @@ def _abandon(cluster: Cluster, node: NodeState, job: Job, cause: str) -> None:
     lifecycle.job_left_node(cluster, job, node.name)
 
 
-def _restock(cluster: Cluster, node: NodeState, found: Inventory) -> None:
+def restock(cluster: Cluster, node: NodeState, found: Inventory) -> None:
     record = node.record
     record.inventory.CopyFrom(found)
     lacks = inventory.take_stock(cluster, node) or "; ".join(record.troubles)
@@ -160,7 +173,7 @@ def _on_report(cluster: Cluster, node: NodeState, report: Report) -> None:
             watchdog.on_stacks(cluster, job, node.name, report.stacks.text)
         case "inventory":
             if _stock(report.inventory) != _stock(node.record.inventory):
-                _restock(cluster, node, report.inventory)
+                restock(cluster, node, report.inventory)
             else:
                 node.record.inventory.CopyFrom(report.inventory)
 
@@ -214,7 +227,7 @@ def _on_job_gone(cluster: Cluster, node: NodeState, report: Report.JobGone) -> N
 def _on_troubles(cluster: Cluster, node: NodeState, troubles: Troubles) -> None:
     if node.record.troubles != troubles.reasons:
         node.record.troubles[:] = troubles.reasons
-        _restock(cluster, node, node.record.inventory)
+        restock(cluster, node, node.record.inventory)
     for attempt in troubles.stuck:
         # Its requeue, and the jobs that depend on it, need not wait for what may never happen.
         if (job := _job_on(cluster, node, attempt)) and has_ended(job):

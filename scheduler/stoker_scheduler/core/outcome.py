@@ -19,8 +19,9 @@ class Changes:
     events: list[JobEvent] = field(default_factory=list)
     # Scripts and environments, by digest.
     blobs: dict[bytes, bytes] = field(default_factory=dict)
-    nodes: dict[str, Node] = field(default_factory=dict)
-    # None deletes one.
+    lowest_serials: dict[str, int] = field(default_factory=dict)
+    # In these two, None deletes one.
+    nodes: dict[str, Node | None] = field(default_factory=dict)
     reservations: dict[str, Reservation | None] = field(default_factory=dict)
     tokens: dict[str, Token | None] = field(default_factory=dict)
     members: dict[str, Member] = field(default_factory=dict)
@@ -64,7 +65,14 @@ class Post:
     verdict: Verdict
 
 
-Effect = Send | Mail | Post
+@dataclass(frozen=True)
+class HangUp:
+    """The stream that this node has now was opened with a certificate that no longer counts."""
+
+    node: str
+
+
+Effect = HangUp | Send | Mail | Post
 
 
 @dataclass

@@ -13,6 +13,7 @@ from stoker_scheduler.core.history import History, LiveState
 def restore(config: Config, history: History, live: LiveState, now: float) -> Cluster:
     cluster = Cluster(config, history, now, next_job_id=max(config.jobs.first_id, live.highest_job_id + 1))
     cluster.clock = live.clock
+    cluster.lowest_serials = live.lowest_serials
     cluster.declared = {node.name: node for node in config.nodes}
     cluster.partitions = {partition.name: _partition(partition) for partition in config.partitions}
     cluster.open_partitions = {partition.name for partition in config.partitions if partition.nodes is None}

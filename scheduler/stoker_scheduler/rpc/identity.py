@@ -15,6 +15,7 @@ from stoker.channels import CREDENTIAL_KEY, TOKEN_KEY
 from stoker.errors import StokerError, Untrusted
 from stoker.trust.authority import Authority
 from stoker.trust.open_calls import OpenCalls
+from stoker.trust.scope import Scope
 from stoker_protos.access_pb2 import ADMIN, USER, Login, Role
 from stoker_scheduler.core import members, tokens
 from stoker_scheduler.core.events import Caller
@@ -47,6 +48,7 @@ class Identities:
     def is_void(self, caller: Caller) -> bool:
         """Something has been taken from them since their call was let in."""
         try:
+            self._engine.cluster.check_enrolled(Scope(caller.node, serial=caller.serial))
             members.check_still_welcome(self._engine.cluster, caller)
             return bool(caller.user.name) and self.role_of(caller.user.name) < caller.role
         except StokerError:
@@ -66,10 +68,11 @@ class Identities:
 
     def _vouched_for(self, signed: bytes) -> Caller:
         credential, scope = self._check(signed)
+        self._engine.cluster.check_enrolled(scope)
         if credential.expires_at < time.time():
             raise Untrusted("the credential has expired")
         role = self.role_of(credential.user.name)
-        return Caller(credential.user, role if scope.trusted else USER, scope.node)
+        return Caller(credential.user, role if scope.trusted else USER, scope.node, serial=scope.serial)
 
 
 def _own_name() -> str:

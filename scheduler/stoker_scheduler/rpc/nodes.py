@@ -9,10 +9,12 @@ from urllib.parse import unquote
 import grpc
 from cryptography import x509
 
+from stoker import compatibility
+from stoker.channels import status_of
 from stoker.config.model import Config
 from stoker.errors import StokerError, Unavailable
 from stoker.trust.scope import Scope
-from stoker_protos.node_pb2 import NodeSettings, Order, Orders, Report, Reports
+from stoker_protos.node_pb2 import Hello, NodeSettings, Order, Orders, Report, Reports
 from stoker_protos.node_pb2_grpc import NodesServicer
 from stoker_scheduler.core.events import NodeConnected, NodeDisconnected, NodeReported
 from stoker_scheduler.core.outcome import Send
@@ -34,11 +36,16 @@ class _Link:
     def __init__(self) -> None:
         self._orders: list[Order] = []
         self._acknowledged = 0
+        self._settings: NodeSettings | None = None
         self._has_news = asyncio.Event()
         self._is_open = True
 
     def order(self, order: Order) -> None:
         self._orders.append(order)
+        self._has_news.set()
+
+    def configure(self, settings: NodeSettings) -> None:
+        self._settings = settings
         self._has_news.set()
 
     def acknowledge(self, sequence: int) -> None:
@@ -53,7 +60,7 @@ class _Link:
         while await self._has_news.wait() and self._is_open:
             self._has_news.clear()
             orders, self._orders, acknowledged = self._orders, [], self._acknowledged
-            message, size = Orders(), 0
+            message, size, self._settings = Orders(settings=self._settings), 0, None
             for order in orders:
                 if size > _MESSAGE_BYTES:
                     yield message
@@ -76,6 +83,16 @@ class Links:
             if link := self.by_node.get(node):
                 link.order(send.order)
 
+    def configure(self, config: Config) -> None:
+        settings = _settings(config)
+        for link in self.by_node.values():
+            link.configure(settings)
+
+    def hang_up(self, node: str) -> None:
+        if link := self.by_node.pop(node, None):
+            log.warning("dropped the stream of node %s, whose certificate no longer counts", node, extra={"node": node})
+            link.close()
+
     def close_all(self) -> None:
         for link in self.by_node.values():
             link.close()
@@ -90,13 +107,21 @@ class NodeService(NodesServicer):
         first = await anext(request_iterator, None)
         if first is None or not first.HasField("hello"):
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "a node's stream must begin with a hello")
-        scope = _scope_of(context)
+        scope = Scope.of(certificate_of(context))
+        try:
+            self._engine.cluster.check_enrolled(scope)
+            compatibility.check_agent(first.hello)
+        except StokerError as refusal:
+            await context.abort(*status_of(refusal))
+        if self._wants_recount(scope, first.hello):
+            yield Orders(epoch=self._epoch, wants_recount=True)
+            return
         first.hello.address = _reachable(first.hello.address, context.peer())
         link = _Link()
         if replaced := self._links.get(scope.node):
             replaced.close()
         self._links[scope.node] = link
-        log.info("node %s connected from %s", scope.node, first.hello.address)
+        log.info("node %s connected from %s", scope.node, first.hello.address, extra={"node": scope.node})
         reading = asyncio.create_task(self._read(scope, first, request_iterator, link))
         try:
             yield Orders(epoch=self._epoch, now=time.time(), settings=_settings(self._engine.cluster.config))
@@ -106,28 +131,35 @@ class NodeService(NodesServicer):
         finally:
             reading.cancel()
             if self._links.get(scope.node) is link:
-                log.warning("node %s disconnected", scope.node)
+                log.warning("node %s disconnected", scope.node, extra={"node": scope.node})
                 del self._links[scope.node]
                 self._engine.send(NodeDisconnected(scope.node)).cancel()
 
+    def _wants_recount(self, scope: Scope, hello: Hello) -> bool:
+        node = self._engine.cluster.nodes.get(scope.node)
+        return (
+            bool(node and node.record.in_doubt) and compatibility.can_recount(hello) and not hello.HasField("recount")
+        )
+
     async def _read(self, scope: Scope, first: Reports, rest: AsyncIterator[Reports], link: _Link) -> None:
-        patience = _MISSED_HEARTBEATS * _heartbeat_seconds(self._engine.cluster.config)
         try:
             await self._engine.send(NodeConnected(scope, first.hello, _in_our_time(first)))
             link.acknowledge(first.sequence)
-            while message := await _next_within(patience, rest):
+            while message := await _next_within(
+                _MISSED_HEARTBEATS * _heartbeat_seconds(self._engine.cluster.config), rest
+            ):
                 if message.reports:
                     await self._engine.send(NodeReported(scope.node, _in_our_time(message)))
                     link.acknowledge(message.sequence)
         except StokerError as error:
-            log.warning("dropping the stream of node %s: %s", scope.node, error)
+            log.warning("dropping the stream of node %s: %s", scope.node, error, extra={"node": scope.node})
         finally:
             link.close()
 
 
-def _scope_of(context: Context) -> Scope:
+def certificate_of(context: Context) -> x509.Certificate:
     (pem,) = context.auth_context()["x509_pem_cert"]
-    return Scope.of(x509.load_pem_x509_certificate(pem))
+    return x509.load_pem_x509_certificate(pem)
 
 
 async def _next_within(seconds: float, messages: AsyncIterator[Reports]) -> Reports | None:
@@ -162,6 +194,7 @@ def _reachable(address: str, peer: str) -> str:
 def _settings(config: Config) -> NodeSettings:
     return NodeSettings(
         cluster_name=config.name,
+        certificate_seconds=config.controller.certificate_seconds,
         kill_wait_seconds=config.jobs.kill_wait_seconds,
         enforce=config.enforce,
         max_processes=config.jobs.max_processes,

@@ -10,13 +10,12 @@ from itertools import chain, islice
 from weakref import WeakValueDictionary
 
 import stoker
-from stoker.errors import NotFound, StokerError, Untrusted
+from stoker.errors import NotFound, StokerError
 from stoker.exits import shell_status
 from stoker.jobs import attempt_of, has_ended, node_names
 from stoker.trust.authority import Authority
-from stoker.trust.scope import Scope
 from stoker_protos import controller_pb2 as api
-from stoker_protos.cluster_pb2 import Reservation
+from stoker_protos.cluster_pb2 import Node, Reservation
 from stoker_protos.job_pb2 import COMPLETED, PENDING, Attempt, Job
 from stoker_protos.why_pb2 import Explanation
 from stoker_scheduler import explainer
@@ -149,20 +148,14 @@ class UserService:
         await self._engine.send(events.ReservationDeleted(request.name))
         return api.Done()
 
-    async def Join(self, request: api.JoinRequest, caller: Caller) -> api.Joined:
-        invitation = self._authority.check_invitation(request.invitation)
-        scope = Scope(invitation.node, invitation.owner, invitation.trusted)
-        certificate = self._authority.certify_node(request.public_key, scope)
-        if not self._store.spend_invitation(invitation.nonce, request.public_key):
-            raise Untrusted("the invitation has been used: ask for another with `stoker invite`")
-        return api.Joined(certificate=certificate, node_port=self._engine.cluster.config.controller.node_port)
-
     def _access(self, caller: Caller, job: Job, attempt: Attempt, nodes: Iterable[str]) -> api.Access:
         # A permit that is given after a revocation is not covered by it.
         members.check_still_welcome(self._engine.cluster, caller)
         access = api.Access(job=job)
         for name in nodes:
-            node = self._engine.cluster.nodes[name].record
+            # An ended job's node may have been deleted.
+            nodes_now = self._engine.cluster.nodes
+            node = nodes_now[name].record if name in nodes_now else Node(down=True)
             permit = self._authority.permit(attempt, name, job.user.name, caller.user.name, caller.token)
             access.routes.add(
                 node=name, address=node.address, permit=permit, reachable=node.responding or not node.down

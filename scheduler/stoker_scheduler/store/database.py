@@ -1,6 +1,7 @@
 """The one connection that writes. It is also the core's `History`."""
 
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from sqlite_utils import Database
@@ -18,17 +19,26 @@ _SAVE_JOB = """
     INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
         task_id = excluded.task_id, ended_at = excluded.ended_at, is_live = excluded.is_live,
         is_retained = excluded.is_retained, record = excluded.record"""
+_HIGHEST_JOB_ID = """
+    SELECT max((SELECT coalesce(max(id), 0) FROM jobs), (SELECT coalesce(max(highest), 0) FROM skipped_job_ids))"""
 _SAVE_STEP = """
     INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
         is_live = excluded.is_live, record = excluded.record"""
 
 
+def read_only(path: Path) -> sqlite3.Connection:
+    """One that could write would move the log into the database on closing, even if it had only read."""
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
+
+
 class Store:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, upgrade: bool = True) -> None:
         self.path = path
         try:
+            if path.exists():
+                with closing(read_only(path)) as untouched:
+                    schema.check_version(untouched, path, may_upgrade=upgrade)
             self._db = Database(path, execute_plugins=False)
-            schema.refuse_newer(self._db, path)
             self._db.enable_wal()
             # With anything less, a power cut can undo a submission that has been acknowledged.
             self._db.execute("PRAGMA synchronous = FULL")
@@ -52,6 +62,14 @@ class Store:
         except sqlite3.OperationalError as error:
             raise StokerError(f"cannot write to the store {self.path}: {error}") from None
 
+    def skip_ahead(self, highest_job_id: int, epoch: int) -> None:
+        """Past the numbers that a controller may have given out after this store was copied from it."""
+        with self._db.atomic():
+            self._sql.execute("INSERT OR IGNORE INTO skipped_job_ids VALUES (?)", (highest_job_id,))
+            self._sql.execute(
+                "INSERT INTO epochs SELECT max(?, coalesce(max(epoch), 0) + 1000000) FROM epochs", (epoch,)
+            )
+
     def commit(self, changes: Changes) -> None:
         """All of it, on disk, or none."""
         write = self._sql.executemany
@@ -67,7 +85,12 @@ class Store:
             if changes.clock:
                 self._sql.execute("REPLACE INTO clock VALUES (0, ?, ?)", changes.clock)
             for name, node in changes.nodes.items():
-                self._sql.execute("REPLACE INTO nodes VALUES (?, ?)", (name, node.SerializeToString()))
+                if node is None:
+                    self._sql.execute("DELETE FROM nodes WHERE name = ?", (name,))
+                else:
+                    self._sql.execute("REPLACE INTO nodes VALUES (?, ?)", (name, node.SerializeToString()))
+            for name, serial in changes.lowest_serials.items():
+                self._sql.execute("REPLACE INTO lowest_serials VALUES (?, ?)", (name, serial))
             for name, member in changes.members.items():
                 self._sql.execute("REPLACE INTO members VALUES (?, ?)", (name, member.SerializeToString()))
             for token_id, token in changes.tokens.items():
@@ -98,7 +121,8 @@ class Store:
             clock=next(map(ClockSetting._make, self._sql.execute("SELECT boot_id, booted_at FROM clock")), None),
             members=[*map(Member.FromString, self._column("SELECT record FROM members"))],
             tokens=[*map(Token.FromString, self._column("SELECT record FROM tokens"))],
-            highest_job_id=self._sql.execute("SELECT coalesce(max(id), 0) FROM jobs").fetchone()[0],
+            highest_job_id=self._sql.execute(_HIGHEST_JOB_ID).fetchone()[0],
+            lowest_serials=dict(self._sql.execute("SELECT node, serial FROM lowest_serials")),
         )
 
     def spend_invitation(self, nonce: bytes, public_key: bytes) -> bool:

@@ -4,6 +4,7 @@ A record is its protobuf message; the columns beside it are only what is searche
 are partial, because each one that a submission touches is another page to sync before the reply.
 """
 
+import sqlite3
 from pathlib import Path
 
 from sqlite_utils import Database, Migrations
@@ -49,6 +50,8 @@ def create_tables(db: Database) -> None:
         "CREATE TABLE tokens (id TEXT PRIMARY KEY, record BLOB NOT NULL)",
         "CREATE TABLE audit (id INTEGER PRIMARY KEY, at REAL NOT NULL, user TEXT NOT NULL, record BLOB NOT NULL)",
         "CREATE TABLE clock (only_row INTEGER PRIMARY KEY, boot_id TEXT NOT NULL, booted_at REAL NOT NULL)",
+        "CREATE TABLE lowest_serials (node TEXT PRIMARY KEY, serial INTEGER NOT NULL)",
+        "CREATE TABLE skipped_job_ids (highest INTEGER PRIMARY KEY)",
         "CREATE TABLE epochs (epoch INTEGER PRIMARY KEY)",
     ):
         db.execute(statement)
@@ -68,9 +71,11 @@ def _counting_uses(table: str, column: str) -> tuple[str, str]:
 VERSION = 1
 
 
-def refuse_newer(db: Database, path: Path) -> None:
+def check_version(db: sqlite3.Connection, path: Path, *, may_upgrade: bool) -> None:
     (version,) = db.execute("PRAGMA user_version").fetchone()
     if version > VERSION:
         raise StokerError(
             f"{path} has schema version {version}, and this Stoker knows only up to {VERSION}: upgrade Stoker"
         )
+    if version < VERSION and not may_upgrade:
+        raise StokerError(f"{path} has yet to be upgraded, which the controller does when it starts")

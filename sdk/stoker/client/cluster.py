@@ -12,7 +12,7 @@ from typing import TypeVar
 import grpc
 
 from stoker.channels import error_of
-from stoker.client.connections import Connections, Metadata
+from stoker.client.connections import Admitter, Connections, Metadata
 from stoker.client.patience import Outage, patience_of
 from stoker.errors import StokerError, Unavailable
 from stoker.layout import Layout
@@ -52,9 +52,11 @@ class Cluster:
 
     @classmethod
     @asynccontextmanager
-    async def at(cls, layout: Layout, patience: float | None = None) -> AsyncIterator["Cluster"]:
+    async def at(
+        cls, layout: Layout, patience: float | None = None, admit: Admitter | None = None
+    ) -> AsyncIterator["Cluster"]:
         """Nothing is contacted until the first call. Patience is that of this process's environment by default."""
-        connections = Connections(layout)
+        connections = Connections(layout, admit)
         try:
             yield cls(connections, patience_of(os.environ) if patience is None else patience)
         finally:
@@ -161,6 +163,15 @@ class Cluster:
             return [entry async for page in stub.ReadAudit(query, metadata=metadata) for entry in page.entries]
 
         return await self._call(gather)
+
+    async def invite(self, request: pb.InvitationRequest) -> pb.Invited:
+        return await self._call(lambda stub, metadata: stub.Invite(request, metadata=metadata))
+
+    async def revoke_nodes(self, revocation: pb.NodeRevocation) -> pb.NodesRevoked:
+        return await self._call_once(lambda stub, metadata: stub.RevokeNodes(revocation, metadata=metadata))
+
+    async def reconfigure(self) -> pb.Reconfigured:
+        return await self._call(lambda stub, metadata: stub.Reconfigure(pb.Reconfiguration(), metadata=metadata))
 
     async def _call_once(self, send: Send[Reply]) -> Reply:
         return await self._call(send, repeatable=False)

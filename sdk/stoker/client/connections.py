@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import grpc
@@ -18,6 +19,8 @@ from stoker_protos.tasks_pb2_grpc import TasksStub
 from stoker_protos.trust_pb2 import Admission
 
 Metadata = tuple[tuple[str, bytes], ...]
+# Takes the place of the doors, for one who can vouch for themselves.
+Admitter = Callable[[], Admission]
 
 _CONNECT_SECONDS = 3
 _NOTICE_SECONDS = 0.5
@@ -58,8 +61,8 @@ class _Node(_Peer):
 
 
 class Connections:
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+    def __init__(self, layout: Layout, admit: Admitter | None = None) -> None:
+        self._layout, self._admitter = layout, admit
         self._admission = Admission()
         self._metadata: Metadata = ()
         self._renew_at = 0.0
@@ -118,7 +121,9 @@ class Connections:
             if time.time() < self._renew_at:
                 return
             try:
-                if os.path.exists(self._layout.login):
+                if self._admitter:
+                    self._admit(self._admitter(), CREDENTIAL_KEY)
+                elif os.path.exists(self._layout.login):
                     self._admit(_admission_by_token(self._layout), TOKEN_KEY)
                 else:
                     self._admit(await ask_admission(self._layout), CREDENTIAL_KEY)

@@ -27,6 +27,8 @@ CONTROLLER: Table = {
     "node_port": Key("node_port", values.PORT),
     "node_timeout": Key("node_timeout_seconds", values.TIMEOUT),
     "mail_program": Key("mail_program", values.PROGRAM),
+    "certificate_life": Key("certificate_seconds", values.LIFE),
+    "metrics": Key("metrics", values.ADDRESS),
 }
 JOBS: Table = {
     "first_id": Key("first_id", whole_number(1)),

@@ -101,10 +101,17 @@ class ControllerConfig:
     node_port: int = 7818
     node_timeout_seconds: int = 300
     mail_program: str = ""
+    certificate_seconds: int = 30 * 24 * 3600
+    # HOST:PORT for /metrics and /health; empty for neither.
+    metrics: str = ""
 
     @property
     def address(self) -> str:
         return f"{self.host or self.listen}:{self.port}"
+
+    @property
+    def nodes_address(self) -> str:
+        return f"{self.host or self.listen}:{self.node_port}"
 
     @property
     def is_loopback(self) -> bool:

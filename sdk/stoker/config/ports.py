@@ -16,7 +16,7 @@ NEVER_SECONDS = 3650 * 24 * 3600
 
 
 def load_config(layout: Layout) -> Config:
-    defaults = toml.load(_path(layout)).controller
+    defaults = toml.load(ports_file(layout)).controller
     config = toml.load(layout.config, defaults)
     if config.personal and has_chosen_ports(layout):
         # Nothing restarts this agent but its user, perhaps days later, and its jobs have no other node to go to.
@@ -25,13 +25,13 @@ def load_config(layout: Layout) -> Config:
 
 
 def has_chosen_ports(layout: Layout) -> bool:
-    return _path(layout).exists()
+    return ports_file(layout).exists()
 
 
 def keep_ports(layout: Layout, port: int, node_port: int) -> None:
     chosen = Config(controller=ControllerConfig(port=port, node_port=node_port))
-    write_durably(_path(layout), render(chosen).encode(), mode=0o644)
+    write_durably(ports_file(layout), render(chosen).encode(), mode=0o644)
 
 
-def _path(layout: Layout) -> Path:
+def ports_file(layout: Layout) -> Path:
     return layout.root / "ports.toml"

@@ -195,9 +195,24 @@ def _wait(value: object) -> int:
     return _seconds(value)
 
 
+def _life(value: object) -> int:
+    if not 10 <= (seconds := _seconds(value)) <= 3650 * _UNIT_SECONDS["d"]:
+        raise StokerError('give a time from "10s" to "3650d"')
+    return seconds
+
+
+def _address(value: object) -> str:
+    host, _, port = value.rpartition(":") if isinstance(value, str) else ("", "", "")
+    if not _HOST.fullmatch(host) or not re.fullmatch("[0-9]{1,5}", port) or int(port) > 65535:
+        raise StokerError('give an address and a port in quotes, such as "127.0.0.1:7819" or "[::]:7819"')
+    return f"{host}:{int(port)}"
+
+
 FLAG = Kind(_flag)
 NAME = Kind(_name)
 HOST = Kind(_host)
+ADDRESS = Kind(_address)
+LIFE = Kind(_life, _write_seconds)
 PORT = whole_number(1, 65535)
 PROGRAM = Kind(partial(_path, "a program"))
 FILE = Kind(partial(_path, "a file"))

@@ -82,10 +82,17 @@ CALLS: dict[str, dict[str, Rule]] = {
         "ListTokens": LISTS,
         "RevokeTokens": CHANGES,
         "ReadAudit": INSPECTS,
+        "Invite": ADMINISTERS,
         "Join": PROVES_ITSELF,
+        "RevokeNodes": ADMINISTERS,
+        "Reconfigure": ADMINISTERS,
     },
     "Nodes": {
         "Connect": FROM_NODE,
+        "Renew": FROM_NODE,
+    },
+    "Relocation": {
+        "Relocate": PROVES_ITSELF,
     },
     "Tasks": {
         "Attach": WITH_PERMIT,

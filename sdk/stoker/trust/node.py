@@ -3,7 +3,7 @@
 import base64
 import json
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -19,15 +19,19 @@ from stoker.trust.scope import Scope
 from stoker_protos.controller_pb2 import JoinRequest
 from stoker_protos.controller_pb2_grpc import ControllerStub
 from stoker_protos.job_pb2 import User
-from stoker_protos.trust_pb2 import Credential, Invitation, Permit
+from stoker_protos.node_pb2 import Renewal
+from stoker_protos.node_pb2_grpc import NodesStub
+from stoker_protos.trust_pb2 import Credential, Invitation, Move, Permit
 
 CREDENTIAL_SECONDS = 300
 _JOIN_SECONDS = 30
-_IDENTITY_FILE = "identity.json"
+_IDENTITY_FILE, _JOINING_FILE = "identity.json", "joining.pem"
 
 
-@dataclass(frozen=True)
+@dataclass
 class NodeIdentity:
+    """Only the certificate ever changes. For anything else the agent starts again."""
+
     # These three are in PEM.
     key: bytes
     certificate: bytes
@@ -35,6 +39,8 @@ class NodeIdentity:
     # Of the Controller service, for users, and of the Nodes service, for the agent.
     controller_address: str
     nodes_address: str
+    # That of the last controller that it followed to a new address.
+    epoch: int = 0
 
     @staticmethod
     def exists(folder: Path) -> bool:
@@ -66,9 +72,62 @@ class NodeIdentity:
                 raise error_of(failure) from None
         nodes_address = f"{address.rpartition(':')[0]}:{joined.node_port}"
         identity = cls(signing.key_pem(key), joined.certificate, authority_pem, address, nodes_address)
-        write_durably(folder / _IDENTITY_FILE, json.dumps(asdict(identity), default=bytes.decode).encode())
-        (folder / "joining.pem").unlink()
+        identity.save(folder)
+        (folder / _JOINING_FILE).unlink()
         return identity
+
+    def save(self, folder: Path) -> None:
+        write_durably(folder / _IDENTITY_FILE, json.dumps(asdict(self), default=bytes.decode).encode())
+
+    def is_superseded(self, folder: Path) -> bool:
+        """`folder` has been given another."""
+        try:
+            return replace(self.load(folder), certificate=self.certificate) != self
+        except (StokerError, OSError):
+            return False
+
+    def may_be_superseded(self, folder: Path) -> bool:
+        """Also while a join is under way, which the controller knows of before `folder` does."""
+        return (folder / _JOINING_FILE).exists() or self.is_superseded(folder)
+
+    @property
+    def expires_at(self) -> float:
+        return x509.load_pem_x509_certificate(self.certificate).not_valid_after_utc.timestamp()
+
+    def has_expired(self) -> bool:
+        return self.expires_at < clock.now()
+
+    def is_due(self, life_seconds: float) -> bool:
+        return signing.is_due(self.expires_at, life_seconds, clock.now())
+
+    async def renew(self, folder: Path) -> None:
+        """The old certificate stays good, so a reply that is lost or cannot be saved does no harm."""
+        async with open_channel(
+            self.nodes_address, CONTROLLER_TLS_NAME, self.authority, self.key, self.certificate
+        ) as channel:
+            try:
+                renewed = await NodesStub(channel).Renew(Renewal(), timeout=_JOIN_SECONDS)
+            except grpc.aio.AioRpcError as failure:
+                raise error_of(failure) from None
+        if not self.is_superseded(folder):
+            replace(self, certificate=renewed.certificate).save(folder)
+            self.certificate = renewed.certificate
+
+    def check_move(self, signed: bytes) -> Move:
+        move = signing.verify(signed, Move, self._authority_certificate, clock.now())
+        if move.node != self.scope.node or move.epoch < self.epoch:
+            raise Untrusted("the move is for another node, or a later one has been followed")
+        return move
+
+    def moved(self, controller_address: str, nodes_address: str, epoch: int) -> "NodeIdentity":
+        return replace(self, controller_address=controller_address, nodes_address=nodes_address, epoch=epoch)
+
+    def shares_cluster_with(self, token: str) -> bool:
+        return signing.certificate_pem(_read_token(token)[1]) == self.authority
+
+    def is_older_than(self, token: str) -> bool:
+        """`token` invites this node anew."""
+        return _read_token(token)[2].serial > self.scope.serial
 
     @cached_property
     def scope(self) -> Scope:
@@ -107,7 +166,7 @@ def _read_token(token: str) -> tuple[bytes, x509.Certificate, Invitation]:
 def _joining_key(folder: Path) -> signing.PrivateKey:
     """Kept on disk, because an invitation whose reply was lost can be used again only with the same key."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    path = folder / "joining.pem"
+    path = folder / _JOINING_FILE
     if not path.exists():
         write_durably(path, signing.key_pem(signing.new_key()))
     return signing.load_key(path.read_bytes())

@@ -1,7 +1,7 @@
 """Whom a node may vouch for and run, as its certificate says."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cryptography import x509
 from cryptography.x509.oid import NameOID
@@ -19,6 +19,8 @@ class Scope:
     owner: str = ""
     # It may speak for root, and its word makes admins.
     trusted: bool = False
+    # That of its invitation, by which it is revoked.
+    serial: int = field(default=0, compare=False)
 
     def covers(self, user: str) -> bool:
         if self.owner:
@@ -30,6 +32,7 @@ class Scope:
             NameOID.COMMON_NAME: self.node,
             NameOID.ORGANIZATIONAL_UNIT_NAME: _TRUSTED if self.trusted else _ORDINARY,
             NameOID.USER_ID: self.owner,
+            NameOID.SERIAL_NUMBER: str(self.serial),
         }
         return x509.Name([x509.NameAttribute(oid, value) for oid, value in parts.items() if value])
 
@@ -39,7 +42,12 @@ class Scope:
         role = parts.get(NameOID.ORGANIZATIONAL_UNIT_NAME)
         if role not in (_TRUSTED, _ORDINARY):
             raise Untrusted("the certificate is not a node's")
-        return cls(parts[NameOID.COMMON_NAME], parts.get(NameOID.USER_ID, ""), role == _TRUSTED)
+        serial = int(parts.get(NameOID.SERIAL_NUMBER, 0))
+        return cls(parts[NameOID.COMMON_NAME], parts.get(NameOID.USER_ID, ""), role == _TRUSTED, serial)
+
+
+def serial_at(moment: float) -> int:
+    return int(moment * 1_000_000)
 
 
 def check_node_name(name: str) -> None:

@@ -9,10 +9,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from google.protobuf.message import DecodeError
 
 from stoker.errors import Untrusted
-from stoker_protos.trust_pb2 import Credential, Invitation, Permit, Signed
+from stoker_protos.trust_pb2 import Credential, Invitation, Move, Permit, Signed
 
 PrivateKey = ec.EllipticCurvePrivateKey
-Statement = TypeVar("Statement", Credential, Invitation, Permit)
+Statement = TypeVar("Statement", Credential, Invitation, Move, Permit)
 
 _ALGORITHM = ec.ECDSA(hashes.SHA256())
 
@@ -40,6 +40,11 @@ def public_pem(key: PrivateKey) -> bytes:
 
 def certificate_pem(certificate: x509.Certificate) -> bytes:
     return certificate.public_bytes(serialization.Encoding.PEM)
+
+
+def is_due(expires_at: float, life_seconds: float, now: float) -> bool:
+    """A certificate is renewed when a tenth of a life has gone, so that its holder may be off for the rest."""
+    return expires_at - now < 0.9 * life_seconds
 
 
 def sign(statement: Statement, key: PrivateKey, enclose: x509.Certificate | None = None) -> bytes:

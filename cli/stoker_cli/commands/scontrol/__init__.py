@@ -13,7 +13,6 @@ from stoker_cli.invocation import STDIN, Invocation
 _LEAVING = ("exit", "quit")
 _UNSUPPORTED = {
     "abort shutdown": "stop the daemons with `stoker down`, or through systemd",
-    "reconfigure": "restart the controller, which reads its configuration again and leaves jobs running",
     "reboot cancel_reboot power": "drain the node, and resume it once it is back",
     "top": "change the order with `scontrol update JobId=ID Nice=N`",
     "notify": "send the job a signal with scancel",
@@ -90,6 +89,7 @@ _COMMANDS: dict[str, Handler] = {
     "update": changes.update,
     "create": changes.create,
     "delete": changes.delete,
+    "reconfigure": changes.reconfigure,
     "hold": jobs.hold,
     "uhold": jobs.hold_as_user,
     "holdu": jobs.hold_as_user,

@@ -46,15 +46,23 @@ async def create(session: Session, words: list[str]) -> int:
 
 
 async def delete(session: Session, words: list[str]) -> int:
-    usage = "delete PartitionName=NAME|ReservationName=NAME"
+    usage = "delete NodeName=HOSTS|PartitionName=NAME|ReservationName=NAME"
     expect(words, 1, 2, usage)
     given = assignments.parse(words)
     expect([assignment.key for assignment in given], 1, 1, usage)
     changes: dict[str, Change] = {
         "ReservationName": cluster_changes.delete_reservation,
+        "NodeName": cluster_changes.delete_nodes,
         "PartitionName": cluster_changes.delete_partition,
     }
     return await _perform(session, given, changes, "delete")
+
+
+async def reconfigure(session: Session, words: list[str]) -> int:
+    expect(words, 0, 0, "reconfigure")
+    if keys := (await session.call.cluster.reconfigure()).need_restart:
+        await session.notice(f"Restart the controller to change {', '.join(keys)}")
+    return 0
 
 
 async def _perform(

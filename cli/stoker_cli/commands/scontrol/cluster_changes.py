@@ -14,7 +14,7 @@ from stoker_cli.commands.scontrol.assignments import Assignment, Setter, apply, 
 from stoker_cli.commands.scontrol.session import Session
 from stoker_cli.format.display import Display
 from stoker_protos.cluster_pb2 import Partition, Reservation
-from stoker_protos.controller_pb2 import NodeUpdate, PartitionUpdate, ReservationName, ReservationUpdate
+from stoker_protos.controller_pb2 import NodeRevocation, NodeUpdate, PartitionUpdate, ReservationName, ReservationUpdate
 
 _NODE_STATES = ("DRAIN", "DOWN", "RESUME", "UNDRAIN", "IDLE")
 _NO_LIMIT = ("unlimited", "infinite", "none")
@@ -50,6 +50,11 @@ async def save_reservation(
     apply(update, _some(assignments), _reservation_setters(present, display))
     saved = await session.call.cluster.save_reservation(update)
     await session.notice(f"Reservation created: {saved.name}" if create else "Reservation updated.")
+    return 0
+
+
+async def delete_nodes(session: Session, subject: Assignment, assignments: list[Assignment]) -> int:
+    await session.call.cluster.revoke_nodes(NodeRevocation(nodes=hostlist.expand(legible(subject.value)), delete=True))
     return 0
 
 

@@ -1,0 +1,40 @@
+"""Admins' calls. On the controller's machine they need no agent, since its owner holds the cluster's key."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from stoker.client import Cluster
+from stoker.daemons import running_pid
+from stoker.errors import Unavailable
+from stoker.layout import Layout
+from stoker.trust.authority import Authority
+from stoker_cli.admin import folders
+from stoker_protos.job_pb2 import User
+from stoker_protos.trust_pb2 import Admission
+
+Reply = TypeVar("Reply")
+
+
+def administer(directory: Path | None, call: Callable[[Cluster], Awaitable[Reply]]) -> Reply:
+    async def connect_and_call(layout: Layout) -> Reply:
+        async with Cluster.at(layout, admit=partial(_admit_owner, layout) if _is_ours(layout) else None) as cluster:
+            return await call(cluster)
+
+    return asyncio.run(connect_and_call(folders.named_or_current(directory)))
+
+
+def _is_ours(layout: Layout) -> bool:
+    """A controller has run here, or is about to."""
+    is_controllers = os.path.exists(layout.controller) or os.path.exists(layout.config)
+    return is_controllers and layout.root.stat().st_uid == os.geteuid()
+
+
+def _admit_owner(layout: Layout) -> Admission:
+    if not running_pid(layout.controller_pid) or not layout.controller_address.exists():
+        raise Unavailable(f"the controller of {layout.root} is not running: start it, or name its folder with --dir")
+    user = User(name=folders.user_name(os.geteuid()), uid=os.geteuid())
+    return Authority.open(layout.controller).admit(user, layout.controller_address.read_text())

@@ -1,0 +1,71 @@
+"""Reading stoker.toml again while the controller runs."""
+
+import logging
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from stoker.config import keys
+from stoker.config.model import Config
+from stoker.config.ports import load_config
+from stoker.errors import StokerError
+from stoker.layout import Layout
+from stoker_protos.access_pb2 import ADMIN, AuditEntry
+from stoker_scheduler.core.events import Audited
+from stoker_scheduler.engine import Engine
+
+# Of [controller]. Their sockets are bound once.
+RESTART_KEYS = ("listen", "port", "node_port", "metrics")
+
+log = logging.getLogger(__name__)
+
+
+class Reloader:
+    def __init__(self, layout: Layout, engine: Engine, on_reloaded: Callable[[Config], None]) -> None:
+        self._layout, self._engine, self._on_reloaded = layout, engine, on_reloaded
+        self._had_file = layout.config.exists()
+        self.was_refused = False
+
+    def reload(self) -> list[str]:
+        """Returns the keys that have changed and need a restart. All others take effect, or, on a refusal, none."""
+        try:
+            config, need_restart = _with_running_sockets(self._read(), self._engine.cluster.config)
+            self._engine.reconfigure(config)
+        except StokerError as error:
+            self.was_refused = True
+            log.error("the configuration was refused, and the old one stays: %s", error)
+            raise StokerError(f"{error}. The old configuration stays in force") from None
+        self.was_refused, self._had_file = False, self._layout.config.exists()
+        self._on_reloaded(config)
+        # `stoker up` tells by this time whether the file has changed since it was read.
+        with suppress(OSError):
+            os.utime(self._layout.controller_pid)
+        log.info("the configuration was reloaded")
+        if need_restart:
+            log.warning("a restart is needed to change %s in [controller]", ", ".join(need_restart))
+        return need_restart
+
+    def on_hangup(self) -> None:
+        entry = AuditEntry(at=time.time(), role=ADMIN, origin="SIGHUP", action="Reconfigure")
+        try:
+            self.reload()
+        except StokerError as error:
+            entry.refusal = str(error)
+        self._engine.send(Audited(entry)).cancel()
+
+    def _read(self) -> Config:
+        # To a starting controller, no file means the default cluster. Here it is an accident.
+        if self._had_file and not self._layout.config.exists():
+            raise StokerError(f"{self._layout.config} has gone: put it back")
+        return load_config(self._layout)
+
+
+def _with_running_sockets(config: Config, running: Config) -> tuple[Config, list[str]]:
+    bound = {key: getattr(running.controller, keys.CONTROLLER[key].field) for key in RESTART_KEYS}
+    changed = [key for key, value in bound.items() if getattr(config.controller, keys.CONTROLLER[key].field) != value]
+    kept = {keys.CONTROLLER[key].field: bound[key] for key in changed}
+    # `host` may have been dropped along with a `listen` that needs it.
+    host = config.controller.host or (running.controller.host if "listen" in changed else "")
+    return replace(config, controller=replace(config.controller, host=host, **kept)), changed
