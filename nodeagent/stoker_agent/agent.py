@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, assert_never
 
+from stoker import clock
 from stoker.errors import NotFound, NotPermitted, StokerError
 from stoker.jobs import BATCH_STEP
 from stoker.stacks import render
@@ -18,7 +19,7 @@ from stoker_agent.accounts import Accounts
 from stoker_agent.containers.holders import Holders
 from stoker_agent.containers.job import Means
 from stoker_agent.containers.sandboxes import Sandboxes
-from stoker_agent.core import events, reactor
+from stoker_agent.core import events, evidence, reactor
 from stoker_agent.core.events import Effect, Event
 from stoker_agent.core.state import JobKey, JobRecord, Node, Phase, StepKey
 from stoker_agent.disks import Disks
@@ -249,6 +250,7 @@ class Agent:
 
     def _on_status(self, keeper: str, status: Status) -> None:
         if key := StepKey.parse(status.key):
+            evidence.correct_times(status, behind=clock.now() - time.time())
             self.handle(events.StepChanged(key, status))
         else:
             self._holders.on_status(keeper, status)

@@ -1811,7 +1811,7 @@ class RankExit(_message.Message):
     STOPPED_FIELD_NUMBER: _builtins.int
     rank: _builtins.int
     at: _builtins.float
-    """By its node's clock; 0 if that is not known."""
+    """0 if that is not known."""
     stopped: _builtins.bool
     """It had been told to stop."""
     @_builtins.property

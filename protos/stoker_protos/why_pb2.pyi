@@ -321,6 +321,7 @@ class Explanation(_message.Message):
     AHEAD_FIELD_NUMBER: _builtins.int
     AHEAD_COUNT_FIELD_NUMBER: _builtins.int
     EXPECTED_START_FIELD_NUMBER: _builtins.int
+    MAY_START_LATER_FIELD_NUMBER: _builtins.int
     TIMELINE_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     USAGE_NOTES_FIELD_NUMBER: _builtins.int
@@ -343,6 +344,8 @@ class Explanation(_message.Message):
     ahead_count: _builtins.int
     expected_start: _builtins.float
     """If every job runs to its time limit; 0 if that cannot be told."""
+    may_start_later: _builtins.bool
+    """Not all that is ahead of it went into that forecast."""
     enter: _builtins.str
     """The command that enters it, while that works, and until when if it has ended."""
     retained_until: _builtins.float
@@ -362,7 +365,7 @@ class Explanation(_message.Message):
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Explanation.Nodes]: ...
     @_builtins.property
     def ahead(self) -> _containers.RepeatedCompositeFieldContainer[Global___Explanation.Rival]:
-        """The first few, of `ahead_count`."""
+        """The first few, of `ahead_count`, which stops at 1000."""
 
     @_builtins.property
     def timeline(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.JobEvent]: ...
@@ -400,6 +403,7 @@ class Explanation(_message.Message):
         ahead: _abc.Iterable[Global___Explanation.Rival] | None = ...,
         ahead_count: _builtins.int = ...,
         expected_start: _builtins.float = ...,
+        may_start_later: _builtins.bool = ...,
         timeline: _abc.Iterable[_job_pb2.JobEvent] | None = ...,
         usage: _abc.Iterable[Global___Explanation.Use] | None = ...,
         usage_notes: _abc.Iterable[_builtins.str] | None = ...,
@@ -411,7 +415,7 @@ class Explanation(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["example", b"example", "failure", b"failure", "previous", b"previous"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["advice", b"advice", "ahead", b"ahead", "ahead_count", b"ahead_count", "at", b"at", "attempt", b"attempt", "enter", b"enter", "evidence", b"evidence", "example", b"example", "expected_start", b"expected_start", "failure", b"failure", "headline", b"headline", "job", b"job", "name", b"name", "nodes", b"nodes", "other_ranks", b"other_ranks", "previous", b"previous", "reason", b"reason", "retained_until", b"retained_until", "state", b"state", "tasks", b"tasks", "timeline", b"timeline", "usage", b"usage", "usage_notes", b"usage_notes", "user", b"user", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["advice", b"advice", "ahead", b"ahead", "ahead_count", b"ahead_count", "at", b"at", "attempt", b"attempt", "enter", b"enter", "evidence", b"evidence", "example", b"example", "expected_start", b"expected_start", "failure", b"failure", "headline", b"headline", "job", b"job", "may_start_later", b"may_start_later", "name", b"name", "nodes", b"nodes", "other_ranks", b"other_ranks", "previous", b"previous", "reason", b"reason", "retained_until", b"retained_until", "state", b"state", "tasks", b"tasks", "timeline", b"timeline", "usage", b"usage", "usage_notes", b"usage_notes", "user", b"user", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -32,7 +32,7 @@ def answer(cluster: Cluster, store: Store, selector: JobSelector, caller: Caller
     records = select(cluster, selector, with_ended=True)
     if not caller.may_touch(records[0]):
         raise not_theirs(records[0])
-    if asked := IndexSet.parse(selector.tasks):
+    if (asked := IndexSet.parse(selector.tasks)) and len(records) > 1:
         records = [arrays.copy_for(job, arrays.tasks_of(job) & asked) for job in records]
     return _explain(cluster, store, records)
 
@@ -65,7 +65,8 @@ def _explain(cluster: Cluster, store: Store, records: Sequence[Job]) -> Explanat
     steps = {job.id: store.last_steps(job, _LAST_STEPS_OF_A_TASK) for job in failed}
     summary, example = tasks.summarize(cluster, [Dossier(job, steps.get(job.id, ())) for job in records])
     if summary.verdict not in (Explanation.COMPLETED, Explanation.RUNNING):
-        summary.example.CopyFrom(explain(cluster, _dossier(store, example)))
+        # Tasks that wait in one record wait alike, and are explained together.
+        summary.example.CopyFrom(explain(cluster, _dossier(store, cluster.jobs.get(example.id, example))))
     return summary
 
 

@@ -6,8 +6,19 @@ from stoker.evidence import MOST_EXITS, most_to_blame
 from stoker.exits import shell_status
 from stoker.text import encode
 from stoker_agent.core import last_words
-from stoker_agent.keeper.protocol import Ending, Outcome
+from stoker_agent.keeper.protocol import Ending, Outcome, Status
 from stoker_protos.job_pb2 import Evidence, Exit, RankExit
+
+# A smaller difference may be no more than the time that the controller's word took to come.
+_WRONG_CLOCK_SECONDS = 1
+
+
+def correct_times(status: Status, behind: float) -> None:
+    """Failures on different nodes are ordered by their times, so a node whose clock is off gives the controller's."""
+    if status.outcome and abs(behind) > _WRONG_CLOCK_SECONDS:
+        status.outcome.ended_at += behind
+        for ending in status.outcome.endings:
+            ending.at += behind
 
 
 def of_step(outcome: Outcome, node: str) -> Evidence | None:

@@ -98,21 +98,21 @@ def _judge(cluster: Cluster, job: Job, condition: Dependency) -> tuple[_Verdict,
         rivals = (cluster.jobs[other] for other in cluster.namesakes[namesakes_of(job)])
         blocked = any((turn := arrays.submission_id(r)) < own or (turn > own and r.state != PENDING) for r in rivals)
         return _Verdict.WAITING if blocked else _Verdict.MET, None
-    targets = _targets(cluster, job, condition)
+    deciding = targets(cluster, job, condition)
     if condition.kind == "after":
-        if any(target.state == PENDING for target in targets):
+        if any(target.state == PENDING for target in deciding):
             return _Verdict.WAITING, None
-        began = max((target.started_at or target.ended_at for target in targets), default=0)
+        began = max((target.started_at or target.ended_at for target in deciding), default=0)
         due = began + 60 * condition.delay_minutes
         return (_Verdict.MET, None) if due <= cluster.now else (_Verdict.WAITING, due)
-    if not all(map(is_over, targets)):
+    if not all(map(is_over, deciding)):
         return _Verdict.WAITING, None
-    succeeded = all(target.state == COMPLETED for target in targets)
+    succeeded = all(target.state == COMPLETED for target in deciding)
     met = condition.kind == "afterany" or succeeded != (condition.kind == "afternotok")
     return _Verdict.MET if met else _Verdict.FAILED, None
 
 
-def _targets(cluster: Cluster, job: Job, condition: Dependency) -> list[Job]:
+def targets(cluster: Cluster, job: Job, condition: Dependency) -> list[Job]:
     """The records that decide a condition."""
     if condition.HasField("task_id"):
         return _holding(cluster, condition.job_id, IndexSet.of([condition.task_id]))

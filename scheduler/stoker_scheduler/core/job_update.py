@@ -25,6 +25,20 @@ _NEVER_CHANGEABLE = frozenset({"array", "hold"})
 
 
 def update(cluster: Cluster, caller: Caller, job: Job, action: JobControl.Update) -> None:
+    draft = drafted(cluster, caller, job, action)
+    cluster.forget(job)
+    job.CopyFrom(draft)
+    cluster.remember(job)
+    cluster.log(job, "updated", f"by {caller.user.name}")
+    cluster.save(job)
+    cluster.to_review.add(job.id)
+    cluster.pass_due = True
+    if action.changes.HasField("dependency"):
+        dependencies.split_for_ended_pairs(cluster, job)
+
+
+def drafted(cluster: Cluster, caller: Caller, job: Job, action: JobControl.Update) -> Job:
+    """The job as the update would leave it. Nothing is changed yet."""
     changed = {field.name for field, _ in action.changes.ListFields()}
     allowed = changed - _NEVER_CHANGEABLE if job.state == PENDING or job.will_requeue else _CHANGEABLE_ONCE_STARTED
     if fixed := changed - allowed:
@@ -37,6 +51,10 @@ def update(cluster: Cluster, caller: Caller, job: Job, action: JobControl.Update
     draft = Job()
     draft.CopyFrom(job)
     draft.request.CopyFrom(overlay(job.request, action.changes))
+    if "gres_gpus" in changed and draft.request.HasField("gpus_per_node"):
+        # It would outweigh the change, and scontrol has no other key for it.
+        draft.request.gpus_per_node.CopyFrom(action.changes.gres_gpus)
+        draft.request.ClearField("gres_gpus")
     draft.request.directory = posixpath.normpath(posixpath.join(job.request.directory, action.changes.directory))
     if action.add_minutes:
         draft.request.time_limit_minutes = _moved_limit(job, action.add_minutes)
@@ -53,16 +71,7 @@ def update(cluster: Cluster, caller: Caller, job: Job, action: JobControl.Update
         vetting.check_texts(draft.request)
         if action.add_minutes or "time_limit_minutes" in changed:
             _set_running_limit(caller, job, draft)
-
-    cluster.forget(job)
-    job.CopyFrom(draft)
-    cluster.remember(job)
-    cluster.log(job, "updated", f"by {caller.user.name}")
-    cluster.save(job)
-    cluster.to_review.add(job.id)
-    cluster.pass_due = True
-    if "dependency" in changed:
-        dependencies.split_for_ended_pairs(cluster, job)
+    return draft
 
 
 def _moved_limit(job: Job, minutes: int) -> int:

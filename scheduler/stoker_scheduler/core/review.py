@@ -60,13 +60,10 @@ def review(cluster: Cluster, job_id: int) -> None:
 
 
 def _review_pending(cluster: Cluster, job: Job) -> float:
-    request = job.request
-    last_start = inf
-    if request.deadline:
-        last_start = request.deadline - 60 * (request.min_time_minutes or request.time_limit_minutes)
-        if last_start <= cluster.now:
-            lifecycle.end(cluster, job, DEADLINE, "DeadLine", "It could no longer end by its --deadline.")
-            return inf
+    request, last_start = job.request, _last_start(job)
+    if last_start <= cluster.now:
+        lifecycle.end(cluster, job, DEADLINE, "DeadLine", "It could no longer end by its --deadline.")
+        return inf
     delay_ends = dependencies.settle(cluster, job) if job.dependencies else None
     if dependencies.can_never_be_met(job):
         _give_up_on_dependencies(cluster, job)
@@ -81,6 +78,16 @@ def _review_pending(cluster: Cluster, job: Job) -> float:
     else:
         _enqueue(cluster, job)
     return min(last_start, delay_ends or inf, job.expected_start or inf)
+
+
+def may_queue(cluster: Cluster, job: Job) -> bool:
+    """Whether a review would hand it to the next pass."""
+    return _last_start(job) > cluster.now and not _obstacle(cluster, job)
+
+
+def _last_start(job: Job) -> float:
+    request = job.request
+    return request.deadline - 60 * (request.min_time_minutes or request.time_limit_minutes) if request.deadline else inf
 
 
 def _obstacle(cluster: Cluster, job: Job) -> Wait | None:

@@ -83,8 +83,8 @@ class _Page:
         yield "Nodes", _table((words.shortened(group.names), group.cause) for group in answer.nodes)
         yield "Ahead", self._ahead(answer)
         if answer.expected_start:
-            wait = words.length(answer.expected_start - self.now)
-            yield "Start", [_Row(f"Expected at {self._moment(answer.expected_start)}, in {wait}.")]
+            wait, later = words.length(answer.expected_start - self.now), ", or later" * answer.may_start_later
+            yield "Start", [_Row(f"Expected at {self._moment(answer.expected_start)} (in {wait}){later}.")]
         if answer.HasField("previous"):
             last = answer.previous
             yield "Last run", [*map(_Row, (last.headline, *last.evidence)), *_output(last.failure)]
@@ -102,7 +102,7 @@ class _Page:
 
         yield from _table((words.shortened(r.job), r.user, words.size(r.wanted), cause(r)) for r in answer.ahead)
         if more := answer.ahead_count - len(answer.ahead):
-            yield _Row(f"and {more} more")
+            yield _Row(f"and {'at least ' * (answer.ahead_count == words.MOST_COUNTED_AHEAD)}{more} more")
 
     def _timeline(self, events: Iterable[JobEvent]) -> Iterator[_Row]:
         story = list(events)
@@ -129,10 +129,8 @@ class _Page:
 
     def _broken(self, row: _Row, columns: int) -> Iterator[Text]:
         text, room = plain_line(row.text), max(_LEAST_COLUMNS // 4, columns - cell_len(row.lead))
-        if row.is_command:
-            parts = [text]
-        else:
-            parts = chop_cells(text, room) if row.lead == _BAR else list(_wrapped(text, room))
+        split = chop_cells if row.lead == _BAR else _wrapped
+        parts = [text] if row.is_command else split(text, room)
         for index, part in enumerate(parts):
             lead = row.lead if not index or row.lead == _BAR else " " * cell_len(row.lead)
             yield Text.assemble((lead, "dim" if lead == _BAR else ""), (part, row.style))
@@ -140,7 +138,7 @@ class _Page:
 
 def _wrapped(text: str, columns: int) -> Iterator[str]:
     line = ""
-    for word in (part for word in text.split(" ") for part in chop_cells(word, columns) or [""]):
+    for word in (part for whole in text.split(" ") for part in chop_cells(whole, columns) or [""]):
         if line and cell_len(line) + cell_len(word) > columns:
             yield line.rstrip()
             line = ""

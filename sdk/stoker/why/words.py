@@ -7,6 +7,7 @@ from stoker.indices import IndexSet
 from stoker.text import counted
 from stoker_protos.job_pb2 import Exit, Job, Totals
 
+MOST_COUNTED_AHEAD = 1000
 _MOST_LIST_CHARACTERS = 60
 
 

@@ -53,6 +53,7 @@ _OPTIONS = {
     "TasksPerNode": "--ntasks-per-node",
     "TimeMin": "--time-min",
     "TresPerNode": "--gres",
+    "TresPerTask": "--tres-per-task",
     "WCKey": "--wckey",
     "WorkDir": "--chdir",
 }
@@ -102,6 +103,13 @@ def _set_time_limit(draft: _Draft, assignment: Assignment) -> None:
         raise StokerError("a limit can only be moved by a minute or more")
 
 
+def _set_gpus(draft: _Draft, text: str) -> None:
+    name, _, amount = text.removeprefix("gres/").removeprefix("gres:").partition(":")
+    if name != "gpu":
+        raise StokerError("only GPUs are counted by the job; write it as in gres/gpu:2")
+    SBATCH.by_name["--gpus"].action(draft.options, amount or "1")
+
+
 def _like_option(name: str) -> Setter[_Draft]:
     return plain(lambda draft, text: SBATCH.by_name[name].action(draft.options, text))
 
@@ -111,6 +119,7 @@ _SETTERS: dict[str, Setter[_Draft]] = {
     "UserId": plain(store("users", lambda text: user_names([text]))),
     **dict.fromkeys(("TimeLimit", "Time"), _set_time_limit),
     **{key: _like_option(name) for key, name in _OPTIONS.items()},
+    "TresPerJob": plain(_set_gpus),
     "ArrayTaskThrottle": plain(store("update.array_throttle", parse_count)),
     **dict.fromkeys(
         ("OverSubscribe", "Shared"), plain(store("options.request.exclusive", lambda text: not yes_or_no(text)))

@@ -10,7 +10,7 @@ from stoker.why.words import label
 from stoker_protos.job_pb2 import PENDING, RUNNING, Job, JobEvent, Step
 from stoker_protos.why_pb2 import Explanation
 from stoker_scheduler.core.cluster import Cluster
-from stoker_scheduler.core.why import ended, next_steps, running, waiting
+from stoker_scheduler.core.why import dependencies, ended, next_steps, running, waiting
 from stoker_scheduler.core.why.timeline import timeline
 
 
@@ -25,7 +25,7 @@ class Dossier:
 
 
 def explain(cluster: Cluster, dossier: Dossier) -> Explanation:
-    """A waiting job must be the cluster's own record, or some tasks of one."""
+    """A waiting job must be the cluster's own record."""
     job = dossier.job
     answer = verdict_on(cluster, dossier)
     if dossier.previous:
@@ -52,6 +52,8 @@ def verdict_on(cluster: Cluster, dossier: Dossier) -> Explanation:
         waiting.judge(cluster, answer, job)
     elif has_ended(job):
         blamed = ended.judge(answer, job, dossier.steps)
+        if answer.verdict == Explanation.BROKEN_DEPENDENCY:
+            dependencies.name_breaker(cluster, answer, job)
         answer.advice.extend(next_steps.advise(cluster, answer, job, blamed))
     else:
         running.judge(cluster, answer, job, dossier.steps)

@@ -80,10 +80,10 @@ def _cut_short(answer: Explanation, job: Job, steps: Sequence[Step]) -> Step | N
             )
             failures.show(answer, step)
             return step
-    if answer.verdict in (Explanation.TIME_LIMIT, Explanation.HUNG):
-        if step := max((s for s in steps if s.evidence.culprit.lines), key=lambda step: step.id, default=None):
-            failures.show(answer, step)
-            del answer.failure.lines[:-_PROGRESS_LINES]
+    last = max((step for step in steps if step.evidence.culprit.lines), key=lambda step: step.id, default=None)
+    if last and answer.verdict in (Explanation.TIME_LIMIT, Explanation.HUNG):
+        failures.show(answer, last)
+        del answer.failure.lines[:-_PROGRESS_LINES]
     return None
 
 

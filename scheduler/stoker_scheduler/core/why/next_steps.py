@@ -13,6 +13,7 @@ from stoker_scheduler.core import lifecycle
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.node import NodeState
 from stoker_scheduler.core.why.ended import was_at_its_limit
+from stoker_scheduler.core.why.failures import has_culprit
 
 Advice = Explanation.Advice
 
@@ -66,9 +67,8 @@ def _on_failure(cluster: Cluster, answer: Explanation, job: Job, step: Step) -> 
         yield from _larger_gpus(cluster, job)
     elif job.HasField("application_xid"):
         yield Advice(text="CUDA_LAUNCH_BLOCKING=1, or compute-sanitizer, finds the kernel that is to blame.")
-    elif not step.evidence.culprit.task.stopped:
-        if text := _BY_STATUS.get(exit.code) or _BY_SIGNAL.get(exit.signal or exit.code - 128):
-            yield Advice(text=text)
+    elif has_culprit(step) and (text := _BY_STATUS.get(exit.code) or _BY_SIGNAL.get(exit.signal or exit.code - 128)):
+        yield Advice(text=text)
 
 
 def _more_memory(cluster: Cluster, job: Job, step: Step) -> Advice:

@@ -35,7 +35,10 @@ def judge(cluster: Cluster, answer: Explanation, job: Job, steps: Sequence[Step]
     if job.HasField("eviction"):
         grace = words.length((job.eviction.deadline or limit or now) - now)
         answer.evidence.append(f"{job.eviction.explanation} It has {grace} left to save its state.")
-    if failed := failures.failed_steps(job, steps):
+    if stuck := next((step for step in steps if step.running_nodes and step.HasField("failed_rank")), None):
+        rank = f"Rank {stuck.failed_rank.rank} of step {stuck.id} {words.ending(stuck.failed_rank.exit)}"
+        answer.evidence.extend([] if job.HasField("hang") else [f"{rank}, and the rest of the step still runs."])
+    elif failed := failures.failed_steps(job, steps):
         step = failed[-1]
         fate = "and the rest of its step still runs" if step.running_nodes else "and the job has gone on"
         answer.evidence.append(sentence(f"{failures.what_happened(job, step)}, {fate}"))

@@ -1,11 +1,103 @@
-"""Why a job waits."""
+"""Why a job waits: what blocks it, who is ahead, when it should start, and what would start it now."""
 
+from itertools import islice
+
+from stoker.text import counted
+from stoker.units import format_memory
+from stoker.why import words
 from stoker_protos.job_pb2 import Job
 from stoker_protos.why_pb2 import Explanation
-from stoker_scheduler.core import listing
+from stoker_scheduler.core import listing, review
 from stoker_scheduler.core.cluster import Cluster
+from stoker_scheduler.core.judge import MOST_CLAIMS
+from stoker_scheduler.core.prospects import prospects_of
+from stoker_scheduler.core.queue import Wait
+from stoker_scheduler.core.rehearsal import Rehearsal, foretell
+from stoker_scheduler.core.shape import shape_of
+from stoker_scheduler.core.vacancies import YEAR_MINUTES
+from stoker_scheduler.core.why import dependencies, refusals
+from stoker_scheduler.core.why.remedies import remedies
+
+_MOST_RIVALS_NAMED = 3
+# A start further off than this rests on a job that has no time limit.
+_FORESEEABLE_SECONDS = 60 * YEAR_MINUTES / 2
+# What no amount of waiting mends, unless an admin changes the cluster.
+_HOPELESS = frozenset({"PartitionConfig", "PartitionTimeLimit", "PartitionNodeLimit", "ReservationDeleted"})
 
 
 def judge(cluster: Cluster, answer: Explanation, job: Job) -> None:
     job = listing.explained(cluster, job)
     answer.verdict, answer.reason, answer.headline = Explanation.WAITING, job.reason, job.explanation
+    rehearsal = Rehearsal(cluster, job)
+    if job.id in cluster.queue:
+        _queued(cluster, answer, job, rehearsal)
+    elif not job.hold and job.dependencies:
+        _dependent(cluster, answer, job)
+    elif not job.hold:
+        answer.expected_start = job.expected_start
+    found = remedies(cluster, job, rehearsal)
+    answer.advice.extend(found)
+    if not found and job.id in cluster.queue and answer.verdict == Explanation.WAITING:
+        answer.advice.add(text="No smaller request was found that would start now.")
+
+
+def _dependent(cluster: Cluster, answer: Explanation, job: Job) -> None:
+    if dependencies.name_breaker(cluster, answer, job):
+        answer.verdict = Explanation.NEVER_STARTS
+        answer.evidence.append("It stays in the queue until it is cancelled, or the dependency is changed.")
+    else:
+        dependencies.name_awaited(cluster, answer, job)
+
+
+def _queued(cluster: Cluster, answer: Explanation, job: Job, rehearsal: Rehearsal) -> None:
+    answer.evidence.append(_request(job))
+    if job.reason in _HOPELESS:
+        answer.verdict, answer.headline = Explanation.NEVER_STARTS, f"It cannot start as it is. {job.explanation}"
+    if not Wait(job.reason).is_for_nodes:
+        return
+    answer.nodes.extend(refusals.summary(cluster, job, rehearsal))
+    if all(prospect.obstacle for prospect in prospects_of(cluster, shape_of(job))):
+        return
+    ahead = list(islice(rehearsal.ahead(), words.MOST_COUNTED_AHEAD))
+    answer.ahead_count = len(ahead)
+    if job.reason == "Priority" and ahead:
+        count = f"{len(ahead)} or more jobs" if len(ahead) == words.MOST_COUNTED_AHEAD else counted(len(ahead), "job")
+        answer.headline = f"It waits behind {count}."
+    _, plans = foretell(cluster, until=ahead[:_MOST_RIVALS_NAMED][-1]) if ahead else (None, {})
+    for rival in (cluster.jobs[job_id] for job_id in ahead[:_MOST_RIVALS_NAMED]):
+        start = _foreseen(cluster, plan.start) if (plan := plans.get(rival.id)) else 0
+        cause = _precedence(cluster, rival, job)
+        answer.ahead.add(
+            job=words.label(rival), user=rival.user.name, wanted=rival.wanted, cause=cause, expected_start=start
+        )
+    if plan := rehearsal.expected_start():
+        answer.expected_start = _foreseen(cluster, plan.start)
+        answer.may_start_later = len(ahead) >= MOST_CLAIMS or any(cluster.jobs[each].array.tasks for each in ahead)
+        if not answer.expected_start:
+            answer.evidence.append("When it starts cannot be told, for a job in its way has no time limit.")
+
+
+def _request(job: Job) -> str:
+    wanted = job.wanted
+    parts = [counted(wanted.gpus, "GPU")] if wanted.gpus else []
+    parts += [
+        counted(wanted.cpus, "CPU"),
+        *([f"{format_memory(wanted.memory_mb)} of memory"] if wanted.memory_mb else []),
+    ]
+    what = f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]
+    where = f"{counted(wanted.nodes, 'node')} of {' or '.join(job.request.partitions)}"
+    length = f"for {words.length(60 * job.time_limit_minutes)}" if job.time_limit_minutes else "with no time limit"
+    return f"It asks for {what} on {where}, {length}."
+
+
+def _foreseen(cluster: Cluster, start: float) -> float:
+    return start if start - cluster.now < _FORESEEABLE_SECONDS else 0
+
+
+def _precedence(cluster: Cluster, rival: Job, job: Job) -> str:
+    (_, theirs), (_, own) = review.place_of(cluster, rival), review.place_of(cluster, job)
+    if theirs.negated_tier != own.negated_tier:
+        return "its partition goes first"
+    if theirs.negated_priority != own.negated_priority:
+        return f"priority {rival.priority} against {job.priority}"
+    return "submitted earlier"
