@@ -99,7 +99,7 @@ def _maps_python(folder: Path) -> bool:
 
 
 def _is_still_theirs(target: _Target, account: Account) -> bool:
-    """Its number has not gone to another, and it has not gained rights: /proc shows such a process's files as root's."""
+    """Its number has not gone to another, and it has not gained rights, which would make its /proc root's."""
     with suppress(OSError, IndexError), open(f"/proc/{target.stack.pid}/stat", "rb") as file:
         started = file.read().rpartition(b")")[2].split()[_START_TIME]
         return started == target.started and os.fstat(file.fileno()).st_uid == account.uid

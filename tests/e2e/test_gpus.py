@@ -18,6 +18,8 @@ def gpu_cluster(make_cluster, tmp_path):
 
     def make(*gpus, error=None, enforce=False):
         config = f'placeholders = true\nenforce = {str(enforce).lower()}\n[[nodes]]\nname = "n1"\ncpus = 4\n'
+        # The stand-in's processes are there before any job is.
+        config += '[health]\nstrays = "ignore"\n'
         return make_cluster(config=config, env=StandInDriver(tmp_path, gpus, error).env)
 
     return make

@@ -137,7 +137,7 @@ def _launch(key: StepKey, record: JobRecord, inheritance: Inheritance, tasks: li
         record.account,
         tasks,
         decode(request.directory),
-        checkpoint_directory=environment.checkpoint_directory(record.job, record.inheritance),
+        checkpoint_directory="" if key.is_shell else environment.checkpoint_directory(record.job, record.inheritance),
         umask=inheritance.umask & 0o777,
         limits={limit.name: limit.soft for limit in inheritance.limits},
         append=request.append if request.HasField("append") else record.job.attempt > 0,

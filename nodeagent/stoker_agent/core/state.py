@@ -145,7 +145,7 @@ class StepLoad:
     user_seconds: float
     system_seconds: float
     memory_bytes: int
-    # The files that its processes have as stdout and stderr, each with their place in it. None if that is not to be had.
+    # Where each of its processes has got to in its stdout and stderr. None if that is not to be had.
     output_marks: frozenset[bytes] | None = None
 
 
