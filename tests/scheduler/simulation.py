@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from datetime import UTC
+from fractions import Fraction
 from pathlib import Path
 
 from stoker import directives, selectors
@@ -173,8 +174,10 @@ class Simulation:
         cluster = self.cluster
         for node in cluster.nodes.values():
             shares = [*node.shares.values(), *node.kept.values()]
-            for held in ([cpu for s in shares for cpu in s.cpus], [gpu.index for s in shares for gpu in s.gpus]):
-                assert max(Counter(held).values(), default=1) == 1, f"{node.name} is oversubscribed"
+            used = Counter(("cpu", cpu) for share in shares for cpu in share.cpus)
+            for gpu in (gpu for share in shares for gpu in share.gpus):
+                used["gpu", gpu.index] += Fraction(gpu.held_shards, gpu.shards) if gpu.held_shards else 1
+            assert max(used.values(), default=1) <= 1, f"{node.name} is oversubscribed"
             assert node.pool.free_memory_mb == node.record.memory_mb - sum(share.memory_mb for share in shares) >= 0
             assert len(node.pool.free_cpus) == node.record.cpus - sum(len(share.cpus) for share in shares)
         for job in cluster.jobs.values():

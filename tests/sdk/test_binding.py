@@ -99,9 +99,10 @@ def test_divides_a_steps_processors(text, cpus_per_task, processors):
 
 
 def test_cuda_counts_from_zero_only_where_gpus_are_confined():
-    assert gpu_variables("OWN", [6], confined_to=None) == {"CUDA_VISIBLE_DEVICES": "6", "OWN": "6"}
-    assert gpu_variables("OWN", [6], confined_to=[3, 6]) == {"CUDA_VISIBLE_DEVICES": "1", "OWN": "6"}
-    assert gpu_variables("OWN", [], confined_to=None) == {"CUDA_VISIBLE_DEVICES": ""}
+    share = Share(gpus=[Gpu(index=3), Gpu(index=6)])
+    assert gpu_variables("OWN", [6], share, confined=False) == {"CUDA_VISIBLE_DEVICES": "6", "OWN": "6"}
+    assert gpu_variables("OWN", [6], share, confined=True) == {"CUDA_VISIBLE_DEVICES": "1", "OWN": "6"}
+    assert gpu_variables("OWN", [], share, confined=False) == {"CUDA_VISIBLE_DEVICES": ""}
 
 
 WORDS = ["map_cpu:", "mask_cpu:", "map_gpu:", "single:", "sockets", "v", ",", "*", "0x", "1", "9", "f", "²", "\udcff"]

@@ -31,7 +31,12 @@ class Links:
                     self._processors[device.gpu.uuid] = _near_processors(handles[index])
                 device.near_cpus.extend(self._processors[device.gpu.uuid])
                 others = (by_index.get(other, device) for other in range(max(by_index) + 1))
-                device.distances.extend([self._between(device, other, handles) for other in others])
+                distances = [self._between(device, other, handles) for other in others]
+                device.distances.extend(distances)
+        # If all are equally far apart, there is nothing to choose by.
+        if len({distance for device in devices for distance in device.distances if distance}) < 2:
+            for device in devices:
+                device.ClearField("distances")
 
     def _between(self, one: GpuDevice, other: GpuDevice, handles: Mapping[int, Any]) -> int:
         pair = one.gpu.uuid, other.gpu.uuid
@@ -45,7 +50,7 @@ def _distance(one: Any, other: Any) -> int:
     level = pynvml.NVML_TOPOLOGY_SYSTEM if level is None else level
     # Unlike the state of each link, this also sees through an NVSwitch.
     status = optional(pynvml.nvmlDeviceGetP2PStatus, one, other, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
-    return int(level // _LEVEL_STEP if status == pynvml.NVML_P2P_STATUS_OK else _WITHOUT_NVLINK + level)
+    return int(1 + level // _LEVEL_STEP if status == pynvml.NVML_P2P_STATUS_OK else _WITHOUT_NVLINK + level)
 
 
 def _near_processors(handle: Any) -> list[int]:

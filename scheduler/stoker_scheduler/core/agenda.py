@@ -36,7 +36,8 @@ def order_of(cluster: "Cluster", line: Line) -> Order:
 @dataclass(eq=False)
 class Group:
     shape: Shape
-    lines: "SortedList[tuple[Order, Line]]" = field(default_factory=SortedList)
+    # Pairs of an order and a line.
+    lines: "SortedList[Any]" = field(default_factory=SortedList)
     # What the last pass found for the lines that it did not try.
     wait: Wait = PRIORITY
     # The nodes that it last claimed.

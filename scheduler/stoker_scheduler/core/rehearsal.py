@@ -52,7 +52,7 @@ class Rehearsal:
         self._judges: dict[Order, Judge | None] = {}
 
     def plan_for(self, draft: Job) -> Plan | None:
-        """Where it would start at once if it were `draft`, as far as the queue, the limits and the nodes decide that."""
+        """Where it would start at once if it were `draft`, as far as the queue, limits and nodes decide."""
         line = _alone(*review.place_of(self._cluster, draft))
         if not _plan(Judge(self._cluster), line.shape):
             return None

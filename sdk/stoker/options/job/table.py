@@ -116,7 +116,7 @@ _RECORD = [
     Option("--mail-type=LIST", "Send mail on these events, as in END,FAIL or ALL", actions.add_mail_types,
            choices=actions.MAIL_TYPES),
     _text("--mail-user=ADDRESS", "Whom to send mail to", "request.mail_user"),
-    _text("--notify=WEBHOOK", "When the job ends, send its verdict to this webhook of the cluster's (Stoker's own)",
+    _text("--notify=WEBHOOK", "Send its verdict to this webhook of the cluster's when it ends (Stoker's own)",
           "request.notify"),
     Option("--notify-on=always|failure", "Notify however the job ends, or only if it fails (Stoker's own)",
            store("request.notify_only_on_failure", lambda text: one_of("always", "failure")(text) == "failure"),
