@@ -16,9 +16,10 @@ from stoker_protos.cluster_pb2 import Inventory
 from stoker_protos.controller_pb2 import JobControl, JobQuery, NodeUpdate, StepSubmission, Submission
 from stoker_protos.job_pb2 import PENDING, Attempt, Exit, Job, JobRequest, StepSpec, User
 from stoker_protos.node_pb2 import Hello, Report
+from stoker_scheduler import explainer
 from stoker_scheduler.core import events, listing, machine
 from stoker_scheduler.core.events import Caller
-from stoker_scheduler.core.outcome import Mail, Send
+from stoker_scheduler.core.outcome import Mail, Post, Send
 from stoker_scheduler.core.restore import restore
 from stoker_scheduler.store.database import Store
 
@@ -53,6 +54,7 @@ class Simulation:
         self.inbox = []
         self.orders = []
         self.mails = []
+        self.posts = []
         self.nodes_answer = True
         for node in self.config.nodes:
             self.connect(node.name)
@@ -69,6 +71,7 @@ class Simulation:
         self.store.commit(outcome.changes)
         self.check_invariants()
         self.mails += [effect for effect in outcome.effects if isinstance(effect, Mail)]
+        self.posts += [effect for effect in outcome.effects if isinstance(effect, Post)]
         for send in (effect for effect in outcome.effects if isinstance(effect, Send)):
             delivered = [(node, send.order) for node in send.nodes if self.cluster.nodes[node].record.responding]
             self.inbox += delivered
@@ -160,6 +163,10 @@ class Simulation:
 
     def states(self, *jobs):
         return [self.state(job) for job in jobs]
+
+    def why(self, job, caller=ADMIN):
+        self.cluster.now = self.now
+        return explainer.answer(self.cluster, self.store, *selectors.parse(str(job)), caller)
 
     def layout(self, job):
         return {share.node: (share.tasks, len(share.cpus), len(share.gpus)) for share in self.job(job).allocation}
