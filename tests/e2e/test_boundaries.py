@@ -218,6 +218,7 @@ def test_a_node_is_not_believed_about_anothers_job_nor_told_of_it(cluster, tmp_p
                 orders += message.orders
                 if message.acknowledged == 2:
                     return orders
+        raise AssertionError("the reports were not acknowledged")
 
     assert {order.WhichOneof("order") for order in asyncio.run(report())} <= {"end_job"}
     assert cluster.out("sinfo", "-h", "-n", "n1", "-o", "%T") == "mixed"

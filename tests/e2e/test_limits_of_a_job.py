@@ -4,6 +4,7 @@ import os
 import stat
 import sys
 
+import pynvml
 import pytest
 
 from stoker_agent.cgroups import ENFORCEABLE, probe
@@ -36,9 +37,8 @@ def enforcing_cluster(tmp_path_factory):
     if lacking := ENFORCEABLE - probe()[1]:
         # The virtual machine is made to have them all.
         (pytest.fail if os.environ.get("STOKER_TEST_GUEST") else pytest.skip)(f"needs cgroups that limit {lacking}")
-    driver = StandInDriver(
-        tmp_path_factory.mktemp("driver"), [StandInGpu(minor=200), StandInGpu("Tesla T4", minor=201)]
-    )
+    gpus = [StandInGpu(minor=200), StandInGpu("Tesla T4", minor=201), StandInGpu(error=pynvml.NVML_ERROR_GPU_IS_LOST)]
+    driver = StandInDriver(tmp_path_factory.mktemp("driver"), gpus)
     cluster = Cluster(config=CONFIG, env=driver.env)
     try:
         cluster.up()
@@ -60,10 +60,10 @@ def list_gpus(cluster):
     """A command that prints the GPUs that it may open. No driver is behind their numbers, which is another error."""
     if os.statvfs(cluster.work).f_flag & os.ST_NODEV:
         pytest.skip("needs a temporary folder in which devices work")
-    for index in (0, 1):
+    for index in (0, 1, 2):
         os.mknod(cluster.work / f"gpu{index}", stat.S_IFCHR, os.makedev(195, 200 + index))
         (cluster.work / f"gpu{index}").chmod(0o666)
-    return cluster.script("for gpu in gpu0 gpu1; do LC_ALL=C head -c0 $gpu 2>&1 | grep -q permitted || echo $gpu; done")
+    return cluster.script("for gpu in gpu[0-2]; do LC_ALL=C head -c0 $gpu 2>&1 | grep -q permitted || echo $gpu; done")
 
 
 def test_a_task_cannot_widen_its_processors(cluster):
@@ -99,7 +99,7 @@ def test_a_job_at_its_limit_of_processes_hinders_no_other_and_can_be_cancelled(c
     assert cluster.finish(job) == "CANCELLED"
 
 
-def test_a_job_can_open_its_own_gpus_and_no_others(cluster, list_gpus, other_user):
+def test_a_job_can_open_its_own_gpus_and_no_others_not_even_one_that_the_driver_lost(cluster, list_gpus, other_user):
     def opened_with(*options):
         return cluster.out("srun", *options, list_gpus, user=other_user).split()
 

@@ -20,6 +20,8 @@ _RETAINED_PROCESSORS, _RETAINED_MEMORY_MB = 1, 2048
 # Many libraries start a thread for each processor of the machine, however few the job has.
 _LEAST_PROCESSES = 4096
 _NVIDIA_MAJOR = 195
+# The last two are the driver's own.
+_GPU_MINORS = range(254)
 
 
 class Confinement(Hook):
@@ -81,9 +83,13 @@ def _capability_major() -> int | None:
 
 
 def _denied_devices(site: Site, held: Iterable[Gpu]) -> list[Device]:
-    own = {gpu.uuid for gpu in held}
-    needed = {device for gpu in site.inventory.gpus if gpu.gpu.uuid in own for device in devices_of(gpu)}
-    return sorted({device for gpu in site.inventory.gpus for device in devices_of(gpu)} - needed)
+    known = {gpu.gpu.uuid: devices_of(gpu) for gpu in site.inventory.gpus}
+    needs = [known.get(gpu.uuid, set()) for gpu in held if gpu.uuid]
+    denied = set[Device]().union(*known.values())
+    if site.inventory.gpu_fault and all(needs):
+        # A GPU that the driver has stopped listing may still be at work for another job.
+        denied |= {Device(_NVIDIA_MAJOR, minor) for minor in _GPU_MINORS}
+    return sorted(denied.difference(*needs))
 
 
 def _processors(site: Site, share: Share) -> list[int]:
