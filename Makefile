@@ -6,6 +6,7 @@
 #   make simulate [SEEDS=1000]      the controller and the agents through seeded faults
 #   make vm-test [TESTS=...]        as root: the units, cgroup v2 and NFS, in Debian under QEMU
 #   make lint                       ruff, mypy and import-linter
+#   make lint-deploy                systemd-analyze on the units, ansible-lint on the roles
 #   make conformance [CASES=...]    compare with what real Slurm printed
 #   make clients [CHECKS=...]       submitit, Dask, Snakemake, PyTorch, Lightning, TensorFlow and MPICH
 #   make bench [MEASURES=...]       time Stoker, beside real Slurm if that is installed
@@ -14,10 +15,11 @@
 
 VENV := .venv
 CLIENTS_VENV := build/clients
+ANSIBLE_VENV := build/ansible
 INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --constraint constraints.txt
 ON_PATH := PATH="$$PWD/$(VENV)/bin:$$PATH"
 
-.PHONY: help install demo demo-container test simulate vm-test lint format docs conformance clients bench bench-containers pins clean
+.PHONY: help install demo demo-container test simulate vm-test lint lint-deploy format docs conformance clients bench bench-containers pins clean
 .NOTPARALLEL:
 
 help:
@@ -47,6 +49,9 @@ lint: $(VENV)/has-lint
 	$(ON_PATH) mypy hatch_build.py
 	$(ON_PATH) lint-imports
 
+lint-deploy: $(VENV)/has-stoker $(ANSIBLE_VENV)/has-ansible
+	PATH="$$PWD/$(ANSIBLE_VENV)/bin:$$PWD/$(VENV)/bin:$$PATH" deploy/lint
+
 format: $(VENV)/has-lint
 	$(ON_PATH) ruff check --fix-only .
 	$(ON_PATH) ruff format .
@@ -75,7 +80,7 @@ pins: $(VENV)/has-stoker
 clean:
 	rm -rf $(VENV) build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 
-$(VENV)/has-pip $(CLIENTS_VENV)/has-pip:
+$(VENV)/has-pip $(CLIENTS_VENV)/has-pip $(ANSIBLE_VENV)/has-pip:
 	PYTHON="$(PYTHON)" deploy/make-venv $(@D)
 	@touch $@
 
@@ -106,4 +111,8 @@ $(VENV)/has-tensorflow: $(VENV)/has-digits
 
 $(CLIENTS_VENV)/has-clients: $(CLIENTS_VENV)/has-pip tests/clients/requirements.txt
 	$(CLIENTS_VENV)/bin/python -m pip install --quiet --requirement tests/clients/requirements.txt
+	@touch $@
+
+$(ANSIBLE_VENV)/has-ansible: $(ANSIBLE_VENV)/has-pip deploy/ansible/requirements.txt
+	$(ANSIBLE_VENV)/bin/python -m pip install --quiet --disable-pip-version-check --requirement deploy/ansible/requirements.txt
 	@touch $@

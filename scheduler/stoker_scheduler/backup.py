@@ -89,13 +89,10 @@ def restore(layout: Layout, source: Path, host: str, first_id: int, *, is_final:
             write_durably(layout.config, encode(text), 0o644)
         draft.controller.rename(layout.controller)
     sync(layout.root)
-    lines = [
-        f"Restored {source} in {layout.root}, as {load_config(layout).controller.address}. Job ids go on from {next_id}.",
-        f"Held {counted(held, 'waiting job')}, which may have run since: see `squeue`, then `scontrol release`."
-        * bool(held),
-        "Make sure that the former controller is off, and start this one. It calls its nodes.",
-    ]
-    return "\n".join(filter(None, lines))
+    lines = [f"Restored in {layout.root}, as {load_config(layout).controller.address}. The next job is {next_id}."]
+    if held:
+        lines.append(f"Held {counted(held, 'waiting job')}, which may have run since: `scontrol release` lets one go.")
+    return "\n".join([*lines, "Make sure that the former controller is off, and start this one. It calls its nodes."])
 
 
 def _cast_doubt(store: Store, source: Path, first_id: int, *, is_final: bool) -> tuple[int, int]:

@@ -91,7 +91,7 @@ def _check_unneeded(cluster: Cluster, node: NodeState) -> None:
 def _delete(cluster: Cluster, names: set[str]) -> None:
     for job in [*cluster.retained.values(), *cluster.jobs.values()]:
         if job.retained_until and names.intersection(node_names(job)):
-            retention.close_window(cluster, job, "no longer: one of its nodes was deleted")
+            retention.close_window(cluster, job, "one of its nodes was deleted")
     for partition in cluster.partitions.values():
         partition.nodes[:] = [name for name in partition.nodes if name not in names]
     for name in names:
