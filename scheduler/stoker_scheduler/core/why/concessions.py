@@ -16,6 +16,7 @@ _GPU_KEYS = {
     "gpus": ("TresPerJob=gres/gpu:", ""),
     "gpus_per_node": ("Gres=gpu:", " on each node"),
     "gres_gpus": ("Gres=gpu:", " on each node"),
+    "gres_shards": ("Gres=shard:", " on each node"),
     "gpus_per_task": ("TresPerTask=gres/gpu:", " for each task"),
 }
 # Round lengths: every five minutes, then every quarter of an hour, then every hour up to four weeks.
@@ -76,12 +77,13 @@ def _gpus(request: JobRequest) -> Scale | None:
     def change(count: int) -> Change:
         assignments, changes = _asking_for_gpus(field, GpuCount(type=asked.type, count=count))
         # Who asks for a task for each GPU wants that to stay so.
-        if field != "gpus_per_task" and request.tasks == asked.count:
+        counts_gpus = field not in ("gpus_per_task", "gres_shards")
+        if counts_gpus and request.tasks == asked.count:
             assignments, changes.tasks = f"{assignments} NumTasks={count}", count
-        elif field != "gpus_per_task" and request.tasks_per_node == asked.count and not request.tasks:
+        elif counts_gpus and request.tasks_per_node == asked.count and not request.tasks:
             assignments, changes.tasks_per_node = f"{assignments} TasksPerNode={count}", count
         where = _GPU_KEYS[field][1] if is_wide else ""
-        phrase = f"with {counted(count, 'GPU')}{where} instead of {asked.count}"
+        phrase = f"with {counted(count, 'shard' if field == 'gres_shards' else 'GPU')}{where} instead of {asked.count}"
         return Change(phrase, assignments, changes, 1 - count / asked.count)
 
     return Scale(range(asked.count - 1, 0, -1), change)
