@@ -58,7 +58,7 @@ class GpuWatch:
             if node.settings.HasField("strays"):
                 staying = holders_on(node, but=leaving) if leaving else {**before, **holders_on(node)}
                 troubles += self._health.strays(survey, staying, node.settings.strays, before.keys() - staying.keys())
-            if troubles:
+            if troubles or bool(survey.faults) != bool(self._site.inventory.gpu_fault):
                 set_gpus(self._site.inventory, survey)
                 self._outbox.add(Report(inventory=self._site.inventory))
             for trouble in troubles:

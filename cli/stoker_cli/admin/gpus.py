@@ -16,7 +16,6 @@ from stoker.gpu_faults import standing_faults
 from stoker.jobs import has_ended, whole_gpu
 from stoker.spelling import quoted
 from stoker.text import legible
-from stoker.units import format_bytes
 from stoker_cli.admin.listings import AsJson, print_json, print_table
 from stoker_cli.admin.messages import say
 from stoker_cli.format.display import Display
@@ -25,6 +24,7 @@ from stoker_protos.cluster_pb2 import GpuDevice, Node
 from stoker_protos.controller_pb2 import ClusterView, JobQuery, NodeUpdate
 from stoker_protos.job_pb2 import PENDING, Gpu, Job, State
 
+_GIB = 2**30
 _HEADINGS = ("GPU", "TYPE", "JOB", "USER", "LOAD", "MEMORY", "TEMP", "HEALTH")
 
 
@@ -88,7 +88,7 @@ class ListedGpu:
             ",".join(f"{owner.job}(hung)" if owner.hung else owner.job for owner in self.owners) or "-",
             ",".join(dict.fromkeys(owner.user for owner in self.owners)) or "-",
             "-" if self.utilization_percent is None else f"{self.utilization_percent}%",
-            "-" if used is None or total is None else f"{format_bytes(used)}/{format_bytes(total)}",
+            "-" if used is None or total is None else f"{used / _GIB:.1f}/{total / _GIB:.0f}G",
             "-" if self.temperature_celsius is None else f"{self.temperature_celsius}C",
             f"{self.health}: {self.cause}" if self.cause else self.health,
         ]

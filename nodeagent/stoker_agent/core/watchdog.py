@@ -22,18 +22,18 @@ def _watched(node: Node) -> list[LocalJob]:
 
 
 def _observe(node: Node, job: LocalJob, sample: Sampled) -> bool:
-    """Returns whether there is news."""
+    """Returns whether there is news. A first sample has nothing to be compared with, and says nothing."""
     settings, has_news = node.settings, False
     steps = [step for step in node.steps_of(job.record.key) if not step.ended]
-    lives = job.suspended or (job.sampled_steps is not None and job.sampled_steps != [step.key for step in steps])
-    job.sampled_steps = [step.key for step in steps]
+    earlier_steps, job.sampled_steps = job.sampled_steps, [step.key for step in steps]
+    lives = job.suspended or earlier_steps != job.sampled_steps
     for step in steps:
         stirs = job.suspended or _stirs(step, sample)
         lives |= stirs or any(uuid not in sample.gpus or sample.gpus[uuid].loaded for uuid in step.gpu_uuids)
-        if step.streamed and not step.key.is_shell:
+        if step.last_load and step.streamed and not step.key.is_shell:
             has_news |= _advance(step.waiting, stirs or _works(step, sample), sample, settings.waiting_seconds)
         step.last_load, step.relayed_output = sample.steps.get(step.key), False
-    if any(gpu.uuid for share in job.record.job.allocation for gpu in share.gpus):
+    if earlier_steps is not None and any(gpu.uuid for share in job.record.job.allocation for gpu in share.gpus):
         has_news |= _advance(job.idle, lives, sample, settings.idle_seconds)
     return has_news
 
@@ -46,7 +46,7 @@ def _stirs(step: LocalStep, sample: Sampled) -> bool:
     # Output for srun is seen only as it passes through the agent.
     if step.streamed and not step.readers:
         return True
-    return step.last_load is not None and not load.output_marks <= (step.last_load.output_marks or frozenset())
+    return not step.last_load or not load.output_marks <= (step.last_load.output_marks or frozenset())
 
 
 def _works(step: LocalStep, sample: Sampled) -> bool:
