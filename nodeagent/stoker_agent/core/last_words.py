@@ -99,7 +99,7 @@ def _last_error(lines: list[str]) -> int:
 
 def _out_of_gpu_memory(lines: list[str]) -> int | None:
     for index in range(_last_error(lines), len(lines)):
-        if any(len(lines) - index <= reach and sign.search(lines[index]) for sign, reach in _OUT_OF_GPU_MEMORY):
+        if any(len(lines) - index <= reach and _says(sign, lines[index]) for sign, reach in _OUT_OF_GPU_MEMORY):
             return index
     return None
 
@@ -108,7 +108,12 @@ def _has_lost_peer(lines: list[str]) -> bool:
     """Only by the first of its chained errors: a rank that has failed may lose its peers as it cleans up."""
     error = lines[_last_error(lines) :][-200:]
     end = next((index for index, line in enumerate(error) if line.startswith(_CHAINED)), len(error))
-    return any(map(_LOST_PEER.search, error[:end]))
+    return any(_says(_LOST_PEER, line) for line in error[:end])
+
+
+def _says(sign: re.Pattern[str], line: str) -> bool:
+    """A traceback also quotes source code, which may name an error that did not happen."""
+    return not line.startswith("    ") and bool(sign.search(line))
 
 
 def _excerpt(lines: list[str], cause: int | None) -> list[str]:

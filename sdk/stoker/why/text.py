@@ -24,6 +24,7 @@ _LEAST_COLUMNS = 40
 _BAR = "| "
 _FIRST_EVENTS, _LAST_EVENTS = 2, 12
 _MOST_STACK_LINES = 40
+_TROUBLES = ("failed", "fault", "xid", "hung")
 _COLOURS = {
     Explanation.WAITING: "yellow",
     Explanation.SUSPENDED: "yellow",
@@ -114,7 +115,7 @@ class _Page:
         for moment, event in zip(moments, story, strict=True):
             lead = f"{moment:>{width}}  "
             if event.kind != "stacks":
-                yield _Row(f"{event.kind.replace('_', ' ')} {event.text}".strip(), lead=lead)
+                yield _Row(_event(event), lead=lead)
             elif room > 0:
                 yield _Row("stacks", lead=lead)
                 yield from (_Row(line, lead=_BAR) for line in event.text.split("\n")[:room])
@@ -129,9 +130,7 @@ class _Page:
 
     def _broken(self, row: _Row, columns: int) -> Iterator[Text]:
         text, room = plain_line(row.text), max(_LEAST_COLUMNS // 4, columns - cell_len(row.lead))
-        split = chop_cells if row.lead == _BAR else _wrapped
-        parts = [text] if row.is_command else split(text, room)
-        for index, part in enumerate(parts):
+        for index, part in enumerate([text] if row.is_command else _wrapped(text, room)):
             lead = row.lead if not index or row.lead == _BAR else " " * cell_len(row.lead)
             yield Text.assemble((lead, "dim" if lead == _BAR else ""), (part, row.style))
 
@@ -168,6 +167,12 @@ def _other_ranks(group: Explanation.Ranks) -> _Row:
         gap = abs(group.seconds_later)
         when = f", {words.length(gap) if gap >= 0.1 else 'just'} {'before' if group.seconds_later < 0 else 'after'} it"
     return _Row(f"Rank{'s' if plural else ''} {words.shortened(group.ranks)} {how}{when}.")
+
+
+def _event(event: JobEvent) -> str:
+    """The text of most events goes on from their kind, as in "started on n1"."""
+    kind = event.kind.replace("gpu_", "GPU ").replace("_", " ")
+    return f"{kind}{':' if event.kind.endswith(_TROUBLES) else ''} {event.text}".strip()
 
 
 def _advice(all_advice: Iterable[Explanation.Advice]) -> Iterator[_Row]:

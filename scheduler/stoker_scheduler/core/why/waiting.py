@@ -3,12 +3,13 @@
 from itertools import islice
 
 from stoker.text import counted
-from stoker.units import format_memory
+from stoker.units import format_bytes
 from stoker.why import words
 from stoker_protos.job_pb2 import Job
 from stoker_protos.why_pb2 import Explanation
 from stoker_scheduler.core import listing, review
 from stoker_scheduler.core.cluster import Cluster
+from stoker_scheduler.core.forecast import Plan
 from stoker_scheduler.core.judge import MOST_CLAIMS
 from stoker_scheduler.core.prospects import prospects_of
 from stoker_scheduler.core.queue import Wait
@@ -73,8 +74,20 @@ def _queued(cluster: Cluster, answer: Explanation, job: Job, rehearsal: Rehearsa
     if plan := rehearsal.expected_start():
         answer.expected_start = _foreseen(cluster, plan.start)
         answer.may_start_later = len(ahead) >= MOST_CLAIMS or any(cluster.jobs[each].array.tasks for each in ahead)
+        if job.reason == "Resources" and (holders := _in_its_way(cluster, plan)):
+            answer.headline = f"It is first in line, and waits for {holders} to end."
         if not answer.expected_start:
             answer.evidence.append("When it starts cannot be told, for a job in its way has no time limit.")
+
+
+def _in_its_way(cluster: Cluster, plan: Plan) -> str:
+    holders = {job_id for portion in plan.portions for job_id in cluster.nodes[portion.node].shares}
+    ends = sorted(((cluster.vacancies.expected_end(job_id), job_id) for job_id in holders), reverse=True)
+    leaving = [cluster.jobs[job_id] for end, job_id in ends if end <= plan.start]
+    if not leaving:
+        return ""
+    others = f" and {counted(len(leaving) - 1, 'other')}" if len(leaving) > 1 else ""
+    return f"job {words.label(leaving[0])} ({leaving[0].user.name}){others}"
 
 
 def _request(job: Job) -> str:
@@ -82,7 +95,7 @@ def _request(job: Job) -> str:
     parts = [counted(wanted.gpus, "GPU")] if wanted.gpus else []
     parts += [
         counted(wanted.cpus, "CPU"),
-        *([f"{format_memory(wanted.memory_mb)} of memory"] if wanted.memory_mb else []),
+        *([f"{format_bytes(wanted.memory_mb << 20)} of memory"] if wanted.memory_mb else []),
     ]
     what = f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]
     where = f"{counted(wanted.nodes, 'node')} of {' or '.join(job.request.partitions)}"

@@ -1,0 +1,110 @@
+"""What `stoker why` says of jobs that wait."""
+
+from datetime import UTC
+
+import pytest
+
+from stoker.errors import NotPermitted
+from stoker.why import text
+from stoker_protos.controller_pb2 import JobControl, NodeUpdate
+from stoker_protos.why_pb2 import Explanation
+from tests.scheduler.simulation import ADA, ADMIN, BOB
+
+
+def commands(answer):
+    return [advice.command for advice in answer.advice if advice.starts_now]
+
+
+def test_the_whole_answer_for_a_job_behind_another(sim):
+    sim.submit("-N2 --gres=gpu:1 -t 120", BOB)
+    sim.submit("-N2 --gres=gpu:2 -t 60", BOB)
+    job = sim.submit("--gres=gpu:1 -t 300")
+    assert text.plain(sim.why(job, ADA), UTC).splitlines() == [
+        "Job 3 PENDING (job)",
+        "  It waits behind 1 job.",
+        "  It asks for 1 GPU, 1 CPU and 100 MB of memory on 1 node of main, for 5 h.",
+        "",
+        "Nodes     n[1-2]  kept for job 2, which is due in 2 h",
+        "",
+        "Ahead     2  bob  4 GPUs on 2 nodes  submitted earlier; starts at 15:46:40",
+        "",
+        "Start     Expected at 16:46:40 (in 3 h).",
+        "",
+        "Next      It would start now with --time=1:55:00:",
+        "            scontrol update JobId=3 TimeLimit=1:55:00",
+    ]
+
+
+def test_each_node_has_its_own_cause(sim):
+    sim.submit("-w n1 --gres=gpu:1 -t 30", BOB)
+    sim.set_node("n2", NodeUpdate.DRAIN, "fan")
+    answer = sim.why(sim.submit("--gres=gpu:2"))
+    assert answer.headline == "It is first in line, and waits for job 1 (bob) to end."
+    assert {group.names: group.cause for group in answer.nodes} == {"n1": "too few GPUs free (1)", "n2": "drained: fan"}
+    assert answer.expected_start == sim.now + 1800
+    assert [advice.text for advice in answer.advice] == ["It would start now with 1 GPU instead of 2."]
+
+
+def test_a_job_without_a_time_limit_hides_the_start_of_the_next(sim):
+    sim.submit("-N2 --exclusive")
+    answer = sim.why(sim.submit())
+    assert (answer.expected_start, commands(answer)) == (0, [])
+    assert "has no time limit" in answer.evidence[-1]
+
+
+def test_two_changes_are_offered_together_where_neither_is_enough(sim):
+    sim.submit("-N2 --gres=gpu:1 --mem=5000")
+    (command,) = commands(sim.why(sim.submit("--gres=gpu:2 --mem=4000 -c2")))
+    assert command == "scontrol update JobId=2 Gres=gpu:1 MinMemoryNode=3000M"
+
+
+def test_a_request_that_its_partition_never_allows_is_cut_to_the_limit(sim):
+    answer = sim.why(sim.submit("-p debug -t 60"))
+    assert answer.verdict == Explanation.NEVER_STARTS
+    assert commands(answer) == ["scontrol update JobId=1 Partition=main", "scontrol update JobId=1 TimeLimit=30:00"]
+
+
+def test_only_a_hold_that_the_owner_can_release_is_offered_to_be(sim):
+    own, admins = sim.submit("-H"), sim.submit("-H")
+    sim.control(admins, ADMIN, hold=JobControl.Hold())
+    assert (commands(sim.why(own)), commands(sim.why(admins))) == ([f"scontrol release {own}"], [])
+
+
+def test_a_broken_dependency_names_the_job_that_broke_it_however_far_back(sim):
+    first = sim.submit()
+    second = sim.submit(f"-d afterok:{first}")
+    third = sim.submit(f"-d afterany:{second}")
+    assert sim.why(second).headline == "It waits for job 1 to succeed; that one is running."
+    sim.end_step(first, code=3)
+    for job in (second, third):
+        answer = sim.why(job)
+        assert answer.verdict == Explanation.NEVER_STARTS
+        assert answer.headline == "It can never start: job 1 had to succeed, and it exited with status 3."
+    assert answer.evidence[0] == "It waits for job 2, whose dependency that was."
+
+
+def test_of_an_array_it_names_the_task_that_broke_it(sim):
+    array = sim.submit("-a 0-2")
+    job = sim.submit(f"-d afterok:{array} --kill-on-invalid-dep=yes")
+    for task in range(3):
+        sim.end_step(f"{array}_{task}", code=task % 2)
+    answer = sim.why(job)
+    assert answer.verdict == Explanation.BROKEN_DEPENDENCY
+    assert answer.headline == "It could never start: job 1_1 had to succeed, and it exited with status 1."
+
+
+def test_an_array_is_summed_up_and_its_waiting_tasks_explained(sim):
+    array = sim.submit("-a 0-9 --gres=gpu:2 -t 10")
+    sim.end_step(f"{array}_0")
+    answer = sim.why(array)
+    assert [(group.tasks, group.summary) for group in answer.tasks] == [
+        ("3-9", "waiting (Resources)"),
+        ("1-2", "running"),
+        ("0", "completed"),
+    ]
+    assert answer.example.job == sim.why(f"{array}_5").job == "1_[3-9]"
+
+
+def test_another_users_job_is_not_explained(sim):
+    with pytest.raises(NotPermitted):
+        sim.why(sim.submit(), BOB)
