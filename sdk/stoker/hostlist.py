@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import groupby, product
 from math import prod
@@ -11,6 +13,10 @@ from stoker.spelling import quoted
 
 MAX_HOSTS = 262_144
 MAX_NAME_LENGTH = 255
+# In all the lists of one file or command line: two hundred partitions, each of ten thousand nodes.
+MAX_HOSTS_IN_ALL = 2_000_000
+
+_allowance: ContextVar[int | None] = ContextVar("allowance", default=None)
 
 # The last branch matches a bracket that has no partner.
 _ITEM = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*\])+|[\[\]]")
@@ -41,6 +47,16 @@ class _Span:
         return str(number).zfill(self.width)
 
 
+@contextmanager
+def rationed() -> Iterator[None]:
+    """For reading what may hold any number of lists, of which each is short to write and long to expand."""
+    token = _allowance.set(MAX_HOSTS_IN_ALL)
+    try:
+        yield
+    finally:
+        _allowance.reset(token)
+
+
 def expand(text: str) -> list[str]:
     """Every name, in the order written and with repeats. Commas and blanks both separate."""
     names: list[str] = []
@@ -59,6 +75,10 @@ def expand(text: str) -> list[str]:
             for spans, literal in zip(brackets, literals[1:], strict=True)
         ]
         names += map("".join, product(literals[:1], *endings))
+    if (allowance := _allowance.get()) is not None:
+        if len(names) > allowance:
+            raise _invalid(text, f"it and the lists before it may name at most {MAX_HOSTS_IN_ALL} hosts in all")
+        _allowance.set(allowance - len(names))
     return names
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Generic
 
 from stoker.errors import StokerError
@@ -11,6 +12,8 @@ from stoker.spelling import nearest, quoted
 from stoker_cli.format.table import Column, Field, Row, Table
 
 MAX_WIDTH = 100_000
+MAX_COLUMNS = 1000
+MAX_LINE_WIDTH = 1_000_000
 
 _NAMED_WIDTH = 20
 _LETTER = re.compile(r"%%|%(\.?)-?([0-9]*)(.?)", re.DOTALL)
@@ -48,7 +51,7 @@ class Catalogue(Generic[Row]):
                 complaints.append(_invalid(match[0], "--helpformat lists the letters"))
         literals[-1] += text[position:]
         columns = [replace(column, suffix=suffix) for column, suffix in zip(columns, literals[1:], strict=True)]
-        return Table(columns, prefix=literals[0]), complaints
+        return Table(_bounded(columns), prefix=literals[0]), complaints
 
     def by_names(self, text: str) -> tuple[Table[Row], list[str]]:
         """From "JobID,Name:.30|": after the colon come a dot, a width and a suffix, each optional."""
@@ -62,7 +65,7 @@ class Catalogue(Generic[Row]):
                 columns.append(Column(field, _width(digits) if colon else _NAMED_WIDTH, bool(dot), suffix))
             else:
                 complaints.append(_invalid(name, _advice(name, self._names(), "--helpFormat")))
-        return Table(columns), complaints
+        return Table(_bounded(columns)), complaints
 
     def sort(self, rows: list[Row], text: str) -> None:
         """By keys such as "P,-p", each a letter or a name. Rows that tie keep their order."""
@@ -102,7 +105,7 @@ class Ledger(Generic[Row]):
 
     def table(self, items: Sequence[str], settings: LedgerSettings) -> Table[Row]:
         """From items such as "JobName%-30". A name may be cut short, and ALL stands for every field."""
-        columns = [column for item in items for column in self._columns(item.strip())]
+        columns = _bounded(column for item in items for column in self._columns(item.strip()))
         if not settings.parsable:
             return Table([replace(column, suffix=" ") for column in columns], ruled=True)
         columns = [Column(column.field, suffix=settings.delimiter) for column in columns]
@@ -135,6 +138,16 @@ class Ledger(Generic[Row]):
 def listing(names: Iterable[str]) -> str:
     cells = [name.ljust(19) for name in sorted(names, key=str.lower)]
     return "".join(" ".join(cells[start : start + 4]) + "\n" for start in range(0, len(cells), 4))
+
+
+def _bounded(columns: Iterable[Column[Row]]) -> list[Column[Row]]:
+    """A few characters of a format can ask for any length of line."""
+    taken = list(islice(columns, MAX_COLUMNS + 1))
+    if len(taken) > MAX_COLUMNS or sum(column.width for column in taken) > MAX_LINE_WIDTH:
+        raise StokerError(
+            f"Invalid format: the limit is {MAX_COLUMNS} columns, {MAX_LINE_WIDTH} characters wide in all"
+        )
+    return taken
 
 
 def _width(digits: str) -> int:

@@ -51,7 +51,11 @@ def take_message(buffer: bytearray, version: int) -> Fields | None:
         return None
     text = os.fsdecode(bytes(buffer[_LENGTH_BYTES:end]))
     del buffer[:end]
-    return {name: value.replace(";;", ";") for name, value in _PMI2_FIELD.findall(text)}
+    fields, position = {}, 0
+    # Not a search, which would begin again at each character of a long text that is no field, and stall the keeper.
+    while field := _PMI2_FIELD.match(text, position):
+        fields[field[1]], position = field[2].replace(";;", ";"), field.end()
+    return fields
 
 
 def encode_message(fields: Fields, version: int) -> bytes:

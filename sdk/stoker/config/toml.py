@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from stoker import hostlist
 from stoker.config import keys, values
 from stoker.config.model import (
     AccessConfig,
@@ -55,6 +56,7 @@ def load(path: Path, controller_defaults: ControllerConfig = Config.controller) 
         raise StokerError(legible(f"{path}: {error}")) from None
 
 
+@hostlist.rationed()
 def parse(text: str, controller_defaults: ControllerConfig = Config.controller) -> Config:
     document = _document(text)
     _check_keys(document, [*keys.CLUSTER, *_SECTIONS], "")
@@ -157,6 +159,8 @@ def _check_keys(table: dict[str, Any], known: Iterable[str], place: str) -> None
 
 
 def _nodes(entries: list[dict[str, Any]]) -> tuple[NodeConfig, ...]:
+    if sum(len(entry["name"]) for entry in entries) > hostlist.MAX_HOSTS:
+        raise StokerError(f"[[nodes]] may declare at most {hostlist.MAX_HOSTS} nodes")
     nodes = tuple(NodeConfig(**entry | {"name": name}) for entry in entries for name in entry["name"])
     _check_unique("node", (node.name for node in nodes))
     return nodes

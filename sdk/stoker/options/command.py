@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
+from stoker import hostlist
 from stoker.errors import StokerError
 from stoker.options.help import help_text, usage_text
 from stoker.options.option import Option
@@ -119,6 +120,7 @@ class Command(Generic[Settings]):
                 uses.append(Use(opposite, "", variable))
         return uses
 
+    @hostlist.rationed()
     def apply(self, settings: Settings, uses: Iterable[Use]) -> None:
         for use in uses:
             try:

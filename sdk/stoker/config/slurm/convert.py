@@ -80,6 +80,7 @@ class Conversion:
         return render(self.config) + (f"\n# Not carried over:\n{comments}" if comments else "")
 
 
+@hostlist.rationed()
 def convert(path: Path) -> Conversion:
     """The gres.conf and topology.conf beside `path` are read too."""
     lines, omissions = read_lines(path), Omissions()
@@ -89,6 +90,8 @@ def convert(path: Path) -> Conversion:
         for node in convert_nodes(heading, entry, gpu_types, omissions):
             if nodes.setdefault(node.name, node) is not node:
                 raise heading.refusal(f"node {node.name} is declared more than once")
+        if len(nodes) > hostlist.MAX_HOSTS:
+            raise heading.refusal(f"at most {hostlist.MAX_HOSTS} nodes can be declared")
     if not nodes:
         raise StokerError(legible(f"{path} has no NodeName line: is it a slurm.conf?"))
     config = replace(
@@ -186,7 +189,9 @@ def _members(
         return ()
     if setting.value.upper() == "ALL":
         return None
-    members = [member for name in setting.read(hostlist.expand) for member in node_sets.get(name, [name])]
+    members = [
+        member for name in dict.fromkeys(setting.read(hostlist.expand)) for member in node_sets.get(name, [name])
+    ]
     if unknown := [member for member in members if member not in nodes]:
         raise setting.refusal(f"no NodeName line declares {unknown[0]}")
     return tuple(dict.fromkeys(members))

@@ -14,6 +14,7 @@ from stoker.text import legible
 
 MAX_FILES = 1000
 MAX_INCLUDE_DEPTH = 16
+_MAX_PATH, _MAX_PATH_PARTS = 4096, 64
 
 _COMMENT = re.compile(r"(?<!\\)#.*")
 _INCLUDE = re.compile(r"include\s+([^=\s].*)", re.IGNORECASE)
@@ -75,7 +76,9 @@ class _Reader:
                     self._cluster_name = setting.value.lower()
 
     def _included(self, pattern: str, including: tuple[Path, ...]) -> list[Path]:
-        pattern = pattern.replace("%c", self._cluster_name)
+        pattern = pattern[: _MAX_PATH + 1].replace("%c", self._cluster_name[: _MAX_PATH + 1])
+        if len(pattern) > _MAX_PATH or pattern.count("/") > _MAX_PATH_PARTS:
+            raise StokerError(f"an included path may have at most {_MAX_PATH} characters in {_MAX_PATH_PARTS} parts")
         # People bring a copy of /etc/slurm, in which absolute paths no longer lead anywhere.
         candidates = (pattern, "/".join(Path(pattern).parts[-2:]), Path(pattern).name)
         matches = next(filter(None, (glob.glob(each, root_dir=self._folder) for each in candidates)), [])
