@@ -5,6 +5,7 @@
 #   make test [TESTS=...]           the tests; TESTS goes to pytest
 #   make simulate [SEEDS=1000]      the controller and the agents through seeded faults
 #   make vm-test [TESTS=...]        as root: the units, cgroup v2 and NFS, in Debian under QEMU
+#   make fuzz [TARGETS=...]         the parsers and protocols, for [SECONDS_EACH=60]; the launcher needs clang
 #   make lint                       ruff, mypy and import-linter
 #   make lint-deploy                systemd-analyze on the units, ansible-lint on the roles
 #   make conformance [CASES=...]    compare with what real Slurm printed
@@ -19,7 +20,7 @@ ANSIBLE_VENV := build/ansible
 INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --constraint constraints.txt
 ON_PATH := PATH="$$PWD/$(VENV)/bin:$$PATH"
 
-.PHONY: help install demo demo-container test simulate vm-test lint lint-deploy format docs conformance clients bench bench-containers pins clean
+.PHONY: help install demo demo-container test simulate fuzz vm-test lint lint-deploy format docs conformance clients bench bench-containers pins clean
 .NOTPARALLEL:
 
 help:
@@ -41,6 +42,9 @@ simulate: $(VENV)/has-test
 
 vm-test: $(VENV)/has-pip build/vm/has-debian
 	$(ON_PATH) tests/vm/run build/vm/debian $(TESTS)
+
+fuzz: $(VENV)/has-test $(VENV)/has-fuzz
+	$(ON_PATH) python -m tests.fuzzing $(if $(SECONDS_EACH),--seconds $(SECONDS_EACH)) $(TARGETS)
 
 lint: $(VENV)/has-lint
 	$(ON_PATH) ruff check .
@@ -94,7 +98,7 @@ $(VENV)/has-stoker: $(VENV)/has-pip pyproject.toml constraints.txt hatch_build.p
 	@$(INSTALL) --editable .
 	@touch $@
 
-$(VENV)/has-test $(VENV)/has-lint: $(VENV)/has-%: $(VENV)/has-stoker
+$(VENV)/has-test $(VENV)/has-fuzz $(VENV)/has-lint: $(VENV)/has-%: $(VENV)/has-stoker
 	@echo "Installing the $* tools"
 	@$(INSTALL) --editable '.[$*]'
 	@touch $@
