@@ -24,19 +24,21 @@ ROUND = 64
 LISTINGS_AT_ONCE = 4
 MAX_BYTES_PER_USER = 1 << 30
 # One user's listings get this part of the controller's time, and may have it in advance for so long.
-_LISTING_SHARE = 0.5
+_LISTING_SHARE = 1 / 3
 _ADVANCE_SECONDS = 2
-# With no call for this long, none is waiting in gRPC's line.
-_LULL_SECONDS = 0.001
-# A flood that never lets up is still served.
-_MOST_WAITS_FOR_A_LULL = 50
+# With no call for so long, none is waiting in gRPC's line. A slow or busy machine needs the longer time.
+_SHORTEST_LULL_SECONDS, _LONGEST_LULL_SECONDS = 0.001, 0.005
+_LONGEST_PAUSE_SECONDS = 0.25
 
 
 @dataclass
 class _Share:
     open_calls: int = 0
     open_bytes: int = 0
+    arrivals: int = 0
     left_in_round: int = ROUND
+    dealt_at: float = 0
+    cpu_when_dealt: float = 0
     line: deque[asyncio.Future[None]] = field(default_factory=deque)
     dealer: asyncio.Task[None] | None = None
     listings: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(LISTINGS_AT_ONCE))
@@ -46,8 +48,6 @@ class _Share:
 class Turns:
     def __init__(self) -> None:
         self._shares: dict[str, _Share] = {}
-        self._arrivals = 0
-        self._busy_at = 0.0
 
     async def serve(
         self, user: str, load: Load, size: int, limits: LimitsConfig, work: Coroutine[Any, Any, Reply]
@@ -58,42 +58,46 @@ class Turns:
         share.open_bytes += size
         try:
             _check_room(share, limits)
-            await self._await_round(share)
+            await _await_round(share)
             return await (_in_its_time(share, work) if load is Load.LISTING else work)
         finally:
             work.close()
             share.open_calls -= 1
             share.open_bytes -= size
-            self._busy_at = time.monotonic()
 
-    async def _await_round(self, share: _Share) -> None:
-        now = time.monotonic()
-        if now - self._busy_at > _LULL_SECONDS and share.open_calls == 1:
-            share.left_in_round = ROUND
-        self._busy_at = now
-        self._arrivals += 1
-        if share.left_in_round and not share.line:
-            share.left_in_round -= 1
-            return
-        share.line.append(turn := asyncio.get_running_loop().create_future())
-        if share.dealer is None or share.dealer.done():
-            share.dealer = asyncio.create_task(self._deal(share))
-        await turn
 
-    async def _deal(self, share: _Share) -> None:
-        while share.line:
-            # While the last round is worked on nothing can arrive, and that is no lull.
-            await asyncio.sleep(_LULL_SECONDS)
-            for _ in range(_MOST_WAITS_FOR_A_LULL):
-                seen = self._arrivals
-                await asyncio.sleep(_LULL_SECONDS)
-                if self._arrivals == seen:
-                    break
-            share.left_in_round = ROUND
-            while share.line and share.left_in_round:
-                if not (turn := share.line.popleft()).cancelled():
-                    turn.set_result(None)
-                    share.left_in_round -= 1
+async def _await_round(share: _Share) -> None:
+    share.arrivals += 1
+    if share.left_in_round and not share.line:
+        share.left_in_round -= 1
+        return
+    share.line.append(turn := asyncio.get_running_loop().create_future())
+    if share.dealer is None or share.dealer.done():
+        share.dealer = asyncio.create_task(_deal(share))
+    await turn
+
+
+async def _deal(share: _Share) -> None:
+    while share.line:
+        # Lets the last round be worked on.
+        await asyncio.sleep(_SHORTEST_LULL_SECONDS)
+        await _await_lull(
+            share, min(time.monotonic() - share.dealt_at, 2 * (time.thread_time() - share.cpu_when_dealt))
+        )
+        share.left_in_round, share.dealt_at, share.cpu_when_dealt = ROUND, time.monotonic(), time.thread_time()
+        while share.line and share.left_in_round:
+            if not (turn := share.line.popleft()).cancelled():
+                turn.set_result(None)
+                share.left_in_round -= 1
+
+
+async def _await_lull(share: _Share, round_seconds: float) -> None:
+    """Until gRPC has no more of the user's calls, or for as long as their last round took."""
+    lull = min(max(round_seconds / 16, _SHORTEST_LULL_SECONDS), _LONGEST_LULL_SECONDS)
+    deadline, seen = time.monotonic() + min(round_seconds, _LONGEST_PAUSE_SECONDS), None
+    while share.arrivals != seen and time.monotonic() < deadline:
+        seen = share.arrivals
+        await asyncio.sleep(lull)
 
 
 def _check_room(share: _Share, limits: LimitsConfig) -> None:
@@ -121,15 +125,15 @@ def _charged(share: _Share, work: Coroutine[Any, Any, Reply]) -> Generator[Any, 
     """As `await work`, and the user pays for the time between its waits."""
     interruption: BaseException | None = None
     while True:
-        began = time.thread_time()
+        began = time.monotonic()
         try:
             awaited = work.throw(interruption) if interruption else work.send(None)
         except StopIteration as end:
             reply: Reply = end.value
             return reply
         finally:
-            paid_until = max(share.lists_again_at, time.monotonic() - _ADVANCE_SECONDS)
-            share.lists_again_at = paid_until + (time.thread_time() - began) / _LISTING_SHARE
+            paid_until = max(share.lists_again_at, began - _ADVANCE_SECONDS)
+            share.lists_again_at = paid_until + (time.monotonic() - began) / _LISTING_SHARE
         try:
             interruption = yield awaited
         except BaseException as error:

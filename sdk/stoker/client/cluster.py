@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -103,7 +103,7 @@ class Cluster:
 
     async def await_job(self, job_id: int, until: pb.JobWait.Until.ValueType) -> Job:
         wait = pb.JobWait(job_id=job_id, until=until)
-        return await self.patient()._call(lambda stub, metadata: stub.AwaitJob(wait, metadata=metadata))
+        return await self.patient()._call(lambda stub, metadata: stub.AwaitJob(wait, metadata=metadata), may_wait=True)
 
     async def control_jobs(self, control: pb.JobControl) -> pb.JobControlOutcome:
         repeatable = control.WhichOneof("action") in _REPEATABLE_ACTIONS
@@ -119,7 +119,7 @@ class Cluster:
         return await self._call(lambda stub, metadata: stub.Explain(job, metadata=metadata))
 
     async def start_step(self, submission: pb.StepSubmission) -> pb.StepStarted:
-        return await self._call(lambda stub, metadata: stub.StartStep(submission, metadata=metadata))
+        return await self._call(lambda stub, metadata: stub.StartStep(submission, metadata=metadata), may_wait=True)
 
     async def access_job(self, request: pb.AccessRequest) -> pb.Access:
         return await self._call(lambda stub, metadata: stub.AccessJob(request, metadata=metadata))
@@ -176,7 +176,7 @@ class Cluster:
     async def _call_once(self, send: Send[Reply]) -> Reply:
         return await self._call(send, repeatable=False)
 
-    async def _call(self, send: Send[Reply], repeatable: bool = True) -> Reply:
+    async def _call(self, send: Send[Reply], repeatable: bool = True, *, may_wait: bool = False) -> Reply:
         outage = Outage(self.patience)
         renewal_pauses = list(_RENEWAL_PAUSES_SECONDS)
         while True:
@@ -185,7 +185,8 @@ class Cluster:
                 self._on_unrepeatable()
             sent_at = time.monotonic()
             try:
-                return await send(stub, metadata)
+                async with nullcontext() if may_wait else self._connections.turns:
+                    return await send(stub, metadata)
             except grpc.aio.AioRpcError as failure:
                 if failure.code() == grpc.StatusCode.UNAUTHENTICATED and renewal_pauses:
                     await asyncio.sleep(renewal_pauses.pop(0))

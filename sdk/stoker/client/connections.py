@@ -22,6 +22,9 @@ Metadata = tuple[tuple[str, bytes], ...]
 # Takes the place of the doors, for one who can vouch for themselves.
 Admitter = Callable[[], Admission]
 
+# More would be answered no sooner, and would stand before other users' calls in the controller's line.
+CALLS_AT_ONCE = 64
+
 _CONNECT_SECONDS = 3
 _NOTICE_SECONDS = 0.5
 _RENEWAL_RETRY_SECONDS = 15
