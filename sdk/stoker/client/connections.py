@@ -66,6 +66,7 @@ class _Node(_Peer):
 class Connections:
     def __init__(self, layout: Layout, admit: Admitter | None = None) -> None:
         self._layout, self._admitter = layout, admit
+        self.turns = asyncio.Semaphore(CALLS_AT_ONCE)
         self._admission = Admission()
         self._metadata: Metadata = ()
         self._renew_at = 0.0
