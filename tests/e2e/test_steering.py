@@ -127,7 +127,7 @@ def test_commands_are_read_from_stdin_and_one_failure_spoils_no_other(cluster):
         ("re 7", "could be"),
         ("shwo job", "did you mean show?"),
         ("hold", "too few arguments"),
-        ("reconfigure", "restart the controller"),
+        ("reconfigure now", "too many arguments"),
         ("update JobId=7", "No changes specified"),
         ("update JobId= JobName=x Comment=y", "Invalid job id"),
         ("update JobId=7 Nice+=1", "not +="),

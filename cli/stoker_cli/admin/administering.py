@@ -29,7 +29,9 @@ def administer(directory: Path | None, call: Callable[[Cluster], Awaitable[Reply
 
 def _is_ours(layout: Layout) -> bool:
     """A controller has run here, or is about to."""
-    is_controllers = os.path.exists(layout.controller) or os.path.exists(layout.config)
+    is_controllers = os.path.exists(layout.controller) or (
+        os.path.exists(layout.config) and not folders.local_nodes(layout)
+    )
     return is_controllers and layout.root.stat().st_uid == os.geteuid()
 
 

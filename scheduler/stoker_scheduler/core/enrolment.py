@@ -97,3 +97,4 @@ def _delete(cluster: Cluster, names: set[str]) -> None:
     for name in names:
         del cluster.nodes[name]
         cluster.outcome.changes.nodes[name] = None
+    cluster.rearranged()

@@ -13,6 +13,7 @@ from stoker_scheduler.core.node import NodeState
 
 def carry_over(former: Cluster, cluster: Cluster) -> None:
     """Into `cluster`, which has just been restored. `former` must be between two batches, and is left as it is."""
+    cluster.stillness = former.stillness
     for node in former.nodes.values():
         if node.record.responding:
             _keep_connected(cluster, node)
