@@ -11,6 +11,7 @@
 #   make conformance [CASES=...]    compare with what real Slurm printed
 #   make clients [CHECKS=...]       submitit, Dask, Snakemake, PyTorch, Lightning, TensorFlow and MPICH
 #   make bench [MEASURES=...]       time Stoker, beside real Slurm if that is installed
+#   make bench-flood                time one user's requests during another's flood
 #   make bench-containers           time a container's start, and look for leaks
 #   make format, make docs, make pins, make clean
 
@@ -20,7 +21,7 @@ ANSIBLE_VENV := build/ansible
 INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --constraint constraints.txt
 ON_PATH := PATH="$$PWD/$(VENV)/bin:$$PATH"
 
-.PHONY: help install demo demo-container test simulate fuzz vm-test lint lint-deploy format docs conformance clients bench bench-containers pins clean
+.PHONY: help install demo demo-container test simulate fuzz vm-test lint lint-deploy format docs conformance clients bench bench-containers bench-flood pins clean
 .NOTPARALLEL:
 
 help:
@@ -71,6 +72,9 @@ clients: $(VENV)/has-stoker $(CLIENTS_VENV)/has-clients
 
 bench: $(VENV)/has-stoker
 	$(ON_PATH) python benchmarks/compare.py $(MEASURES)
+
+bench-flood: $(VENV)/has-test
+	$(ON_PATH) python -m benchmarks.flood
 
 bench-containers: $(VENV)/has-test
 	$(ON_PATH) python -m benchmarks.containers

@@ -9,7 +9,8 @@ import typer
 from stoker.text import legible
 from stoker.times import format_moment, parse_moment, zone_of
 from stoker.units import MAX_COUNT
-from stoker_cli.admin.asking import ask
+from stoker_cli.admin.administering import administer
+from stoker_cli.admin.folders import ClusterOption
 from stoker_cli.admin.listings import AsJson, print_json, print_table
 from stoker_cli.admin.messages import note, say
 from stoker_cli.admin.roles import role_word
@@ -25,12 +26,13 @@ def audit(
         int, typer.Option("--last", "-n", min=0, max=MAX_COUNT, help="Only this many, the newest; 0 for all.")
     ] = _DEFAULT_ENTRIES,
     as_json: AsJson = False,
+    directory: ClusterOption = None,
 ) -> None:
     """Show what admins and operators have done, oldest first."""
     zone = zone_of(os.environ)
     query = AuditQuery(users=map(legible, users or ()), latest=last)
     query.since = parse_moment(since, time.time(), zone, past=True) if since else 0
-    entries = ask(lambda cluster: cluster.read_audit(query))
+    entries = administer(directory, lambda cluster: cluster.read_audit(query))
     if as_json:
         print_json(list(map(_document, entries)))
     elif entries:

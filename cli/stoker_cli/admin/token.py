@@ -12,7 +12,8 @@ from stoker.errors import StokerError
 from stoker.text import counted, encode, legible
 from stoker.times import format_moment, parse_period, zone_of
 from stoker.trust import login
-from stoker_cli.admin.asking import ask
+from stoker_cli.admin.administering import administer
+from stoker_cli.admin.folders import ClusterOption
 from stoker_cli.admin.listings import AsJson, print_json, print_table
 from stoker_cli.admin.messages import note, say
 from stoker_cli.admin.roles import RoleName, role_word
@@ -33,6 +34,7 @@ def create(
         RoleName | None, typer.Option(case_sensitive=False, help="A lower role than its user's, to do less harm.")
     ] = None,
     as_json: AsJson = False,
+    directory: ClusterOption = None,
 ) -> None:
     """Print a new token. It is shown this once: the controller keeps only its hash."""
     request = TokenRequest(label=legible(label), user=_user(legible(user)), role=role.number if role else None)
@@ -40,7 +42,7 @@ def create(
         if expires.isdigit() or not (seconds := parse_period(expires)):
             raise StokerError("--expires takes a time with its unit, such as 12h or 90d")
         request.seconds = seconds
-    issued = ask(lambda cluster: cluster.create_token(request))
+    issued = administer(directory, lambda cluster: cluster.create_token(request))
     made = issued.token
     _add_home(issued.login, made.user.name)
     if as_json:
@@ -57,9 +59,10 @@ def create(
 def list_tokens(
     everyone: Annotated[bool, typer.Option("--all", "-a", help="For admins: every user's.")] = False,
     as_json: AsJson = False,
+    directory: ClusterOption = None,
 ) -> None:
     """List the tokens that are valid."""
-    found = ask(lambda cluster: cluster.list_tokens(TokenQuery(all_users=everyone))).tokens
+    found = administer(directory, lambda cluster: cluster.list_tokens(TokenQuery(all_users=everyone))).tokens
     if as_json:
         print_json(list(map(_document, found)))
     elif found:
@@ -72,9 +75,12 @@ def list_tokens(
 
 
 @token.command()
-def revoke(ids: Annotated[list[str], typer.Argument(metavar="ID...", help="From `stoker token list`.")]) -> None:
+def revoke(
+    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="From `stoker token list`.")],
+    directory: ClusterOption = None,
+) -> None:
     """End tokens, and the shells and streams that were opened with them. Their batch jobs go on."""
-    ask(lambda cluster: cluster.revoke_tokens(TokenRevocation(ids=map(legible, ids))))
+    administer(directory, lambda cluster: cluster.revoke_tokens(TokenRevocation(ids=map(legible, ids))))
     say(f"Revoked {counted(len(set(ids)), 'token')}.")
 
 

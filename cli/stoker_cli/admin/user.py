@@ -10,7 +10,8 @@ from stoker.errors import NotFound
 from stoker.spelling import nearest, quoted
 from stoker.text import counted, legible
 from stoker.times import format_moment, zone_of
-from stoker_cli.admin.asking import ask
+from stoker_cli.admin.administering import administer
+from stoker_cli.admin.folders import ClusterOption
 from stoker_cli.admin.listings import AsJson, print_json, print_table
 from stoker_cli.admin.messages import note, say
 from stoker_cli.admin.roles import RoleName, role_word
@@ -27,11 +28,12 @@ def add(
     role: Annotated[
         RoleName | None, typer.Option(case_sensitive=False, help="Default: user, or the role that they have.")
     ] = None,
+    directory: ClusterOption = None,
 ) -> None:
     """Let users use the cluster, or change their role. It makes no Unix account."""
     addition = MemberAddition(names=map(legible, names), role=role.number if role else None)
-    ask(lambda cluster: cluster.add_users(addition))
-    for member in ask(lambda cluster: cluster.list_users()).members:
+    administer(directory, lambda cluster: cluster.add_users(addition))
+    for member in administer(directory, lambda cluster: cluster.list_users()).members:
         if member.name in addition.names:
             say(f"{member.name} has the role {role_word(member.role)}.")
             if not _has_account(member.name):
@@ -42,16 +44,17 @@ def add(
 def remove(
     names: Names,
     force: Annotated[bool, typer.Option("--force", help="Even a name that is neither listed nor known here.")] = False,
+    directory: ClusterOption = None,
 ) -> None:
     """Shut users out, revoke their tokens, cancel their jobs and release those that are retained."""
     removal = MemberRemoval(names=map(legible, names))
     # A slip of the keys must not look like a removal.
-    listed = [member.name for member in ask(lambda cluster: cluster.list_users()).members]
+    listed = [member.name for member in administer(directory, lambda cluster: cluster.list_users()).members]
     for name in () if force else removal.names:
         if name not in listed and not _has_account(name):
             advice = f"did you mean {close}?" if (close := nearest(name, listed)) else "--force shuts the name out"
             raise NotFound(f"Invalid user: {quoted(name)} is not listed, and has no account on this machine; {advice}")
-    removed = ask(lambda cluster: cluster.remove_users(removal))
+    removed = administer(directory, lambda cluster: cluster.remove_users(removal))
     say(
         f"Removed {', '.join(removal.names)}: {counted(removed.jobs_cancelled, 'job')} cancelled, "
         f"{removed.jobs_released} released, {counted(removed.tokens_revoked, 'token')} revoked."
@@ -59,9 +62,9 @@ def remove(
 
 
 @user.command("list")
-def list_users(as_json: AsJson = False) -> None:
+def list_users(as_json: AsJson = False, directory: ClusterOption = None) -> None:
     """List the users and their roles."""
-    found = ask(lambda cluster: cluster.list_users())
+    found = administer(directory, lambda cluster: cluster.list_users())
     if as_json:
         print_json({"open": found.open, "users": list(map(_document, found.members))})
         return

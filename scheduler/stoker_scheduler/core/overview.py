@@ -61,8 +61,7 @@ def _settings(config: Config) -> dict[str, object]:
         "Licenses": ",".join(f"{name}:{count}" for name, count in config.licenses.items()),
         "MailProg": controller.mail_program,
         "MaxArraySize": jobs.max_array_size,
-        # Slurm's way to say that ended jobs are never dropped.
-        "MinJobAge": "0 sec",
+        "MinJobAge": f"{config.limits.history_seconds} sec",
         "MpiDefault": "none",
         "PriorityType": "priority/basic",
         "Prolog": jobs.prolog,
