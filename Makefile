@@ -4,6 +4,8 @@
 #   make demo-container [MNIST=...] the same in a TensorFlow image, with the data and the log in a bucket
 #   make test [TESTS=...]           the tests; TESTS goes to pytest
 #   make simulate [SEEDS=1000]      the controller and the agents through seeded faults
+#   make test-faults [TESTS=...]    as root: kills, partitions, full disks and more, on hosts made of namespaces
+#   make chaos [SEED=1]             as root: 2,000 jobs through 100 kills and partitions
 #   make vm-test [TESTS=...]        as root: the units, cgroup v2 and NFS, in Debian under QEMU
 #   make fuzz [TARGETS=...]         the parsers and protocols, for [SECONDS_EACH=60]; the launcher needs clang
 #   make lint                       ruff, mypy and import-linter
@@ -21,7 +23,7 @@ ANSIBLE_VENV := build/ansible
 INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --constraint constraints.txt
 ON_PATH := PATH="$$PWD/$(VENV)/bin:$$PATH"
 
-.PHONY: help install demo demo-container test simulate fuzz vm-test lint lint-deploy format docs conformance clients bench bench-containers bench-flood pins clean
+.PHONY: help install demo demo-container test test-faults chaos simulate fuzz vm-test lint lint-deploy format docs conformance clients bench bench-containers bench-flood pins clean
 .NOTPARALLEL:
 
 help:
@@ -40,6 +42,12 @@ test: $(VENV)/has-test $(VENV)/has-tensorflow
 
 simulate: $(VENV)/has-test
 	$(ON_PATH) python -m tests.simulation $(SEEDS)
+
+test-faults: $(VENV)/has-test
+	$(ON_PATH) pytest --numprocesses=2 -ra tests/faults $(TESTS)
+
+chaos: $(VENV)/has-test
+	$(ON_PATH) python -m tests.chaos $(if $(SEED),--seed $(SEED))
 
 vm-test: $(VENV)/has-pip build/vm/has-debian
 	$(ON_PATH) tests/vm/run build/vm/debian $(TESTS)
