@@ -40,7 +40,7 @@ def torchrun(output, *exits):
     """`exits` are ranks with their statuses; the last is the one that it blames."""
     entries = [f"[0]:\n  rank      : {r} (local_rank: {r})\n  exitcode  : {status} (pid: 9)\n" for r, status in exits]
     return (
-        f"{output}W1225 9 torch/distributed/elastic/multiprocessing/api.py:1] Sending process 9 closing signal SIGTERM\n"
+        f"{output}W1225 9 torch/distributed/elastic/multiprocessing/api.py:1] Sending process 9 closing signal\n"
         "E1225 9 torch/distributed/elastic/multiprocessing/api.py:2] failed (exitcode: 1) local_rank: 1 (pid: 9)\n"
         f"{TRACEBACK}torch.distributed.elastic.multiprocessing.errors.ChildFailedError:\n"
         f"Failures:\n{''.join(entries[:-1])}Root Cause (first observed failure):\n{entries[-1]}"

@@ -105,6 +105,15 @@ def test_a_failure_that_the_script_got_over_is_not_the_cause(sim):
     assert sim.why(job).failure.step == "2"
 
 
+@pytest.mark.parametrize(("code", "headline"), [(0, "It completed in 0 s."), (137, "Step 0 was cancelled by ada.")])
+def test_a_cancelled_step_matters_only_if_the_script_fails_of_it(sim, code, headline):
+    job = with_step(sim)
+    sim.cancel(f"{job}.0")
+    fail(sim, job, 0, "n1", (0, 137, "stopped"))
+    sim.end_step(job, code=code)
+    assert sim.why(job).headline == headline
+
+
 def test_a_time_limit_tells_of_the_rank_that_had_failed_long_before(sim):
     job = with_step(sim, "-N2 -t 60")
     sim.wait(600)

@@ -103,8 +103,8 @@ def _ended_by_itself(answer: Explanation, job: Job, steps: Sequence[Step]) -> St
         failures.show(answer, step)
         _add_evidence(answer, job, step)
     if others := [each for each in failures.failed_steps(job, steps) if each is not step]:
-        also = f"{words.numbered('step', [each.id for each in others])} failed too"
-        answer.evidence.append(sentence(f"{also}; first, {failures.what_happened(job, others[0])}"))
+        several = f"{words.numbered('step', [each.id for each in others])} failed; first, " if others[1:] else ""
+        answer.evidence.append(f"Besides, {several}{failures.what_happened(job, others[0])}.")
     return step
 
 

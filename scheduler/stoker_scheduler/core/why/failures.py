@@ -18,7 +18,7 @@ _MOST_GROUPS = 8
 def failed_steps(job: Job, steps: Iterable[Step]) -> list[Step]:
     """Those of srun that went wrong before anything ended the job, the earliest failure first."""
     cut_at = job.eviction.since or (job.ended_at if job.state in orders.NOTICES or job.HasField("hang") else 0) or inf
-    failed = (step for step in steps if step.id != BATCH_STEP and _has_failed(step) and _failed_at(step) < cut_at)
+    failed = (step for step in steps if step.id != BATCH_STEP and _has_failed(job, step) and _failed_at(step) < cut_at)
     return sorted(failed, key=lambda step: (_failed_at(step), step.id))
 
 
@@ -120,9 +120,10 @@ def _grouped(exits: Iterable[RankExit], since: float) -> list[Explanation.Ranks]
     ]
 
 
-def _has_failed(step: Step) -> bool:
-    by_fate = step.state in (OUT_OF_MEMORY, TIMEOUT) or step.HasField("cancelled_by")
-    return by_fate or has_culprit(step) or bool(step.launch_error)
+def _has_failed(job: Job, step: Step) -> bool:
+    # Scripts often cancel a step that has served its purpose, such as a monitor.
+    is_missed = step.HasField("cancelled_by") and 0 < shell_status(job.exit) == shell_status(step.exit)
+    return has_culprit(step) or bool(step.launch_error) or step.state in (OUT_OF_MEMORY, TIMEOUT) or is_missed
 
 
 def _failed_at(step: Step) -> float:

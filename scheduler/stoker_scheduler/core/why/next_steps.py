@@ -22,7 +22,7 @@ _BY_STATUS = {
     127: "Status 127 is a shell's way to say that a command was not found; see to the job's PATH.",
 }
 _CRASH = "That is a crash in native code. With PYTHONFAULTHANDLER=1, Python shows where."
-_BY_SIGNAL = {
+_BY_SIGNAL: dict[int, str] = {
     **dict.fromkeys((SIGSEGV, SIGABRT, SIGILL), _CRASH),
     SIGBUS: "SIGBUS often means that /dev/shm or a mapped file's disk is full.",
     SIGKILL: "No memory limit of the job's was reached, so some process or person sent that signal.",
