@@ -107,3 +107,12 @@ def test_a_fault_takes_out_every_slice_of_its_gpu():
     assert [(sim.job(job).attempt, len(sim.job(job).allocation)) for job in jobs] == [(1, 0), (1, 0)]
     sim.resume(1)
     assert sim.states(*jobs) == ["RUNNING", "RUNNING"]
+
+
+def test_a_gpu_that_vanishes_from_the_inventory_first_still_ends_its_job():
+    sim = GpuNode()
+    job = sim.submit("--gpus=1")
+    sim.gpus = [Gpu(index=0, uuid="GPU-1")]
+    sim.connect("n1")
+    sim.trouble(kind=GpuFault.OFF_THE_BUS)
+    assert (sim.job(job).attempt, sim.job(job).allocation[0].gpus[0].uuid) == (1, "GPU-1")

@@ -61,6 +61,7 @@ def _move_job(cluster: Cluster, job: Job, seconds: float) -> None:
     _move(job.hang, seconds, "since", "flagged_at")
     for step in cluster.steps_of(job):
         _move(step, seconds, "started_at", "ended_at")
+        _move(step.failed_rank, seconds, "at")
         cluster.save_step(step)
     if job.started_at:
         cluster.log(job, "clock_set", f"by {seconds:+.0f} s on the controller; the job's times have moved with it")

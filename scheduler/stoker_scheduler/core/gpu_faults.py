@@ -17,7 +17,9 @@ _MOST_DESCRIPTION_CHARACTERS = 200
 
 def on_trouble(cluster: Cluster, node: NodeState, trouble: Report.GpuTrouble) -> None:
     told, health = trouble.fault, cluster.config.health
-    named = (gpu for gpu in node.record.gpus if gpu.uuid and _is_meant(gpu, told.gpu))
+    # One that has vanished from the driver's list is still on its job's record.
+    held = (gpu for share in node.shares.values() for gpu in share.gpus)
+    named = (gpu for gpu in (*node.record.gpus, *held) if gpu.uuid and _is_meant(gpu, told.gpu))
     # Several agents on one machine see each other's GPUs.
     if not (gpu := next(named, None)) or (told.kind == GpuFault.XID and told.xid in health.ignored_xids):
         return
