@@ -33,7 +33,7 @@ MOST_REQUEUES = 3
 _MOST_DUMPS = 3
 _STACKS_AWAITED_SECONDS = 60
 # One dump has this much of the timeline, shared among the job's nodes.
-_DUMP_CHARACTERS, _LEAST_NODE_CHARACTERS = 128 << 10, 1 << 10
+_DUMP_CHARACTERS, _LEAST_NODE_CHARACTERS = 128_000, 1000
 
 
 def on_stillness(cluster: Cluster, job: Job, node: str, told: Report.Stillness) -> None:
