@@ -159,6 +159,7 @@ class Admission(_message.Message):
     CREDENTIAL_FIELD_NUMBER: _builtins.int
     EXPIRES_AT_FIELD_NUMBER: _builtins.int
     CONTROLLER_ADDRESS_FIELD_NUMBER: _builtins.int
+    NOW_FIELD_NUMBER: _builtins.int
     AUTHORITY_FIELD_NUMBER: _builtins.int
     refusal: _builtins.str
     """If this is set, nothing else is."""
@@ -166,6 +167,8 @@ class Admission(_message.Message):
     """A signed Credential."""
     expires_at: _builtins.float
     controller_address: _builtins.str
+    now: _builtins.float
+    """The controller's time, as far as the door knows it. `expires_at` is by this machine's own clock."""
     authority: _builtins.bytes
     """The certificate of the cluster's authority, in PEM."""
     def __init__(
@@ -175,11 +178,12 @@ class Admission(_message.Message):
         credential: _builtins.bytes = ...,
         expires_at: _builtins.float = ...,
         controller_address: _builtins.str = ...,
+        now: _builtins.float = ...,
         authority: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority", b"authority", "controller_address", b"controller_address", "credential", b"credential", "expires_at", b"expires_at", "refusal", b"refusal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority", b"authority", "controller_address", b"controller_address", "credential", b"credential", "expires_at", b"expires_at", "now", b"now", "refusal", b"refusal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -2,6 +2,7 @@
 
 Credentials and permits are dated on one machine and checked on another. So an agent takes the time
 from the controller and carries it on by its uptime, and what its own clock says does not matter.
+Commands have it from the agent's door.
 """
 
 import time

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from stoker import clock
 from stoker.errors import NotPermitted
 from stoker.jobs import has_ended
 from stoker.options.job import JobOptions
@@ -59,7 +60,7 @@ def _default_minutes(job: Job, view: ClusterView) -> int:
     """A limit bounds what a client that is killed leaves held. 0 leaves it to the partition."""
     if not has_ended(job):
         return job.time_limit_minutes
-    left = max(1, math.ceil((job.retained_until - time.time()) / 60))
+    left = max(1, math.ceil((job.retained_until - clock.now()) / 60))
     most = next((each.max_time_minutes for each in view.partitions if each.name == job.partition), 0)
     return min(left, most or left)
 

@@ -1,6 +1,5 @@
 """The way into a running or retained job, which `stoker shell`, `cp` and `forward` all take."""
 
-import time
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -65,7 +64,7 @@ async def _access(cluster: Cluster, selector: JobSelector) -> Access:
     job = access.job
     if job.state == PENDING:
         raise NotFound(f"job {job.id} has not started ({job.reason or 'None'})")
-    if has_ended(job) and job.retained_until <= time.time():
+    if has_ended(job) and not job.retained_until:
         raise NotFound(f"job {job.id} is {state_name(job)}, and {_why_not_retained(job)}")
     if job.preparing_nodes or job.completing_nodes:
         # A process started now would come before the prolog, or die with the job's own.

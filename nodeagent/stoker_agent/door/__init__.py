@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
 
+from stoker import clock
 from stoker.accounts import user_of
 from stoker.door import ASK_CREDENTIAL, ASK_SERVER, SERVER_READY, SERVER_REFUSED, SERVER_SOUGHT
 from stoker.errors import NotPermitted, StokerError
@@ -80,6 +81,7 @@ class _Door:
             return Admission(refusal=legible(str(refusal)))
         return Admission(
             expires_at=time.time() + CREDENTIAL_SECONDS,
+            now=clock.now(),
             credential=self._identity.vouch(user_of(account)),
             controller_address=self._identity.controller_address,
             authority=self._identity.authority,

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import grpc
 
+from stoker import clock
 from stoker.channels import CONTROLLER_TLS_NAME, CREDENTIAL_KEY, TOKEN_KEY, node_tls_name, open_channel
 from stoker.door import ask_admission
 from stoker.errors import StokerError, Unavailable
@@ -139,6 +140,8 @@ class Connections:
 
     def _admit(self, admission: Admission, key: str) -> None:
         self._admission = admission
+        if admission.now:
+            clock.follow(admission.now)
         self._metadata = ((key, admission.credential),)
         self._renew_at = (time.time() + admission.expires_at) / 2
         if not self._controller or self._controller.whereabouts != (admission.controller_address, admission.authority):
