@@ -121,9 +121,9 @@ def restock(cluster: Cluster, node: NodeState, found: Inventory) -> None:
 
 def _repeat_orders(cluster: Cluster, node: NodeState, hello: Hello) -> None:
     here = [node.name]
-    for job_id, number in sorted(node.stale):
-        cluster.send(here, orders.disown(Attempt(job_id=job_id, number=number)))
-    for attempt in hello.retained:
+    # One that is stale may be retained too: its agent was killed just as it left, or its node was given up.
+    stale = (Attempt(job_id=job_id, number=number) for job_id, number in sorted(node.stale))
+    for attempt in (*stale, *hello.retained):
         job = _retained_on(cluster, node, attempt)
         cluster.send(here, orders.end_job(job) if job else orders.disown(attempt))
     for job in _jobs_on(cluster, node):
