@@ -84,8 +84,9 @@ class _Page:
         yield "Nodes", _table((words.shortened(group.names), group.cause) for group in answer.nodes)
         yield "Ahead", self._ahead(answer)
         if answer.expected_start:
-            wait, later = words.length(answer.expected_start - self.now), ", or later" * answer.may_start_later
-            yield "Start", [_Row(f"Expected at {self._moment(answer.expected_start)} (in {wait}){later}.")]
+            when = f"{self._moment(answer.expected_start)} (in {words.length(answer.expected_start - self.now)})"
+            vague = f"No sooner than {when}; too much is ahead of it to say more."
+            yield "Start", [_Row(vague if answer.may_start_later else f"Expected at {when}.")]
         if answer.HasField("previous"):
             last = answer.previous
             yield "Last run", [*map(_Row, (last.headline, *last.evidence)), *_output(last.failure)]
