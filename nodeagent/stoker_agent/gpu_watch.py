@@ -10,7 +10,6 @@ from stoker import clock
 from stoker.files import write_durably
 from stoker_agent.core.gpu_health import GpuHealth, holders_on
 from stoker_agent.core.state import JobKey, Node
-from stoker_agent.inventory.machine import set_gpus
 from stoker_agent.outbox import Outbox
 from stoker_agent.site import Site
 from stoker_protos.node_pb2 import GpuLedger, Report
@@ -59,7 +58,7 @@ class GpuWatch:
                 staying = holders_on(node, but=leaving) if leaving else {**before, **holders_on(node)}
                 troubles += self._health.strays(survey, staying, node.settings.strays, before.keys() - staying.keys())
             if troubles or bool(survey.faults) != bool(self._site.inventory.gpu_fault):
-                set_gpus(self._site.inventory, survey)
+                self._site.machine.set_gpus(self._site.inventory, survey)
                 self._outbox.add(Report(inventory=self._site.inventory))
             for trouble in troubles:
                 self._tell(trouble)

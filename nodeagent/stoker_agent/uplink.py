@@ -15,7 +15,6 @@ from stoker_agent.agent import Agent
 from stoker_agent.cgroups import ENFORCEABLE
 from stoker_agent.core.events import Acknowledged, Connected
 from stoker_agent.core.state import Phase
-from stoker_agent.inventory.machine import set_gpus
 from stoker_agent.recount import recount
 from stoker_protos.node_pb2 import Hello, Order, Orders, Report, Reports
 from stoker_protos.node_pb2_grpc import NodesStub
@@ -70,7 +69,7 @@ class Uplink:
                         await images.changed.wait()
             fresh = await asyncio.to_thread(site.machine.inventory)
             # Another survey may have overtaken this one's.
-            set_gpus(fresh, site.machine.driver.latest)
+            site.machine.set_gpus(fresh, site.machine.driver.latest)
             fresh.retained.extend(site.inventory.retained)
             site.inventory = fresh
 

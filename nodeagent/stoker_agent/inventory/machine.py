@@ -39,17 +39,16 @@ class Machine:
             free_memory_mb=min(memory.available, total) // _MEGABYTE,
             load=psutil.getloadavg()[0],
         )
-        set_gpus(inventory, survey)
+        self.set_gpus(inventory, survey)
         return inventory
 
     def gpu_readings(self) -> list[GpuDevice]:
-        return self.driver.survey().gpus
+        return list(self.driver.survey().gpus)
 
-
-def set_gpus(inventory: Inventory, survey: GpuSurvey) -> None:
-    del inventory.gpus[:]
-    inventory.gpus.extend(survey.gpus)
-    inventory.driver_version, inventory.gpu_fault = survey.driver_version, "; ".join(survey.faults)
+    def set_gpus(self, inventory: Inventory, survey: GpuSurvey) -> None:
+        del inventory.gpus[:]
+        inventory.gpus.extend(map(self._renumbered, survey.gpus))
+        inventory.driver_version, inventory.gpu_fault = survey.driver_version, "; ".join(survey.faults)
 
     def _renumbered(self, device: GpuDevice) -> GpuDevice:
         """From the kernel's numbers for processors to the node's own."""
