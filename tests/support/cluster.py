@@ -83,6 +83,8 @@ def clean_environment():
     kept = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN_PREFIXES)}
     for name in ("TMPDIR", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "FORCE_COLOR"):
         kept.pop(name, None)
+    if "STOKER_TEST_PATIENCE" in os.environ:
+        kept["STOKER_PATIENCE"] = str(PATIENCE_SECONDS)
     return kept | {"TZ": "UTC", "PATH": f"{STOKER.parent}:{os.environ['PATH']}"}
 
 

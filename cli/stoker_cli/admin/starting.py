@@ -14,6 +14,7 @@ from pathlib import Path
 
 from stoker import hostlist
 from stoker.client import Cluster
+from stoker.client.patience import patience_of
 from stoker.config.model import Config
 from stoker.config.ports import has_chosen_ports, keep_ports, load_config
 from stoker.daemons import ERROR_PREFIX, running_pid
@@ -138,7 +139,7 @@ def _spawn(command: list[str], log: Path, secret: str = "") -> tuple[subprocess.
 
 
 async def _await_ready(layout: Layout, nodes: Sequence[str], started: list[Daemon], began_at: float) -> ClusterView:
-    deadline = time.monotonic() + _READY_SECONDS + len(started)
+    deadline = time.monotonic() + max(_READY_SECONDS, patience_of(os.environ)) + len(started)
     restarted = {daemon.node for daemon in started}
     async with Cluster.at(layout, patience=0) as cluster:
         while True:
