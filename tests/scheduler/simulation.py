@@ -73,7 +73,8 @@ class Simulation:
         self.mails += [effect for effect in outcome.effects if isinstance(effect, Mail)]
         self.posts += [effect for effect in outcome.effects if isinstance(effect, Post)]
         for send in (effect for effect in outcome.effects if isinstance(effect, Send)):
-            delivered = [(node, send.order) for node in send.nodes if self.cluster.nodes[node].record.responding]
+            nodes = filter(None, map(self.cluster.nodes.get, send.nodes))
+            delivered = [(node.name, send.order) for node in nodes if node.record.responding]
             self.inbox += delivered
             self.orders += delivered
         while self.nodes_answer and self.inbox:
