@@ -1,14 +1,16 @@
 """The real engine, store and Nodes service, in a process that can die at any commit."""
 
 import sqlite3
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from stoker.errors import Unavailable
+from stoker.errors import StokerError, Unavailable
 from stoker.trust import signing
 from stoker.trust.authority import Authority
 from stoker.trust.scope import Scope
+from stoker_scheduler import explainer
 from stoker_scheduler.core.outcome import Send
 from stoker_scheduler.engine import Engine
 from stoker_scheduler.rpc.nodes import Links, NodeService
@@ -92,6 +94,17 @@ class Controller:
         self._streams[stream] = False
         stream.reports.on_end = self.process.create_task(self._serve(stream, self._service)).cancel
 
+    def reload(self):
+        self._world.clock.note("controller", "reads its configuration again")
+        self.engine.reconfigure(self._world.config)
+        self._links.configure(self._world.config)
+
+    def explain(self, selector, caller):
+        """For `stoker why`, which must bear any state and change none."""
+        with suppress(StokerError), explainer.at_present(self.engine.cluster) as cluster:
+            explainer.answer(cluster, self.store, selector, caller)
+        self.has_news = True
+
     def silent_for(self, node):
         """Since the controller last had a stream on which it had answered this node."""
         is_heard = any(answered and stream.machine.name == node for stream, answered in self._streams.items())
@@ -103,6 +116,7 @@ class Controller:
 
     def _start(self):
         world, links = self._world, Links()
+        self._links = links
         world.clock.note("controller", "starts")
         self._started_at, self._heard_at = world.now, {}
 

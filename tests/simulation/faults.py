@@ -26,17 +26,15 @@ class Faults:
         self._world = world
         self._chance = chance = world.chance
         self._risks = {kind: risk * chance.choice([0, 0, 1, 2]) for kind, risk in _RISKS.items()}
-        self.struck = set()
         blows = [self._partition, self._keeper_loss, self._power_cut, self._agent_kill, self._controller_kill]
-        for blow in chance.sample([*blows, self._pause, self._clock_jump], chance.randint(0, 4)):
+        blows += [self._pause, self._clock_jump, self._full_disk, self._gpu_fault]
+        for blow in chance.sample(blows, chance.randint(0, 5)):
             for _ in range(chance.randint(1, 3)):
                 world.outside.call_later(STORM_SECONDS * chance.random() ** 2, self._deal, blow)
         world.outside.call_later(STORM_SECONDS, self._calm)
 
     def strikes(self, kind):
-        if strikes := self._chance.random() < self._risks[kind]:
-            self.struck.add(kind)
-        return strikes
+        return self._chance.random() < self._risks[kind]
 
     def latency(self):
         return self._chance.random() * (3 if self.strikes("delay") else 0.005)
@@ -53,7 +51,6 @@ class Faults:
         self._risks = dict.fromkeys(self._risks, 0)
 
     def _deal(self, blow):
-        self.struck.add(blow.__name__.strip("_").replace("_", " "))
         blow(self._chance.choice(self._world.machines))
 
     def _partition(self, _):
@@ -77,6 +74,12 @@ class Faults:
         host, seconds = self._chance.choice([machine.name, "controller"]), self._chance.uniform(-500, 500)
         self._world.clock.note(host, "has its clock set by", seconds)
         self._world.clock.errors[host] += seconds
+
+    def _full_disk(self, machine):
+        machine.fill_disk(self._chance.uniform(1, 60))
+
+    def _gpu_fault(self, machine):
+        machine.break_gpu()
 
     def _pause(self, machine):
         self._chance.choice([machine, self._world.controller]).process.pause(self._chance.uniform(0, 15))

@@ -30,7 +30,7 @@ class Keeper:
         self._world, self._machine = world, machine
         self._agent = None
         self._last_order = self._last_report = 0
-        self._stopped = set()
+        self._stopped, self._stuck = set(), set()
         # How those will end that would have, had they not been stopped.
         self._overdue = {}
 
@@ -48,6 +48,11 @@ class Keeper:
         self.running.clear()
         if self._agent:
             self._report_through(self._agent.on_keeper_lost, self.name)
+
+    def crash_programs_on(self, uuid):
+        for run in list(self.running.values()):
+            if any(gpu.uuid == uuid for share in run.job.allocation for gpu in share.gpus):
+                self._exit(run, 1, 0)
 
     def _obey(self, agent, message):
         if agent is not self._agent:
@@ -76,7 +81,7 @@ class Keeper:
 
     def _start(self, run):
         world, chance, key = self._world, self._world.chance, run.key
-        world.referee.on_start(self._machine.name, run, self.running.values())
+        world.referee.on_start(self._machine.name, run, self)
         self.running[key] = run
         self.statuses[key] = Status(key, shepherd=1, streamed=run.step.id != BATCH_STEP)
         self._report(key)
@@ -100,16 +105,34 @@ class Keeper:
     def _stop(self, key, at_once):
         run, faults = self.running[key], self._world.faults
         self._stopped.discard(key)
+        if key in self._stuck:
+            return
         if faults.strikes("unkillable process"):
-            self.process.call_later(self._world.chance.uniform(30, 200), self._exit, run, 0, SIGKILL)
+            self._stuck.add(key)
+            self.process.call_later(self._world.config.jobs.unkillable_timeout_seconds, self._give_up_on, run)
+            self.process.call_later(self._world.chance.uniform(10, 200), self._come_unstuck, run)
         elif at_once or self._world.chance.random() < 0.2:
             grace = 0 if at_once else self._world.config.jobs.kill_wait_seconds
             self.process.call_later(grace + faults.latency(), self._exit, run, 0, SIGKILL)
         else:
             self.process.call_later(faults.latency(), self._exit, run, 0, SIGTERM)
 
+    def _give_up_on(self, run):
+        if run.key in self._stuck:
+            self._end(run.key, 0, SIGKILL, lingers=True)
+
+    def _come_unstuck(self, run):
+        self._stuck.remove(run.key)
+        status = self.statuses[run.key]
+        if not status.outcome:
+            self._exit(run, 0, SIGKILL)
+            return
+        del self.running[run.key]
+        status.outcome = replace(status.outcome, lingers=False)
+        self._report(run.key)
+
     def _exit(self, run, code, signal, out_of_memory=False):
-        if self.running.get(run.key) is not run:
+        if self.running.get(run.key) is not run or run.key in self._stuck:
             return
         if run.key in self._stopped and signal != SIGKILL:
             self._overdue.setdefault(run.key, (code, signal))

@@ -1,17 +1,20 @@
 """A machine, and on it the real agent core, uplink, outbox and records, in a process that can die at any effect."""
 
 import time
+from contextlib import suppress
 from itertools import count
 from types import SimpleNamespace
 
 from stoker_agent.core import events, reactor
 from stoker_agent.core.containers import Venue
-from stoker_agent.core.state import Node, StepKey
+from stoker_agent.core.gpu_health import holders_on
+from stoker_agent.core.state import Node, StepKey, StepLoad
 from stoker_agent.keeper.protocol import Account
 from stoker_agent.outbox import Outbox
 from stoker_agent.records import Records
 from stoker_agent.uplink import Uplink
-from stoker_protos.job_pb2 import Pull
+from stoker_protos.job_pb2 import GpuFault, Pull
+from stoker_protos.node_pb2 import Report
 from tests.simulation.clock import Violation
 from tests.simulation.keeper import Keeper, Run
 from tests.simulation.network import KEEPALIVE_SECONDS, Channel
@@ -38,7 +41,9 @@ class Machine:
         self.name, self.inventory = inventory.hostname, inventory
         folder.mkdir()
         self.records = _Records(folder)
-        self.cut_off_until = 0
+        self.cut_off_until = self.full_until = 0
+        # Reports of GPU faults, which are kept on disk until they are acknowledged.
+        self.gpu_faults = []
         self.process = self.agent = self.keeper = self.stream = None
         self._world = world
         self._keepers = count()
@@ -49,7 +54,7 @@ class Machine:
         if not self.agent:
             return ["no agent"]
         node = self.agent.node
-        held = [*node.jobs, *(step.key for step in node.all_steps()), *self.keeper.statuses]
+        held = [*self.gpu_faults, *node.jobs, *(step.key for step in node.all_steps()), *self.keeper.statuses]
         return held or [record.key for record in self.records.load()]
 
     def crash_agent(self, moment="", seconds=None):
@@ -84,6 +89,22 @@ class Machine:
         if self.stream and seconds > KEEPALIVE_SECONDS[0]:
             self.stream.cut(silently=True)
 
+    def fill_disk(self, seconds):
+        self._world.clock.note(self.name, "has a full disk for", seconds)
+        self._world.referee.harmed.add(self.name)
+        self.full_until = self._world.now + seconds
+
+    def break_gpu(self):
+        chance = self._world.chance
+        gpu, xid = chance.choice(self.inventory.gpus).gpu, chance.choice([79, 79, 31])
+        self._world.clock.note(self.name, "has Xid", xid, "on", gpu.uuid)
+        self._world.referee.harmed.add(self.name)
+        holders = [key.message() for key in holders_on(self.agent.node).get(gpu.uuid, ())] if self.agent else []
+        fault = GpuFault(kind=GpuFault.XID, gpu=gpu, xid=xid, at=self._world.now)
+        self.gpu_faults.append(Report(gpu_trouble=Report.GpuTrouble(fault=fault, holders=holders)))
+        if self.keeper and chance.random() < 0.5:
+            self.keeper.crash_programs_on(gpu.uuid)
+
     def start_keeper(self):
         self.keeper = Keeper(self._world, self, f"keeper-{next(self._keepers)}")
 
@@ -109,6 +130,7 @@ class Agent:
         self.connected_at = None
         self._world, self._machine = world, machine
         self._openings = {}
+        self._gpu_faults_told = []
 
     def start(self):
         machine, holdings = self._machine, {}
@@ -124,6 +146,8 @@ class Agent:
         self._tick()
 
     def handle(self, event):
+        if isinstance(event, events.Acknowledged) and event.report in self._machine.gpu_faults:
+            self._machine.gpu_faults.remove(event.report)
         for effect in reactor.apply(self.node, event, time.time()):
             self._risk_crash("before", effect)
             if not self.process.is_alive:
@@ -148,7 +172,27 @@ class Agent:
 
     def _tick(self):
         self.process.call_later(_TICK_SECONDS, self._tick)
+        self._look_around()
         self.handle(events.Tick(0 if self.connected_at is None else _TICK_SECONDS))
+        if self._world.config.health.idle_after_seconds and self.node.jobs:
+            self.handle(self._sample_of_idleness())
+
+    def _look_around(self):
+        if (full := ["/scratch"] if self._is_full else []) != self.node.full_disks:
+            self.handle(events.DisksChecked(full))
+        for report in self._machine.gpu_faults:
+            if report not in self._gpu_faults_told:
+                self._gpu_faults_told.append(report)
+                self.outbox.add(report)
+
+    def _sample_of_idleness(self):
+        steps = {step.key: StepLoad(0, 0, 0, frozenset()) for step in self.node.all_steps() if step.running}
+        gpus = {device.gpu.uuid: events.GpuLoad(0, 0, loaded=False) for device in self._machine.inventory.gpus}
+        return events.Sampled(steps, gpus, _TICK_SECONDS)
+
+    @property
+    def _is_full(self):
+        return self._machine.full_until > self._world.now
 
     def _perform(self, effect):
         records = self._machine.records
@@ -158,7 +202,10 @@ class Agent:
             case events.Send(report):
                 self.outbox.add(report)
             case events.Save(record):
-                records.save(record)
+                # The real agent logs the failure and goes on.
+                with suppress(FileNotFoundError):
+                    if not self._is_full:
+                        records.save(record)
             case events.LaunchStep(record, step, order):
                 self._tell(step.keeper, Run(str(step.key), record.job, order.step))
             case events.OpenSandbox(step=key):
@@ -168,13 +215,18 @@ class Agent:
             case events.ReleaseStep(key):
                 if opening := self._openings.pop(key, None):
                     opening.cancel()
+            case events.Prepare(record) if self._is_full:
+                self.process.call_soon(self._turn_away, record.key)
             case events.Prepare(record):
                 records.create(record)
                 self._later(self._prepared, record.key)
             case events.Clean(record):
                 self._world.referee.on_clean(self._machine, record.key)
-                self._later(self.handle, events.Cleaned(record.key, "the epilog failed" if self._hook_fails() else ""))
+                self._later(self._cleaned, record.key)
+            case events.DumpStacks(key):
+                self._later(self.outbox.add, Report(stacks=Report.Stacks(attempt=key.message(), text="waiting")))
             case events.Discard(record):
+                self._world.referee.on_discard(self._machine.name, record.key)
                 self._later(self._discarded, record.key)
             case _:
                 raise Violation(f"the simulated agent cannot perform {effect}")
@@ -196,6 +248,14 @@ class Agent:
             self.handle(events.PreparationFailed(key, "the prolog failed", self._world.chance.random() < 0.7))
         else:
             self.handle(events.Prepared(key, _ACCOUNT))
+
+    def _turn_away(self, key):
+        self._look_around()
+        self.handle(events.PreparationFailed(key, "the disk is full", node_fault=True, passing=True))
+
+    def _cleaned(self, key):
+        self._look_around()
+        self.handle(events.Cleaned(key, "the epilog failed" if self._hook_fails() else ""))
 
     def _discarded(self, key):
         self._machine.records.remove(key)

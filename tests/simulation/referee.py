@@ -1,15 +1,20 @@
 """The invariants. They are judged by what reached the disk and what really ran, not by the controller's own books."""
 
 from collections import Counter, defaultdict
+from fractions import Fraction
 
 from stoker.exits import shell_status
+from stoker.gpu_faults import standing_faults
 from stoker.indices import IndexSet
-from stoker.jobs import BATCH_STEP, has_ended, node_names
+from stoker.jobs import BATCH_STEP, LAUNCH_FAILURE, has_ended, node_names
 from stoker_agent.core.state import JobKey, StepKey
-from stoker_protos.job_pb2 import CANCELLED, COMPLETED, FAILED, NODE_FAIL, PENDING, Exit, Job, State
-from stoker_scheduler.core import events
+from stoker_protos.job_pb2 import CANCELLED, COMPLETED, FAILED, NODE_FAIL, PENDING, TIMEOUT, Exit, Job, State
+from stoker_scheduler.core import events, listing
 from stoker_scheduler.core.cluster import is_over
 from tests.simulation.clock import Violation
+
+_FIELDS = Job.DESCRIPTOR.fields_by_name
+_UNNOTICED_JUMP_SECONDS = 2
 
 
 class Referee:
@@ -27,12 +32,18 @@ class Referee:
         self._requeues_asked = set()
         self._started = set()
         self._exits = {}
+        self._faulty_gpus = {}
+        self._cancelled = set()
+        # By the true time, whatever any host's clock says.
+        self._started_at = {}
 
     def on_requeue_asked(self, job_id):
         self._requeues_asked.add(job_id)
 
     def on_commit(self, changes):
         arrays = set()
+        for name, node in changes.nodes.items():
+            self._faulty_gpus[name] = set(standing_faults(node))
         for key in sorted(changes.jobs):
             self._stored[key] = changes.jobs[key].SerializeToString()
             job = Job.FromString(self._stored[key])
@@ -58,13 +69,21 @@ class Referee:
             _require(request_id in self._requests, f"{request_id} was acknowledged, and is not on disk")
         if isinstance(reply, events.Accepted):
             _require(self._requests[request_id] == reply.job.id, f"{request_id} was answered with another's job")
+        if isinstance(event, events.JobsControlled) and event.control.HasField("cancel") and not reply.failures:
+            self._cancelled |= {job.job_id for job in event.control.jobs if not (job.tasks or job.HasField("step_id"))}
 
-    def on_start(self, node, run, running):
-        key = StepKey.parse(run.key)
+    def on_start(self, node, run, keeper):
+        key, running = StepKey.parse(run.key), keeper.running.values()
+        # Without those that have ended but for a process that will not die.
+        active = [each for each in running if not keeper.statuses[each.key].outcome]
         self._world.clock.note(node, "starts", run.key)
         _require((*key.job, key.step_id) in self._steps, f"step {key} started, and is not on disk")
         _require((node, key) not in self._started, f"step {key} started twice on {node}")
         self._started.add((node, key))
+        if key.step_id != BATCH_STEP and not run.step.spec.overlap:
+            rivals = (each.step for each in active if each.step.attempt == run.step.attempt)
+            steps = [run.step, *(step for step in rivals if step.id != BATCH_STEP and not step.spec.overlap)]
+            self._check_room(node, [share for step in steps for share in step.layout if share.node == node])
         jobs = {(each.job.id, each.job.attempt): each.job for each in (run, *running)}
         self._check_room(node, [share for job in jobs.values() for share in job.allocation if share.node == node])
 
@@ -76,6 +95,9 @@ class Referee:
         left = [step for step in machine.keeper.running if StepKey.parse(step).job == key]
         _require(not left, f"{machine.name} cleans up after job {key} while {left} still run")
 
+    def on_discard(self, node, key):
+        _require(not self.attempts[key].retained_until, f"{node} removed job {key}, which is retained")
+
     def check_memory(self, cluster):
         """Between batches the controller holds every job that is not over, just as it is on disk."""
         live = {job.id for job in self.latest.values() if not is_over(job)}
@@ -83,8 +105,17 @@ class Referee:
         for job in (*cluster.jobs.values(), *cluster.retained.values()):
             key = job.id, job.attempt
             if job.SerializeToString() != self._stored.get(key):
-                stored = self.attempts.get(key, Job())
-                _require(_durable(job) == _durable(stored), f"job {job.id} is not as on disk:\n{job}\n{stored}")
+                held, stored = _durable(job), _durable(self.attempts.get(key, Job()))
+                if held != stored:
+                    unsaved = [name for name in _FIELDS if getattr(held, name) != getattr(stored, name)]
+                    raise Violation(f"job {job.id} is not as on disk, in {unsaved}")
+
+    def check_progress(self, cluster):
+        """A job that waits only for nodes does not wait while all of them are idle."""
+        if cluster.queue.lines and not cluster.reservations and all(map(_is_idle, cluster.nodes.values())):
+            for job in cluster.jobs.values():
+                reason = listing.explained(cluster, job).reason
+                _require(reason not in ("Resources", "Priority"), f"job {job.id} waits on an idle cluster")
 
     def check_end(self, store):
         for key, record in self._stored.items():
@@ -100,16 +131,33 @@ class Referee:
             self._check_requeue(job)
         if before is not None and before.allocation:
             _require(before.allocation == job.allocation, f"job {job.id} was placed twice in one attempt")
+        else:
+            self._check_start(job)
         if before is None or not has_ended(before):
             if has_ended(job):
                 self._check_verdict(job)
         elif (before.state, before.exit) != (job.state, job.exit):
-            # A cancellation takes the place of a requeue that is under way.
-            was_requeued = before.will_requeue or self._was_asked_to_requeue(job)
+            # Until it has left its nodes a job shows as COMPLETING, and two things can still change how it ends.
+            cancels_requeue = job.state == CANCELLED and (before.will_requeue or self._was_asked_to_requeue(job))
+            died_of_its_gpu = before.state == FAILED and job.HasField("gpu_fault")
             _require(
-                was_requeued and job.state == CANCELLED and before.completing_nodes,
+                before.completing_nodes and (cancels_requeue or died_of_its_gpu),
                 f"the end state of job {job.id} changed from {State.Name(before.state)} to {State.Name(job.state)}",
             )
+
+    def _check_start(self, job):
+        if not job.allocation:
+            return
+        self._started_at[job.id, job.attempt] = self._world.now
+        was_cancelled = not self._cancelled.isdisjoint((job.id, job.array.job_id))
+        _require(not was_cancelled or self._was_asked_to_requeue(job), f"job {job.id} started after it was cancelled")
+        kind, _, other = job.request.dependency.partition(":")
+        if kind == "afterok":
+            earlier = (each for each in self.attempts.values() if int(other) in (each.id, each.array.job_id))
+            _require(any(each.state == COMPLETED for each in earlier), f"job {job.id} did not wait for job {other}")
+        for share in job.allocation:
+            faulty = self._faulty_gpus[share.node] & {gpu.uuid for gpu in share.gpus}
+            _require(not faulty, f"job {job.id} was given {faulty}, which is out of service")
 
     def _check_requeue(self, job):
         # An array's task that is split off a requeued record has no earlier attempt of its own.
@@ -126,7 +174,10 @@ class Referee:
             timeout = world.config.controller.node_timeout_seconds
             excuses = (node in self.harmed or world.controller.silent_for(node) > timeout - 1 for node in nodes)
             _require(any(excuses), f"job {job.id} was given up on healthy nodes: {job.explanation}")
-        by_itself = job.state == COMPLETED or (job.state == FAILED and job.reason != "JobLaunchFailure")
+        if job.state == TIMEOUT:
+            seconds = world.now - self._started_at[job.id, job.attempt] + job.request.checkpoint.seconds
+            _require(seconds > 60 * job.time_limit_minutes - _UNNOTICED_JUMP_SECONDS, f"job {job.id} timed out early")
+        by_itself = job.state == COMPLETED or (job.state == FAILED and job.reason not in (LAUNCH_FAILURE, "Hung"))
         if job.kind == Job.BATCH and by_itself:
             truth = self._exits.get((nodes[0], StepKey(JobKey(job.id, job.attempt), BATCH_STEP)))
             _require(job.exit == truth, f"job {job.id} ended with {job.exit}, and its script with {truth}")
@@ -163,10 +214,16 @@ class Referee:
         if len(shares) + len(kept_gpus) < 2:
             return
         cpus = [cpu for share in shares for cpu in share.cpus]
-        gpus = [gpu.uuid for share in shares for gpu in share.gpus] + [gpu.uuid for gpu in kept_gpus]
+        parts = Counter()
+        for gpu in (*kept_gpus, *(gpu for share in shares for gpu in share.gpus)):
+            parts[gpu.uuid] += Fraction(gpu.held_shards, gpu.shards) if gpu.held_shards else 1
         memory_fits = sum(share.memory_mb for share in shares) <= self._machines[node].inventory.memory_mb
-        if not (len(set(cpus)) == len(cpus) and len(set(gpus)) == len(gpus) and memory_fits):
+        if not (len(set(cpus)) == len(cpus) and max(parts.values(), default=0) <= 1 and memory_fits):
             raise Violation(f"{node} is oversubscribed by {shares}")
+
+
+def _is_idle(node):
+    return node.in_service and not (node.shares or node.kept or node.stale or standing_faults(node.record))
 
 
 def _require(condition, breach):
@@ -175,8 +232,9 @@ def _require(condition, breach):
 
 
 def _durable(job):
-    """Without what a restarted controller works out again."""
+    """Without what a restarted controller works out, or is told, again."""
     copy = Job.FromString(job.SerializeToString())
+    del copy.pulls[:]
     if job.state == PENDING:
         copy.reason, copy.explanation, copy.expected_start = "", "", 0
         for condition in copy.dependencies:

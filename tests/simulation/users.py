@@ -9,6 +9,7 @@ from signal import SIGKILL, SIGTERM, SIGUSR1
 
 from stoker import selectors
 from stoker.errors import StokerError, Unavailable
+from stoker.gpu_faults import standing_faults
 from stoker_protos import controller_pb2 as api
 from stoker_protos.controller_pb2 import JobControl, NodeUpdate
 from stoker_protos.job_pb2 import PENDING, SUSPENDED, Exit, Job, StepSpec
@@ -20,6 +21,7 @@ from tests.simulation.faults import STORM_SECONDS
 _OPTIONS = [
     ("-n3", "-N2", "-N2 -n4", "-N1-3 -n3", "-c2", "-N3", "--exclusive", "-w n1"),
     ("--gpus=1", "--gres=gpu:2", "--gpus-per-task=1 -n2", "--mem=5000", "-L solver"),
+    ("--gres=shard:1", "--gres=shard:2", "--gpus=1 --on-hang=requeue", "--gpus=2 --on-hang=cancel"),
     ("-t 1", "-t 2", "-t 30 --time-min=1", "-t 1 --signal=B:USR1@30", "--begin=now+20", "--deadline=now+100 -t 1"),
     ("-d afterok:{}", "-d afterany:{}", "-d afternotok:{} --kill-on-invalid-dep=yes", "-d after:{}+1", "-d singleton"),
     ("-a 1-3", "-a 1-4%2", "-a 1-2 -d aftercorr:{}"),
@@ -51,9 +53,10 @@ class Users:
         chance = self._chance
         self._options = chance.sample(_OPTIONS, chance.randint(2, 5))
         self._actions = chance.sample(_ACTIONS, 5)
-        kinds = [*6 * [self._sbatch], *4 * [self._steer], self._salloc, self._srun, self._administer]
+        kinds = [*6 * [self._sbatch], *4 * [self._steer], self._salloc, self._srun]
+        kinds += [self._ask_why, self._take_node_out, chance.choice([self._reload, self._reserve])]
         seconds = chance.choice([1, 20, STORM_SECONDS / 2])
-        for _ in range(chance.randint(8, 16)):
+        for _ in range(chance.randint(8, 18)):
             self._spawn(seconds * chance.random(), chance.choice(kinds))
         self._process.create_task(self._tidy_up())
 
@@ -133,17 +136,38 @@ class Users:
             self._world.referee.on_requeue_asked(selectors.parse(str(target))[0].job_id)
         await self._call(events.JobsControlled(caller, JobControl(jobs=selectors.parse(str(target)), **action)))
 
-    async def _administer(self):
+    async def _ask_why(self):
+        await asyncio.sleep(self._chance.choice([0.01, 3, 30]))
+        selector = api.JobSelector(job_id=self._chance.choice(self._jobs or [1]))
+        self._at_controller(self._world.controller.explain, selector, ADMIN)
+
+    async def _reload(self):
+        await asyncio.sleep(self._chance.choice([0.01, 3, 30]))
+        self._at_controller(self._world.controller.reload)
+
+    def _at_controller(self, method, *arguments):
+        if self._world.controller.is_up:
+            self._world.controller.process.call_soon(method, *arguments)
+
+    async def _reserve(self):
+        update = api.ReservationUpdate(create=True, starts_at=self._world.now + 30, duration_minutes=1, node_count=1)
+        update.users.names.append(ADA.user.name)
+        await self._call(events.ReservationSaved(update))
+
+    async def _take_node_out(self):
         node = self._chance.choice(self._world.machines).name
         state = self._chance.choice([NodeUpdate.DOWN, NodeUpdate.DRAIN])
         if state == NodeUpdate.DOWN:
             self._world.referee.harmed.add(node)
-        await self._set_node(node, state)
+        await self._set_node(node, state, force=state == NodeUpdate.DRAIN and self._chance.random() < 0.5)
         await asyncio.sleep(self._chance.choice([0, 1, 30]))
         await self._set_node(node, NodeUpdate.IDLE)
 
-    async def _set_node(self, node, state):
-        await self._call(events.NodesUpdated(ADMIN, NodeUpdate(nodes=[node], state=state, reason="repairs")))
+    async def _set_node(self, node, state, **more):
+        await self._call(events.NodesUpdated(ADMIN, NodeUpdate(nodes=[node], state=state, reason="repairs", **more)))
+
+    async def _return_gpu(self, node, number):
+        await self._call(events.NodesUpdated(ADMIN, NodeUpdate(nodes=[node], return_gpus=[number])))
 
     async def _tidy_up(self):
         """Once faults have stopped, an admin undoes what only a person can undo. All else must mend itself."""
@@ -154,6 +178,8 @@ class Users:
             for node in cluster.nodes.values() if cluster else ():
                 if node.record.reason_user:
                     self._spawn(0, self._set_node, node.name, NodeUpdate.IDLE)
+                for fault in standing_faults(node.record).values():
+                    self._spawn(0, self._return_gpu, node.name, fault.gpu.index)
             for job in cluster.jobs.values() if cluster else ():
                 self._spawn(0, self._unblock, cluster, job)
             await asyncio.sleep(_ROUND_SECONDS)

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from stoker import clock as cluster_clock
-from stoker.config.model import Config, ControllerConfig, JobsConfig, NodeConfig, PartitionConfig
+from stoker.config.model import Config, ControllerConfig, HealthConfig, JobsConfig, NodeConfig, PartitionConfig
 from stoker.jobs import state_name
 from stoker_agent import uplink
 from stoker_protos.cluster_pb2 import GpuDevice, Inventory
@@ -54,8 +54,13 @@ class World:
         self.config = Config(
             personal=False,
             controller=ControllerConfig(node_timeout_seconds=60),
-            jobs=JobsConfig(default_memory_per_cpu_mb=100, retain_failed_seconds=self.chance.choice([0, 30])),
-            nodes=tuple(map(NodeConfig, _NODES[: self.chance.randint(2, 3)])),
+            jobs=JobsConfig(
+                default_memory_per_cpu_mb=100,
+                retain_failed_seconds=self.chance.choice([0, 30]),
+                unkillable_timeout_seconds=30,
+            ),
+            health=HealthConfig(idle_after_seconds=self.chance.choice([0, 0, 20])),
+            nodes=tuple(NodeConfig(name, shards_per_gpu=3) for name in _NODES[: self.chance.randint(2, 3)]),
             partitions=(PartitionConfig("main", default=True), PartitionConfig("urgent", _NODES[:2], priority_tier=2)),
             licenses={"solver": 1},
         )
@@ -83,6 +88,7 @@ class World:
                 if controller.has_news and controller.is_up:
                     controller.has_news = False
                     self.referee.check_memory(controller.engine.cluster)
+                    self.referee.check_progress(controller.engine.cluster)
                 if self._is_over:
                     self.referee.check_end(controller.store)
                     return self

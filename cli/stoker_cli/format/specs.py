@@ -16,6 +16,8 @@ MAX_COLUMNS = 1000
 MAX_LINE_WIDTH = 1_000_000
 
 _NAMED_WIDTH = 20
+# Each takes a search for what was meant.
+_MOST_COMPLAINTS = 100
 _LETTER = re.compile(r"%%|%(\.?)-?([0-9]*)(.?)", re.DOTALL)
 _SIZE = re.compile(r"(\.?)([0-9]*)(.*)", re.DOTALL)
 _SORT_LETTER = re.compile(r"([+-]?)%?(#?.)", re.DOTALL)
@@ -59,6 +61,8 @@ class Catalogue(Generic[Row]):
             return self._every_letter(), []
         columns, complaints = [], []
         for item in filter(None, text.split(",")):
+            if len(complaints) == _MOST_COMPLAINTS:
+                raise StokerError(f"{complaints[0]}; and the format has many more such")
             name, colon, size = item.partition(":")
             dot, digits, suffix = _SIZE.findall(size)[0]
             if field := self._by_name.get(name.strip().lower()):
@@ -69,7 +73,8 @@ class Catalogue(Generic[Row]):
 
     def sort(self, rows: list[Row], text: str) -> None:
         """By keys such as "P,-p", each a letter or a name. Rows that tie keep their order."""
-        for field, descending in reversed([key for item in text.split(",") for key in self._sort_keys(item.strip())]):
+        keys = dict.fromkeys(key for item in text.split(",") for key in self._sort_keys(item.strip()))
+        for field, descending in reversed(keys):
             rows.sort(key=field.order or field.value, reverse=descending)
 
     def listing(self, kind: str) -> str:
