@@ -1853,6 +1853,7 @@ class Evidence(_message.Message):
         LOST_PEER_FIELD_NUMBER: _builtins.int
         WORKERS_FIELD_NUMBER: _builtins.int
         FOLLOWS_SRUN_FIELD_NUMBER: _builtins.int
+        RAISED_FIELD_NUMBER: _builtins.int
         node: _builtins.str
         lines_are_shared: _builtins.bool
         """Other ranks wrote to the same file."""
@@ -1863,6 +1864,8 @@ class Evidence(_message.Message):
         lost_peer: _builtins.bool
         follows_srun: _builtins.bool
         """The last error in its output is an srun's, of a step that failed."""
+        raised: _builtins.bool
+        """Its output ends with a traceback of its own making."""
         @_builtins.property
         def task(self) -> Global___RankExit: ...
         @_builtins.property
@@ -1885,10 +1888,11 @@ class Evidence(_message.Message):
             lost_peer: _builtins.bool = ...,
             workers: _abc.Iterable[Global___RankExit] | None = ...,
             follows_srun: _builtins.bool = ...,
+            raised: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["follows_srun", b"follows_srun", "lines", b"lines", "lines_are_shared", b"lines_are_shared", "lost_peer", b"lost_peer", "node", b"node", "out_of_gpu_memory", b"out_of_gpu_memory", "out_of_memory", b"out_of_memory", "task", b"task", "workers", b"workers"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["follows_srun", b"follows_srun", "lines", b"lines", "lines_are_shared", b"lines_are_shared", "lost_peer", b"lost_peer", "node", b"node", "out_of_gpu_memory", b"out_of_gpu_memory", "out_of_memory", b"out_of_memory", "raised", b"raised", "task", b"task", "workers", b"workers"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
