@@ -29,5 +29,15 @@ def is_exception(line: str) -> bool:
 
 
 def most_to_blame(culprits: Iterable[Evidence.Culprit]) -> Evidence.Culprit:
-    """The first to exit need not be the first to fail: its peers may be quicker to die of its closed sockets."""
-    return min(culprits, key=lambda each: (not each.out_of_memory, each.task.stopped, each.lost_peer, each.task.at))
+    return min(culprits, key=lambda each: (not each.out_of_memory, innocence(each), each.task.at))
+
+
+def innocence(culprit: Evidence.Culprit) -> int:
+    """The first to exit need not be the first to fail.
+
+    A rank that has raised an error may be slow to exit, or hang. Its peers are then quicker to die of its silence, and
+    it may even be stopped on their account.
+    """
+    if culprit.task.stopped or (culprit.workers and culprit.workers[0].stopped):
+        return 1 if culprit.raised else 3
+    return 2 if culprit.lost_peer else 0

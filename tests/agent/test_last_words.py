@@ -81,13 +81,19 @@ def test_a_rank_that_lost_its_peer_is_not_blamed_even_if_it_exits_first():
     assert [exit.rank for exit in found.exits] == [0, 1]
 
 
+@pytest.mark.parametrize(("error", "blamed"), [("ValueError: bad batch", 1), ("KeyboardInterrupt", 0), ("epoch 2", 0)])
+def test_a_rank_that_was_stopped_is_blamed_only_for_an_error_of_its_own(error, blamed):
+    found = of(failed(LOST_PEER), failed(TRACEBACK + error, rank=1, at=2, code=0, signal=15, stopped=True))
+    assert found.culprit.task.rank == blamed
+
+
 def test_the_kernels_victim_is_blamed_for_want_of_memory():
     endings = failed("x", rank=0, at=1), failed("", rank=1, at=2, code=0, signal=9)
     found = of(*endings, out_of_memory=True, memory_limit_bytes=8, cgroup_peak_bytes=7)
     assert (found.culprit.task.rank, found.memory_limit_bytes, found.peak_memory_bytes) == (1, 8, 7)
 
 
-@pytest.mark.parametrize("exits", [[(0, -15), (1, 1)], [(1, 1), (0, 1)], [(1, 1), (0, -15)]])
+@pytest.mark.parametrize("exits", [[(0, -15), (1, 1)], [(1, 1), (0, 1)], [(1, 1), (0, -15)], [(1, -15), (0, 1)]])
 def test_under_torchrun_the_worker_that_failed_speaks_and_not_torchrun(exits):
     culprit = of(failed(torchrun(marked(1, TORCH) + marked(0, LOST_PEER), *exits))).culprit
     assert [worker.rank for worker in culprit.workers] == [1, 0]

@@ -77,6 +77,14 @@ def test_the_order_in_which_nodes_report_does_not_decide_the_blame(sim):
     assert (answer.failure.rank, answer.other_ranks[0].seconds_later) == (1, -1)
 
 
+def test_a_rank_that_raised_an_error_and_hung_is_blamed_and_not_the_peer_that_gave_up_on_it(sim):
+    job = with_step(sim, "-N2")
+    fail(sim, job, 0, "n1", (0, 1), lost_peer=True)
+    fail(sim, job, 0, "n2", (1, 143, "stopped"), raised=True)
+    sim.end_step(job, code=143)
+    assert sim.why(job).headline == "Rank 1 on n2 raised an error and did not exit, the first to fail."
+
+
 @pytest.mark.parametrize(
     ("script", "lines", "headline"),
     [
@@ -123,7 +131,7 @@ def test_a_time_limit_tells_of_the_rank_that_had_failed_long_before(sim):
     fail(sim, job, 0, "n1", (0, 143, "stopped"))
     answer = sim.why(job)
     assert (answer.verdict, answer.failure.lines) == (Explanation.TIME_LIMIT, TRACEBACK)
-    assert answer.evidence == ["Rank 1 on n2 exited with status 1 50 min before that, and the others sat waiting."]
+    assert answer.evidence == ["50 min before that, rank 1 on n2 exited with status 1, and the others sat waiting."]
     assert "--kill-on-bad-exit" in answer.advice[0].text
 
 

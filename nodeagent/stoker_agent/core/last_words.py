@@ -2,7 +2,7 @@
 
 import re
 
-from stoker.evidence import MOST_LINES, MOST_WORKERS, is_exception, plain_line
+from stoker.evidence import MOST_LINES, MOST_WORKERS, innocence, is_exception, plain_line
 from stoker_agent.keeper.task import ERROR_PREFIX
 from stoker_protos.job_pb2 import Evidence, Exit, RankExit
 
@@ -27,6 +27,7 @@ _OUT_OF_GPU_MEMORY = (
     (re.compile(r"OOM when allocating tensor.*GPU|ResourceExhaustedError.*device:GPU"), 300),
     (re.compile(r"(?:RESOURCE_EXHAUSTED|Resource exhausted): (?:Out of memory|Failed to allocate)"), 300),
 )
+_ANSWERS_A_SIGNAL = re.compile(r"KeyboardInterrupt|SystemExit|SIGTERM|[Ss]ignal")
 _LOST_PEER = re.compile(
     r"Connection (?:reset|closed) by (?:remote )?peer|remote process exited|ncclRemoteError"
     r"|Watchdog caught collective operation timeout|Broken pipe|DistNetworkError"
@@ -46,8 +47,8 @@ def read(culprit: Evidence.Culprit, output: str) -> None:
     if workers := _workers(lines):
         lines = _before_torchruns_own(lines)
         # It goes by its clock, in whole seconds, and often picks a worker that it has itself stopped.
-        workers.sort(key=lambda worker: (worker.stopped, _has_lost_peer(_marked(lines, worker.rank))))
-        culprit.workers.extend(workers[:MOST_WORKERS])
+        workers.sort(key=lambda worker: innocence(_by_its_words(worker, _marked(lines, worker.rank))))
+        culprit.workers.extend(workers)
         rank, culprit.lines_are_shared = workers[0].rank, True
     if culprit.lines_are_shared and (own := _marked(lines, rank)):
         lines, culprit.lines_are_shared = own, False
@@ -57,8 +58,17 @@ def read(culprit: Evidence.Culprit, output: str) -> None:
 
     cause = _out_of_gpu_memory(lines)
     culprit.out_of_gpu_memory = cause is not None
-    culprit.lost_peer = cause is None and not culprit.lines_are_shared and _has_lost_peer(lines)
+    if not culprit.lines_are_shared:
+        said = _by_its_words(culprit.task, lines)
+        culprit.lost_peer, culprit.raised = said.lost_peer and cause is None, said.raised
     culprit.lines.extend(_excerpt(lines, cause))
+
+
+def _by_its_words(task: RankExit, lines: list[str]) -> Evidence.Culprit:
+    lost_peer, error = _has_lost_peer(lines), lines[_last_error(lines) :]
+    last = next(filter(is_exception, reversed(error[-2 * _SEQUEL_LINES :])), "")
+    raised = bool(last) and error[0].startswith(_TRACEBACK) and not lost_peer and not _ANSWERS_A_SIGNAL.search(last)
+    return Evidence.Culprit(task=task, lost_peer=lost_peer, raised=raised)
 
 
 def _workers(lines: list[str]) -> list[RankExit]:
@@ -75,7 +85,7 @@ def _workers(lines: list[str]) -> list[RankExit]:
             status = int(found[1])
             workers[-1].exit.CopyFrom(Exit(code=max(status, 0), signal=max(-status, 0)))
             workers[-1].stopped = status == -15
-    return workers[-1:] + workers[:-1]
+    return (workers[-1:] + workers[:-1])[:MOST_WORKERS]
 
 
 def _before_torchruns_own(lines: list[str]) -> list[str]:

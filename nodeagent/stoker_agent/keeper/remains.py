@@ -7,6 +7,8 @@ from stoker_agent.keeper.protocol import Ending, Launch, LogBegins, LogTail
 TAIL_BYTES = 128 << 10
 # Last words are taken from this many of a node's failed tasks, the earliest.
 MOST_HEARD = 16
+# Every cancelled job has tasks that were stopped, so less is taken from those.
+_STOPPED_TAIL_BYTES = 16 << 10
 _STEP_BYTES, _LEAST_TAIL_BYTES = 2 << 20, 4 << 10
 
 
@@ -40,13 +42,13 @@ class Remains:
     def endings(self) -> list[Ending]:
         """None unless a task has failed."""
         failed = [ending for ending in self._endings if ending.code or ending.signal]
-        for ending in [ending for ending in failed if not ending.stopped][:MOST_HEARD] or failed[:1]:
+        for ending in failed[:MOST_HEARD]:
             task = self._tasks[ending.rank]
             paths = [path for path in dict.fromkeys((task.output, task.error)) if self._logs.get(path)]
             parts = [self._logs[path] for path in paths]
             # Errors go last, whether they went to a file or to srun.
             parts.insert(0 if task.error else len(parts), bytes(self._streamed.get(ending.rank, b"")))
-            ending.last_words = os.fsdecode(b"\n".join(parts))
+            ending.last_words = os.fsdecode(b"\n".join(parts)[-_STOPPED_TAIL_BYTES if ending.stopped else 0 :])
             others = (other for other in self._tasks.values() if other is not task)
             ending.shares_log = any(other.output in paths or other.error in paths for other in others)
         return self._endings if failed else []

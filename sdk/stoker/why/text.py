@@ -89,7 +89,7 @@ class _Page:
             yield "Start", [_Row(vague if answer.may_start_later else f"Expected at {when}.")]
         if answer.HasField("previous"):
             last = answer.previous
-            yield "Last run", [*map(_Row, (last.headline, *last.evidence)), *_output(last.failure)]
+            yield "Last run", [_Row(last.headline), *_output(last.failure), *map(_Row, last.evidence)]
         yield "Next", _advice(answer.advice)
         if len(answer.timeline) > 1:
             yield "Timeline", self._timeline(answer.timeline)

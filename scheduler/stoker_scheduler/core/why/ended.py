@@ -74,11 +74,9 @@ def _cut_short(answer: Explanation, job: Job, steps: Sequence[Step]) -> Step | N
     # What is most worth knowing of a job that ran out of time, or was given up on, is that it was dead long before.
     for step in failures.failed_steps(job, steps):
         if failures.has_culprit(step) and any(exit.stopped for exit in step.evidence.exits):
-            waited = words.length(job.ended_at - step.evidence.culprit.task.at)
-            answer.evidence.append(
-                sentence(f"{failures.what_happened(job, step)} {waited} before that, and the others sat waiting")
-            )
             failures.show(answer, step)
+            waited, what = words.length(job.ended_at - answer.failure.at), failures.what_happened(job, step)
+            answer.evidence.append(f"{waited} before that, {what}, and the others sat waiting.")
             return step
     last = max((step for step in steps if step.evidence.culprit.lines), key=lambda step: step.id, default=None)
     if last and answer.verdict in (Explanation.TIME_LIMIT, Explanation.HUNG):

@@ -42,8 +42,7 @@ def to_blame(job: Job, steps: Sequence[Step]) -> Step | None:
 
 def has_culprit(step: Step) -> bool:
     """Whether some task of it failed by itself."""
-    culprit = step.evidence.culprit
-    return culprit.HasField("task") and not culprit.task.stopped
+    return any(shell_status(each.exit) and not each.stopped for each in step.evidence.exits)
 
 
 def subject(job: Job, step: Step) -> str:
@@ -72,8 +71,10 @@ def what_happened(job: Job, step: Step) -> str:
         return f"step {step.id} reached its own time limit of {words.length(60 * step.request.time_limit_minutes)}"
     if not has_culprit(step) and step.HasField("cancelled_by"):
         return f"step {step_name(step.id)} was cancelled by {step.cancelled_by.name}"
-    exit = culprit.workers[0].exit if culprit.workers else culprit.task.exit if has_culprit(step) else step.exit
-    return f"{subject(job, step)} {words.ending(exit)}"
+    first = culprit.workers[0] if culprit.workers else culprit.task
+    if has_culprit(step) and first.stopped and culprit.raised:
+        return f"{subject(job, step)} raised an error and did not exit"
+    return f"{subject(job, step)} {words.ending(first.exit if has_culprit(step) else step.exit)}"
 
 
 def ran_out_of_gpu_memory(job: Job, step: Step) -> bool:
@@ -90,19 +91,19 @@ def show(answer: Explanation, step: Step) -> None:
         return
     first = culprit.workers[0] if culprit.workers else culprit.task
     failure = answer.failure
-    failure.step, failure.node, failure.at = step_name(step.id), culprit.node, culprit.task.at
+    failure.step, failure.node, failure.at = step_name(step.id), culprit.node, _failed_at(step)
     failure.exit.CopyFrom(first.exit)
     failure.lines[:], failure.lines_are_shared = culprit.lines, culprit.lines_are_shared
     if culprit.workers or step.id != BATCH_STEP:
         failure.rank = first.rank
-    if culprit.task.stopped:
+    if not has_culprit(step):
         return
     others = list(culprit.workers[1:] if culprit.workers else (e for e in evidence.exits if e.rank != first.rank))
     if not (culprit.workers or evidence.has_more_exits or step.running_nodes):
         # A node on which no task failed tells of none.
         heard = {exit.rank for exit in evidence.exits}
         others += [RankExit(rank=rank) for share in step.layout for rank in share.ranks if rank not in heard]
-    answer.other_ranks.extend(_grouped(others, first.at)[:_MOST_GROUPS])
+    answer.other_ranks.extend(_grouped(others, _failed_at(step))[:_MOST_GROUPS])
 
 
 def _grouped(exits: Iterable[RankExit], since: float) -> list[Explanation.Ranks]:
@@ -127,4 +128,7 @@ def _has_failed(job: Job, step: Step) -> bool:
 
 
 def _failed_at(step: Step) -> float:
-    return step.evidence.culprit.task.at or step.ended_at or step.started_at
+    task = step.evidence.culprit.task
+    if task.stopped and has_culprit(step):
+        return next(each.at for each in step.evidence.exits if shell_status(each.exit) and not each.stopped)
+    return task.at or step.ended_at or step.started_at
