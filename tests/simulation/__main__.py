@@ -1,6 +1,7 @@
 """Run many seeds, or tell the history of one."""
 
 import argparse
+import gc
 import os
 import sys
 import time
@@ -63,6 +64,8 @@ def main():
             replay(seed)
         return None
     began, failures = time.monotonic(), 0
+    # What has been imported stays, so the collector need never walk it.
+    gc.freeze()
     with Pool(options.processes) as pool:
         seeds = range(options.first, options.first + options.seeds)
         for failure in filter(None, pool.imap(failure_of, seeds, chunksize=10)):
