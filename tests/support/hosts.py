@@ -188,8 +188,9 @@ class Host:
         self.sh(f"install -D -m 644 /dev/stdin {path}", input=text)
 
     def provide_stoker(self):
-        """What pip would put in /opt/stoker, had it an index to reach."""
-        self.sh(f"mkdir -p /opt/stoker/bin && ln -s {shlex.quote(str(STOKER))} /opt/stoker/bin/")
+        """The checkout's own `stoker` goes in /opt/stoker, beside a pip that does nothing: there is no index to reach."""
+        self.sh(f"mkdir -p /opt/stoker/bin && ln -sf {shlex.quote(str(STOKER))} /opt/stoker/bin/")
+        self.sh("ln -sf /bin/true /opt/stoker/bin/pip")
 
     def processes(self, module):
         """Those of this host that run a Python module, without their forks."""

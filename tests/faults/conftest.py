@@ -1,0 +1,26 @@
+import sys
+
+import pytest
+
+pytest.register_assert_rewrite("tests.faults.deployment")
+
+from tests.faults.deployment import NAMES, Deployment  # noqa: E402
+from tests.support.hosts import Lab  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def deployment():
+    with Lab(*NAMES, disk="32m", settable_clocks=True) as lab:
+        try:
+            deployment = Deployment(lab)
+        finally:
+            print(lab.logs(), file=sys.stderr)
+        yield deployment
+
+
+@pytest.fixture
+def site(deployment):
+    """Three idle hosts, which the test may damage."""
+    deployment.mend()
+    yield deployment
+    print(deployment.lab.logs(), file=sys.stderr)
