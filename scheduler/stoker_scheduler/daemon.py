@@ -4,6 +4,7 @@ import asyncio
 import logging
 import signal
 from contextlib import closing, nullcontext
+from functools import partial
 from typing import cast
 
 import uvloop
@@ -27,6 +28,7 @@ from stoker_scheduler.rpc.members import MemberService
 from stoker_scheduler.rpc.nodes import Links
 from stoker_scheduler.rpc.operations import OperationsService
 from stoker_scheduler.rpc.renewal import RenewingNodeService
+from stoker_scheduler.rpc.turns import Turns, catch_up_through
 from stoker_scheduler.rpc.users import UserService
 from stoker_scheduler.store.database import Store
 from stoker_scheduler.summoning import summon_nodes
@@ -69,7 +71,9 @@ async def _serve(layout: Layout, config: Config, store: Store, authority: Author
         MemberService(engine, store, authority, identities),
         UserService(engine, store, authority),
     ]
-    guarded = Guarded(services, engine, identities)
+    nearby = f"{_LOOPBACK.get(config.controller.listen, config.controller.listen)}:{config.controller.port}"
+    own_port = channels.open_channel(nearby, channels.CONTROLLER_TLS_NAME, authority.certificate_pem)
+    guarded = Guarded(services, engine, identities, Turns(partial(catch_up_through, own_port)))
     add_ControllerServicer_to_server(cast(ControllerServicer, guarded), for_users)
     add_NodesServicer_to_server(RenewingNodeService(engine, links, epoch, authority), for_nodes)
     own, keys = (
@@ -78,7 +82,7 @@ async def _serve(layout: Layout, config: Config, store: Store, authority: Author
     )
     channels.listen(for_users, f"{own.listen}:{own.port}", keys)
     channels.listen(for_nodes, f"{own.listen}:{own.node_port}", keys, authority.certificate_pem)
-    write_durably(layout.controller_address, f"{_LOOPBACK.get(own.listen, own.listen)}:{own.port}".encode())
+    write_durably(layout.controller_address, nearby.encode())
 
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -94,5 +98,5 @@ async def _serve(layout: Layout, config: Config, store: Store, authority: Author
     summoning.cancel()
     housekeeping.cancel()
     links.close_all()
-    await asyncio.gather(for_users.stop(grace=0), for_nodes.stop(grace=0))
+    await asyncio.gather(for_users.stop(grace=0), for_nodes.stop(grace=0), own_port.close())
     engine.stop()

@@ -7,15 +7,18 @@ import pytest
 
 from stoker.config.model import LimitsConfig
 from stoker.errors import StokerError
-from stoker.trust.calls import Load
 from stoker_scheduler.rpc import turns
 
 
 class Controller:
     def __init__(self, **limits):
-        self.turns, self.limits, self.served = turns.Turns(), LimitsConfig(**limits), []
+        self.turns, self.limits, self.served = turns.Turns(self.catch_up), LimitsConfig(**limits), []
+        self.common_line = asyncio.Queue()
 
-    def call(self, user, load=Load.BRIEF, size=0, until=None, cpu_seconds=0):
+    async def catch_up(self, method):
+        await self.common_line.join()
+
+    def call(self, user, method="Submit", size=0, until=None, cpu_seconds=0):
         async def work():
             self.served.append(user)
             done_at = time.thread_time() + cpu_seconds
@@ -24,15 +27,15 @@ class Controller:
             if until:
                 await until.wait()
 
-        return asyncio.create_task(self.turns.serve(user, load, size, self.limits, work()))
+        return asyncio.create_task(self.turns.serve(user, method, size, self.limits, work()))
 
 
-@pytest.mark.parametrize("load", [Load.BRIEF, Load.WAIT])
+@pytest.mark.parametrize("method", ["Submit", "AwaitJob"])
 @pytest.mark.parametrize("flooders", [1, 5])
-def test_a_call_behind_a_flood_waits_for_one_round_of_it(load, flooders):
+def test_a_call_behind_a_flood_waits_for_one_round_of_it(method, flooders):
     async def story():
         controller, committed = Controller(), asyncio.Event()
-        flood = [controller.call(f"flooder{n % flooders}", load, until=committed) for n in range(2000)]
+        flood = [controller.call(f"flooder{n % flooders}", method, until=committed) for n in range(2000)]
         await controller.call("ada")
         committed.set()
         await asyncio.gather(*flood)
@@ -42,14 +45,31 @@ def test_a_call_behind_a_flood_waits_for_one_round_of_it(load, flooders):
     assert (served.index("ada"), len(served)) == (flooders * turns.ROUND, 2001)
 
 
+def test_a_flood_that_is_handed_over_no_faster_than_it_is_served_is_overtaken_too():
+    """That is how gRPC does it, so the controller never sees two of the flood's calls at once unless it holds back."""
+
+    async def story():
+        controller, calls = Controller(), []
+        for user in [*["flooder"] * 1000, "ada"]:
+            controller.common_line.put_nowait(user)
+        while not controller.common_line.empty():
+            calls.append(controller.call(controller.common_line.get_nowait()))
+            await asyncio.sleep(0)
+            controller.common_line.task_done()
+        await asyncio.gather(*calls)
+        return controller.served
+
+    assert asyncio.run(story()).index("ada") == turns.ROUND
+
+
 def test_costly_listings_wait_for_their_users_time_and_anothers_do_not(monkeypatch):
     # So small a share that, however slow this machine is, one listing uses it up for the whole test.
     monkeypatch.setattr(turns, "_LISTING_SHARE", 1e-6)
 
     async def story():
         controller = Controller()
-        flood = [controller.call("flooder", Load.LISTING, cpu_seconds=0.002) for _ in range(50)]
-        await controller.call("ada", Load.LISTING)
+        flood = [controller.call("flooder", "ListJobs", cpu_seconds=0.002) for _ in range(50)]
+        await controller.call("ada", "ListJobs")
         await controller.call("flooder")
         for call in flood:
             call.cancel()
@@ -61,9 +81,9 @@ def test_costly_listings_wait_for_their_users_time_and_anothers_do_not(monkeypat
 def test_a_listing_that_is_given_up_frees_its_place():
     async def story():
         controller, never = Controller(), asyncio.Event()
-        stalled = [controller.call("ada", Load.LISTING, until=never) for _ in range(turns.LISTINGS_AT_ONCE)]
-        further = controller.call("ada", Load.LISTING)
-        await controller.call("bob", Load.LISTING)
+        stalled = [controller.call("ada", "ListJobs", until=never) for _ in range(turns.LISTINGS_AT_ONCE)]
+        further = controller.call("ada", "ListJobs")
+        await controller.call("bob", "ListJobs")
         assert not further.done()
         stalled[0].cancel()
         await further
@@ -75,7 +95,7 @@ def test_a_listing_that_is_given_up_frees_its_place():
 def test_past_the_limit_a_user_is_refused_at_once_until_calls_end(most, size):
     async def story():
         controller, ended = Controller(requests_per_user=most), asyncio.Event()
-        held = [controller.call("flooder", Load.WAIT, size, ended) for _ in range(3)]
+        held = [controller.call("flooder", "AwaitJob", size, ended) for _ in range(3)]
         with pytest.raises(StokerError, match="the limit"):
             await controller.call("flooder", size=size)
         await controller.call("ada", size=size)

@@ -25,16 +25,18 @@ Method = Callable[..., Any]
 class Guarded:
     """A servicer made of `services`, whose methods take the request and the `Caller`, and raise `StokerError`."""
 
-    def __init__(self, services: Sequence[object], engine: Engine, identities: Identities) -> None:
+    def __init__(self, services: Sequence[object], engine: Engine, identities: Identities, turns: Turns) -> None:
         self._engine = engine
         self._identities = identities
-        self._turns = Turns()
+        self._turns = turns
         for name, rule in CALLS["Controller"].items():
             (method,) = (getattr(service, name) for service in services if hasattr(service, name))
             setattr(self, name, functools.partial(self._serve, name, rule, method))
 
     async def _serve(self, name: str, rule: Rule, method: Method, request: Message, context: Context) -> object:
         try:
+            if rule.proof is Proof.IN_REQUEST:
+                return await method(request, Caller(User()))
             caller = self._admit(rule, context)
             audited = auditing.is_audited(self._engine.cluster, rule, caller, request)
             entry = auditing.entry_for(caller, context.peer(), name, request) if audited else None
@@ -43,13 +45,11 @@ class Guarded:
             async with self._identities.open_calls.resting_on(caller) if lasts else nullcontext():
                 with auditing.recording(self._engine, entry) if entry else nullcontext():
                     answer = self._answer(method, request, caller, context)
-                    return await self._turns.serve(caller.user.name, rule.load, request.ByteSize(), limits, answer)
+                    return await self._turns.serve(caller.user.name, name, request.ByteSize(), limits, answer)
         except StokerError as error:
             return await context.abort(*status_of(error))
 
     def _admit(self, rule: Rule, context: Context) -> Caller:
-        if rule.proof is Proof.IN_REQUEST:
-            return Caller(User())
         caller = self._identities.caller(context)
         if caller.role < rule.role:
             who = "an admin" if rule.role == ADMIN else "an operator or an admin"

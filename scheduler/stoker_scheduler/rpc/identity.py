@@ -50,7 +50,7 @@ class Identities:
         try:
             self._engine.cluster.check_enrolled(Scope(caller.node, serial=caller.serial))
             members.check_still_welcome(self._engine.cluster, caller)
-            return bool(caller.user.name) and self.role_of(caller.user.name) < caller.role
+            return self.role_of(caller.user.name) < caller.role
         except StokerError:
             return True
 

@@ -1,7 +1,7 @@
 """Sharing the controller among its users, so that one's flood only makes that one wait.
 
-gRPC hands over calls in the order of their arrival, whoever sent them. So a flood is taken out of
-that line as fast as it comes, waits in a line of its user's own, and is served from there in rounds.
+gRPC hands over each method's calls in the order of their arrival, whoever sent them. So a flood waits in a line
+of its user's own, and is served from there in rounds. Before each, the common line is emptied.
 Listings are few but costly, and are charged by the time that they take.
 """
 
@@ -9,13 +9,16 @@ import asyncio
 import time
 import types
 from collections import deque
-from collections.abc import Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import grpc
+
 from stoker.config.model import LimitsConfig
 from stoker.errors import StokerError
-from stoker.trust.calls import Load
+from stoker.trust.calls import CALLS, Load
 
 Reply = TypeVar("Reply")
 
@@ -26,19 +29,16 @@ MAX_BYTES_PER_USER = 1 << 30
 # One user's listings get this part of the controller's time, and may have it in advance for so long.
 _LISTING_SHARE = 1 / 3
 _ADVANCE_SECONDS = 2
-# With no call for so long, none is waiting in gRPC's line. A slow or busy machine needs the longer time.
-_SHORTEST_LULL_SECONDS, _LONGEST_LULL_SECONDS = 0.001, 0.005
-_LONGEST_PAUSE_SECONDS = 0.25
+_CATCH_UP_SECONDS = 5
 
 
 @dataclass
 class _Share:
     open_calls: int = 0
     open_bytes: int = 0
-    arrivals: int = 0
     left_in_round: int = ROUND
-    dealt_at: float = 0
-    cpu_when_dealt: float = 0
+    # Those that they have called since their line was last empty.
+    methods: set[str] = field(default_factory=set)
     line: deque[asyncio.Future[None]] = field(default_factory=deque)
     dealer: asyncio.Task[None] | None = None
     listings: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(LISTINGS_AT_ONCE))
@@ -46,11 +46,13 @@ class _Share:
 
 
 class Turns:
-    def __init__(self) -> None:
+    def __init__(self, catch_up: Callable[[str], Awaitable[None]]) -> None:
+        """`catch_up` returns once the calls of a method that are now in gRPC's line have been handed over."""
+        self._catch_up = catch_up
         self._shares: dict[str, _Share] = {}
 
     async def serve(
-        self, user: str, load: Load, size: int, limits: LimitsConfig, work: Coroutine[Any, Any, Reply]
+        self, user: str, method: str, size: int, limits: LimitsConfig, work: Coroutine[Any, Any, Reply]
     ) -> Reply:
         """Do `work` in the user's turn, or refuse it at once."""
         share = self._shares.get(user) or self._shares.setdefault(user, _Share())
@@ -58,46 +60,39 @@ class Turns:
         share.open_bytes += size
         try:
             _check_room(share, limits)
-            await _await_round(share)
-            return await (_in_its_time(share, work) if load is Load.LISTING else work)
+            share.methods.add(method)
+            await self._await_round(share)
+            is_listing = CALLS["Controller"][method].load is Load.LISTING
+            return await (_in_its_time(share, work) if is_listing else work)
         finally:
             work.close()
             share.open_calls -= 1
             share.open_bytes -= size
 
+    async def _await_round(self, share: _Share) -> None:
+        if share.left_in_round and not share.line:
+            share.left_in_round -= 1
+            return
+        share.line.append(turn := asyncio.get_running_loop().create_future())
+        if share.dealer is None or share.dealer.done():
+            share.dealer = asyncio.create_task(self._deal(share))
+        await turn
 
-async def _await_round(share: _Share) -> None:
-    share.arrivals += 1
-    if share.left_in_round and not share.line:
-        share.left_in_round -= 1
-        return
-    share.line.append(turn := asyncio.get_running_loop().create_future())
-    if share.dealer is None or share.dealer.done():
-        share.dealer = asyncio.create_task(_deal(share))
-    await turn
-
-
-async def _deal(share: _Share) -> None:
-    while share.line:
-        # Lets the last round be worked on.
-        await asyncio.sleep(_SHORTEST_LULL_SECONDS)
-        await _await_lull(
-            share, min(time.monotonic() - share.dealt_at, 2 * (time.thread_time() - share.cpu_when_dealt))
-        )
-        share.left_in_round, share.dealt_at, share.cpu_when_dealt = ROUND, time.monotonic(), time.thread_time()
-        while share.line and share.left_in_round:
-            if not (turn := share.line.popleft()).cancelled():
-                turn.set_result(None)
-                share.left_in_round -= 1
+    async def _deal(self, share: _Share) -> None:
+        while share.line:
+            await asyncio.gather(*map(self._catch_up, share.methods))
+            share.left_in_round = ROUND
+            while share.line and share.left_in_round:
+                if not (turn := share.line.popleft()).cancelled():
+                    turn.set_result(None)
+                    share.left_in_round -= 1
+        share.methods.clear()
 
 
-async def _await_lull(share: _Share, round_seconds: float) -> None:
-    """Until gRPC has no more of the user's calls, or for as long as their last round took."""
-    lull = min(max(round_seconds / 16, _SHORTEST_LULL_SECONDS), _LONGEST_LULL_SECONDS)
-    deadline, seen = time.monotonic() + min(round_seconds, _LONGEST_PAUSE_SECONDS), None
-    while share.arrivals != seen and time.monotonic() < deadline:
-        seen = share.arrivals
-        await asyncio.sleep(lull)
+async def catch_up_through(own_port: grpc.aio.Channel, method: str) -> None:
+    """Only a call can find the end of gRPC's line. This one has no credential, and is refused when it gets there."""
+    with suppress(grpc.aio.AioRpcError):
+        await own_port.unary_unary(f"/stoker.v1.Controller/{method}")(b"", timeout=_CATCH_UP_SECONDS)
 
 
 def _check_room(share: _Share, limits: LimitsConfig) -> None:
