@@ -12,6 +12,7 @@ from stoker.daemons import running_pid
 from stoker.errors import Unavailable
 from stoker.layout import Layout
 from stoker.trust.authority import Authority
+from stoker.trust.node import NodeIdentity
 from stoker_cli.admin import folders
 from stoker_protos.job_pb2 import User
 from stoker_protos.trust_pb2 import Admission
@@ -28,11 +29,13 @@ def administer(directory: Path | None, call: Callable[[Cluster], Awaitable[Reply
 
 
 def _is_ours(layout: Layout) -> bool:
-    """A controller has run here, or is about to."""
-    is_controllers = os.path.exists(layout.controller) or (
-        os.path.exists(layout.config) and not folders.local_nodes(layout)
-    )
-    return is_controllers and layout.root.stat().st_uid == os.geteuid()
+    """The controller runs here, or is about to."""
+    if not any(map(os.path.exists, (layout.controller, layout.config))) or layout.root.stat().st_uid != os.geteuid():
+        return False
+    if running_pid(layout.controller_pid) or not (nodes := folders.local_nodes(layout)):
+        return True
+    has_moved = any(NodeIdentity.load(layout.node_identity(node)).epoch for node in nodes)
+    return layout.controller.exists() and not has_moved
 
 
 def _admit_owner(layout: Layout) -> Admission:

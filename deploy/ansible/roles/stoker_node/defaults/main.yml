@@ -4,6 +4,8 @@ stoker_node_name: "{{ inventory_hostname_short }}"
 stoker_node_trusted: false
 # Join again, as after a revocation or a long time off: ansible-playbook ... -e stoker_rejoin=true --limit NODE
 stoker_rejoin: false
+# Link sbatch and the rest even where that hides a real Slurm's.
+stoker_hide_slurm: false
 # What containers and volumes need.
 stoker_node_packages: [fuse3, rclone, runc, skopeo, squashfs-tools, umoci]
 

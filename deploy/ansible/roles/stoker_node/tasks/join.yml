@@ -40,7 +40,7 @@
 
 - name: Put sbatch and the other commands on every user's PATH
   ansible.builtin.command:
-    argv: [/opt/stoker/bin/stoker, link, /usr/local/bin]
+    argv: "{{ ['/opt/stoker/bin/stoker', 'link', '/usr/local/bin'] + (['--force'] if stoker_hide_slurm | bool else []) }}"
     creates: /usr/local/bin/sbatch
   environment:
     STOKER_DIR: /var/lib/stoker
