@@ -80,7 +80,8 @@ def listen(server: grpc.aio.Server, address: str, keys: Keys, clients_of: bytes 
         return None if served == former else grpc.ssl_server_certificate_configuration([served], clients_of)
 
     first = grpc.ssl_server_certificate_configuration([served], clients_of)
-    credentials = grpc.dynamic_ssl_server_credentials(first, if_renewed, clients_of is not None)
+    # The stubs do not know that None means "as before".
+    credentials = grpc.dynamic_ssl_server_credentials(first, if_renewed, bool(clients_of))  # type: ignore[arg-type]
     try:
         return server.add_secure_port(address, credentials)
     except RuntimeError:
