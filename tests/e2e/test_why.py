@@ -262,15 +262,17 @@ def test_a_gpu_fault_is_still_told_when_the_job_runs_again(site):
 
 
 def test_a_lost_node_is_named_and_the_evidence_of_an_earlier_job_outlives_it(make_cluster):
-    cluster = make_cluster(config='[controller]\nnode_timeout = "3s"\n[[nodes]]\nname = "n1"\n')
-    failed = cluster.run(
-        "sbatch", "--parsable", "--wait", "--wrap", "echo last words; exit 1", check=False
-    ).stdout.strip()
-    job = running(cluster, "--no-requeue")
-    cluster.kill_agent()
+    nodes = 'placeholders = true\n[[nodes]]\nname = "n[1-2]"\ncpus = 1\n'
+    cluster = make_cluster(config=nodes)
+    failed = cluster.submit("-w", "n2", "--wrap", "echo last words; exit 1")
+    job = running(cluster, "-w", "n2", "--no-requeue")
+    cluster.kill_agent("n2")
+    # Not before, when a slow moment could have cost the node too soon.
+    cluster.layout.config.write_text(f'{nodes}[controller]\nnode_timeout = "1s"\n')
+    cluster.run("scontrol", "reconfigure")
     assert cluster.finish(job) == "NODE_FAIL"
     answer = why(cluster, job)
-    assert (answer["verdict"], answer["evidence"]) == ("NODE_LOST", ["Node n1 went down: Not responding."])
+    assert (answer["verdict"], answer["evidence"]) == ("NODE_LOST", ["Node n2 went down: Not responding."])
     (cluster.work / f"slurm-{failed}.out").unlink()
     answer = why(cluster, failed)
     assert (answer["failure"]["lines"], answer["enter"]) == (["last words"], "")
