@@ -8,11 +8,12 @@ import pytest
 from stoker.config.model import AccessConfig, LimitsConfig
 from stoker.errors import NotFound, NotPermitted, StokerError, Untrusted
 from stoker_protos import access_pb2 as access
-from stoker_protos.controller_pb2 import JobControl, JobSelector, NodeUpdate
-from stoker_protos.job_pb2 import User
+from stoker_protos.controller_pb2 import JobControl, JobSelector, NodeUpdate, StepSubmission
+from stoker_protos.job_pb2 import Inheritance, User
 from stoker_scheduler.core import events, listing, machine, members, tokens
 from stoker_scheduler.core.events import Caller
 from stoker_scheduler.core.selection import select_one
+from stoker_scheduler.rpc import auditing
 from tests.scheduler.simulation import ADA, ADMIN, BOB, Simulation
 
 OPERATOR = Caller(User(name="olga"), access.OPERATOR)
@@ -161,6 +162,14 @@ def test_an_audit_entry_says_whether_its_action_was_refused(sim):
         ("root", "ControlJobs", "1 failed. Invalid"),
         ("olga", "Submit", ""),
     ]
+
+
+def test_a_long_request_is_cut_short_and_an_environment_is_left_out():
+    control = JobControl(jobs=[JobSelector(job_id=n) for n in range(1, 200_001)], cancel=JobControl.Cancel())
+    entry = auditing.entry_for(ADMIN, "ipv4:10.0.0.2:5", "ControlJobs", control)
+    assert entry.details.endswith("jobs { job_id: 200 } cancel { } (and 199800 more jobs)")
+    step = StepSubmission(job=JobSelector(job_id=7), inheritance=Inheritance(environment=[b"KEY=secret"]))
+    assert auditing.entry_for(ADMIN, "ipv4:10.0.0.2:5", "StartStep", step).details == "job { job_id: 7 }"
 
 
 @pytest.mark.parametrize("broken", ["audit", "members"])

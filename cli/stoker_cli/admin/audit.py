@@ -36,12 +36,17 @@ def audit(
     if as_json:
         print_json(list(map(_document, entries)))
     elif entries:
-        rows = [(format_moment(e.at, zone), e.user, role_word(e.role), e.origin, e.action, _what(e)) for e in entries]
+        rows = [(format_moment(e.at, zone), e.user, _role(e), e.origin, e.action, _what(e)) for e in entries]
         print_table(("TIME", "USER", "ROLE", "FROM", "ACTION", "DETAILS"), rows)
     else:
         say("The audit log has no such entries.")
     if len(entries) == last == _DEFAULT_ENTRIES:
         note("there may be earlier entries; --last 0 shows all")
+
+
+def _role(entry: AuditEntry) -> str:
+    """A node that joins is no user."""
+    return role_word(entry.role) if entry.user else ""
 
 
 def _what(entry: AuditEntry) -> str:
@@ -52,7 +57,7 @@ def _document(entry: AuditEntry) -> dict[str, object]:
     return {
         "at": entry.at,
         "user": entry.user,
-        "role": role_word(entry.role),
+        "role": _role(entry) or None,
         "origin": entry.origin,
         "action": entry.action,
         "details": entry.details,

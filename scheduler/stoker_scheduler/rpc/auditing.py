@@ -1,6 +1,6 @@
 """Which calls go in the audit log, and what is said of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableSequence
 from contextlib import contextmanager
 from urllib.parse import unquote
 
@@ -18,7 +18,8 @@ from stoker_scheduler.engine import UNRECORDED, Engine
 
 # An environment is its user's secret even from the log, and a request id says nothing.
 _LEFT_OUT = frozenset({"inheritance", "request_id"})
-_MAX_DETAILS = 4096
+_MAX_ITEMS = 200
+_MAX_DETAILS = 16_384
 
 
 def is_audited(cluster: Cluster, rule: Rule, caller: Caller, request: object) -> bool:
@@ -52,6 +53,12 @@ def recording(engine: Engine, entry: AuditEntry) -> Iterator[None]:
         UNRECORDED.reset(token)
 
 
+def remark(text: str) -> None:
+    """Add what the request does not say to the entry of the call that is being served, if it has one."""
+    for entry in UNRECORDED.get() or ():
+        entry.details = f"{entry.details} {text}".strip()
+
+
 async def record(engine: Engine) -> None:
     """For a call that has sent no event: nothing is told to its caller until its entry is on disk."""
     if unrecorded := UNRECORDED.get():
@@ -63,7 +70,12 @@ def _describe(request: Message) -> str:
     shown.CopyFrom(request)
     for name in _LEFT_OUT.intersection(shown.DESCRIPTOR.fields_by_name):
         shown.ClearField(name)
-    text = legible(text_format.MessageToString(shown, as_one_line=True, use_short_repeated_primitives=True))
+    remarks = ""
+    for field, items in shown.ListFields():
+        if isinstance(items, MutableSequence) and len(items) > _MAX_ITEMS:
+            remarks += f" (and {len(items) - _MAX_ITEMS} more {field.name})"
+            del items[_MAX_ITEMS:]
+    text = legible(text_format.MessageToString(shown, as_one_line=True)) + remarks
     # The end too, since that is where a control of many jobs says what it does.
     half = _MAX_DETAILS // 2
     return text if len(text) <= _MAX_DETAILS else f"{text[:half]} ... {text[-half:]}"

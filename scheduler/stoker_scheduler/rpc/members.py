@@ -14,6 +14,7 @@ from stoker_protos.controller_pb2 import Done
 from stoker_scheduler.core import members, tokens
 from stoker_scheduler.core.events import Caller, Event, Reply
 from stoker_scheduler.engine import Engine
+from stoker_scheduler.rpc import auditing
 from stoker_scheduler.rpc.identity import Identities
 from stoker_scheduler.store.audit import read_audit
 from stoker_scheduler.store.database import Store
@@ -56,6 +57,7 @@ class MemberService:
         request.role = request.role if request.HasField("role") else highest
         secret = secrets.token_bytes(32)
         asked = tokens.TokenAsked(caller, request, secrets.token_hex(6), hashlib.sha256(secret).digest())
+        auditing.remark(f"(token {asked.token_id})")
         token = await self._engine.send(asked)
         login = api.Login(
             token_id=token.id,
