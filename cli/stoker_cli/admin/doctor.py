@@ -106,7 +106,7 @@ def _gpus(probe: Probe) -> Finding:
 
 
 def _controller(layout: Layout) -> Finding:
-    if not os.path.exists(layout.run) and not os.path.exists(layout.controller_pid):
+    if not any(map(os.path.exists, (layout.run, layout.controller_pid, layout.login))):
         return Finding("controller", Verdict.LIMITED, f"no cluster is running in {layout.root}: see `stoker up`")
     try:
         view = asyncio.run(_describe(layout))
