@@ -24,6 +24,8 @@ STOKER = Path(sysconfig.get_path("scripts")) / "stoker"
 # An emulated machine needs more.
 PATIENCE_SECONDS = int(os.environ.get("STOKER_TEST_PATIENCE", 60))
 
+# On a slow machine, asking often would starve what is awaited.
+_POLL_SECONDS = 0.02 if PATIENCE_SECONDS <= 60 else 0.5
 _FOREIGN_PREFIXES = ("SLURM", "SBATCH_", "SRUN_", "SALLOC_", "SQUEUE_", "SINFO_", "SACCT_", "SCANCEL_", "STOKER_")
 _LIVE_STATES = {"PENDING", "RUNNING", "SUSPENDED", "COMPLETING"}
 
@@ -53,7 +55,7 @@ def wait_until(condition, what="", timeout=PATIENCE_SECONDS):
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
-        time.sleep(0.02)
+        time.sleep(_POLL_SECONDS)
     return value
 
 
