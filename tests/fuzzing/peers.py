@@ -83,16 +83,18 @@ def door(folder):
                 while await loop.sock_recv(visitor, 1 << 16):
                     pass
 
-    async def visits(data, _keeps_it_open=opened):
+    async def visits(data):
         await asyncio.gather(*map(visit, data.split(b"\f")[:8]))
         while len(asyncio.all_tasks()) > 1:
             await asyncio.sleep(0)
         assert (await ask_admission(layout)).credential
 
     def read(data):
-        with _no_tracebacks():
+        with _no_tracebacks(loop):
             loop.run_until_complete(visits(data))
 
+    # The door closes when this is collected.
+    read.door = opened
     return read
 
 
@@ -172,7 +174,7 @@ def _command_server(folder, converse):
                     await command
 
     def read(data):
-        with _no_tracebacks():
+        with _no_tracebacks(loop):
             loop.run_until_complete(serve(data))
 
     return read
@@ -213,13 +215,23 @@ def _pieces(data):
 
 
 @contextmanager
-def _no_tracebacks():
+def _no_tracebacks(loop):
     """A server outlives an exception by logging it."""
-    records = []
+    errors = []
+
+    def on_log(record):
+        if record.exc_info and record.name.startswith("stoker"):
+            errors.append(record.exc_info[1])
+
+    def on_trouble(_, context):
+        # A plain future is a reply that nobody waited for.
+        if "exception" in context and type(context.get("future")) is not asyncio.Future:
+            errors.append(context["exception"])
+
     handler = logging.Handler()
-    handler.emit = records.append
+    handler.emit = on_log
+    loop.set_exception_handler(on_trouble)
     with patch.object(logging.root, "handlers", [handler]):
         yield
-    for record in records:
-        if record.exc_info:
-            raise AssertionError(record.getMessage()) from record.exc_info[1]
+    if errors:
+        raise AssertionError("the server logged an exception") from errors[0]

@@ -9,7 +9,7 @@ import pytest
 
 from tests.simulation.__main__ import failure_of
 
-_SEEDS, _AT_A_TIME = 200, 50
+_SEEDS, _AT_A_TIME = 300, 25
 
 
 @pytest.mark.parametrize("first", range(0, _SEEDS, _AT_A_TIME))

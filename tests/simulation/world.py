@@ -40,7 +40,8 @@ class _Tracebacks(logging.Handler):
         self._clock = clock
 
     def emit(self, record):
-        if record.exc_info:
+        # Others, such as asyncio's, may be about what an earlier test left to the garbage collector.
+        if record.exc_info and record.name.startswith("stoker"):
             self._clock.fail(record.exc_info[1])
 
 
