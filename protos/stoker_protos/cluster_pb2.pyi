@@ -445,6 +445,8 @@ class Partition(_message.Message):
     DEFAULT_MEMORY_PER_CPU_MB_FIELD_NUMBER: _builtins.int
     DEFAULT_GPUS_PER_NODE_FIELD_NUMBER: _builtins.int
     PRIORITY_TIER_FIELD_NUMBER: _builtins.int
+    PREEMPT_MODE_FIELD_NUMBER: _builtins.int
+    GRACE_SECONDS_FIELD_NUMBER: _builtins.int
     VOLUMES_FIELD_NUMBER: _builtins.int
     MAX_RETAIN_SECONDS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
@@ -457,6 +459,9 @@ class Partition(_message.Message):
     default_memory_per_cpu_mb: _builtins.int
     default_gpus_per_node: _builtins.int
     priority_tier: _builtins.int
+    preempt_mode: _builtins.str
+    """In listings: how its jobs are preempted, in Slurm's words."""
+    grace_seconds: _builtins.int
     max_retain_seconds: _builtins.int
     """If absent, the cluster's."""
     @_builtins.property
@@ -478,12 +483,14 @@ class Partition(_message.Message):
         default_memory_per_cpu_mb: _builtins.int = ...,
         default_gpus_per_node: _builtins.int = ...,
         priority_tier: _builtins.int = ...,
+        preempt_mode: _builtins.str = ...,
+        grace_seconds: _builtins.int = ...,
         volumes: _abc.Iterable[_job_pb2.Volume] | None = ...,
         max_retain_seconds: _builtins.int | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_retain_seconds", b"_max_retain_seconds", "max_retain_seconds", b"max_retain_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_retain_seconds", b"_max_retain_seconds", "availability", b"availability", "default_gpus_per_node", b"default_gpus_per_node", "default_memory_per_cpu_mb", b"default_memory_per_cpu_mb", "default_time_minutes", b"default_time_minutes", "is_default", b"is_default", "max_nodes", b"max_nodes", "max_retain_seconds", b"max_retain_seconds", "max_time_minutes", b"max_time_minutes", "name", b"name", "nodes", b"nodes", "priority_tier", b"priority_tier", "volumes", b"volumes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_retain_seconds", b"_max_retain_seconds", "availability", b"availability", "default_gpus_per_node", b"default_gpus_per_node", "default_memory_per_cpu_mb", b"default_memory_per_cpu_mb", "default_time_minutes", b"default_time_minutes", "grace_seconds", b"grace_seconds", "is_default", b"is_default", "max_nodes", b"max_nodes", "max_retain_seconds", b"max_retain_seconds", "max_time_minutes", b"max_time_minutes", "name", b"name", "nodes", b"nodes", "preempt_mode", b"preempt_mode", "priority_tier", b"priority_tier", "volumes", b"volumes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_retain_seconds: _TypeAlias = _typing.Literal["max_retain_seconds"]  # noqa: Y015
     _WhichOneofArgType__max_retain_seconds: _TypeAlias = _typing.Literal["_max_retain_seconds", b"_max_retain_seconds"]  # noqa: Y015

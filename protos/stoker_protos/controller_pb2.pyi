@@ -14,6 +14,7 @@ from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from stoker_protos import access_pb2 as _access_pb2
 from stoker_protos import cluster_pb2 as _cluster_pb2
 from stoker_protos import job_pb2 as _job_pb2
+from stoker_protos import sharing_pb2 as _sharing_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -180,6 +181,7 @@ class JobQuery(_message.Message):
     LATEST_FIELD_NUMBER: _builtins.int
     ONLY_RETAINED_FIELD_NUMBER: _builtins.int
     FORETELL_STARTS_FIELD_NUMBER: _builtins.int
+    WITH_PRIORITY_FACTORS_FIELD_NUMBER: _builtins.int
     include_ended: _builtins.bool
     """Without this, only jobs that are pending, running, suspended or completing."""
     since: _builtins.float
@@ -193,6 +195,7 @@ class JobQuery(_message.Message):
     """Only ended jobs whose retention window is open."""
     foretell_starts: _builtins.bool
     """Work out `expected_start` for the jobs at the front of the queue. It costs as much as a pass with backfill."""
+    with_priority_factors: _builtins.bool
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobSelector]: ...
     @_builtins.property
@@ -222,10 +225,11 @@ class JobQuery(_message.Message):
         latest: _builtins.int = ...,
         only_retained: _builtins.bool = ...,
         foretell_starts: _builtins.bool = ...,
+        with_priority_factors: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accounts", b"accounts", "foretell_starts", b"foretell_starts", "include_earlier_attempts", b"include_earlier_attempts", "include_ended", b"include_ended", "include_steps", b"include_steps", "jobs", b"jobs", "latest", b"latest", "names", b"names", "only_retained", b"only_retained", "partitions", b"partitions", "since", b"since", "states", b"states", "until", b"until", "users", b"users"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accounts", b"accounts", "foretell_starts", b"foretell_starts", "include_earlier_attempts", b"include_earlier_attempts", "include_ended", b"include_ended", "include_steps", b"include_steps", "jobs", b"jobs", "latest", b"latest", "names", b"names", "only_retained", b"only_retained", "partitions", b"partitions", "since", b"since", "states", b"states", "until", b"until", "users", b"users", "with_priority_factors", b"with_priority_factors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -883,6 +887,7 @@ class ClusterView(_message.Message):
     SETTINGS_FIELD_NUMBER: _builtins.int
     CALLER_FIELD_NUMBER: _builtins.int
     CALLER_IS_ADMIN_FIELD_NUMBER: _builtins.int
+    PRIORITY_WEIGHTS_FIELD_NUMBER: _builtins.int
     CALLER_ROLE_FIELD_NUMBER: _builtins.int
     VOLUMES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
@@ -908,6 +913,10 @@ class ClusterView(_message.Message):
         """Whom the controller takes the caller for."""
 
     @_builtins.property
+    def priority_weights(self) -> _sharing_pb2.PriorityFactors:
+        """Absent unless priority is multifactor."""
+
+    @_builtins.property
     def volumes(self) -> _containers.RepeatedCompositeFieldContainer[_cluster_pb2.NamedVolume]:
         """Those that the caller may mount."""
 
@@ -925,12 +934,13 @@ class ClusterView(_message.Message):
         settings: _abc.Iterable[Global___ClusterView.Setting] | None = ...,
         caller: _job_pb2.User | None = ...,
         caller_is_admin: _builtins.bool = ...,
+        priority_weights: _sharing_pb2.PriorityFactors | None = ...,
         caller_role: _access_pb2.Role.ValueType = ...,
         volumes: _abc.Iterable[_cluster_pb2.NamedVolume] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "priority_weights", b"priority_weights"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "caller_is_admin", b"caller_is_admin", "caller_role", b"caller_role", "controller_host", b"controller_host", "licenses", b"licenses", "name", b"name", "nodes", b"nodes", "partitions", b"partitions", "reservations", b"reservations", "settings", b"settings", "started_at", b"started_at", "version", b"version", "volumes", b"volumes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "caller_is_admin", b"caller_is_admin", "caller_role", b"caller_role", "controller_host", b"controller_host", "licenses", b"licenses", "name", b"name", "nodes", b"nodes", "partitions", b"partitions", "priority_weights", b"priority_weights", "reservations", b"reservations", "settings", b"settings", "started_at", b"started_at", "version", b"version", "volumes", b"volumes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -7,6 +7,7 @@ from stoker_protos import access_pb2 as stoker__protos_dot_access__pb2
 from stoker_protos import cluster_pb2 as stoker__protos_dot_cluster__pb2
 from stoker_protos import controller_pb2 as stoker__protos_dot_controller__pb2
 from stoker_protos import job_pb2 as stoker__protos_dot_job__pb2
+from stoker_protos import sharing_pb2 as stoker__protos_dot_sharing__pb2
 from stoker_protos import why_pb2 as stoker__protos_dot_why__pb2
 
 GRPC_GENERATED_VERSION = '1.74.0'
@@ -82,6 +83,26 @@ class ControllerStub(object):
                 '/stoker.v1.Controller/AccessJob',
                 request_serializer=stoker__protos_dot_controller__pb2.AccessRequest.SerializeToString,
                 response_deserializer=stoker__protos_dot_controller__pb2.Access.FromString,
+                _registered_method=True)
+        self.GetAccounts = channel.unary_unary(
+                '/stoker.v1.Controller/GetAccounts',
+                request_serializer=stoker__protos_dot_sharing__pb2.AccountsQuery.SerializeToString,
+                response_deserializer=stoker__protos_dot_sharing__pb2.Accounts.FromString,
+                _registered_method=True)
+        self.ChangeAccounts = channel.unary_unary(
+                '/stoker.v1.Controller/ChangeAccounts',
+                request_serializer=stoker__protos_dot_sharing__pb2.AccountsChange.SerializeToString,
+                response_deserializer=stoker__protos_dot_sharing__pb2.AccountsChangeOutcome.FromString,
+                _registered_method=True)
+        self.GetStandings = channel.unary_stream(
+                '/stoker.v1.Controller/GetStandings',
+                request_serializer=stoker__protos_dot_sharing__pb2.AccountsQuery.SerializeToString,
+                response_deserializer=stoker__protos_dot_sharing__pb2.Standings.FromString,
+                _registered_method=True)
+        self.ReportUsage = channel.unary_stream(
+                '/stoker.v1.Controller/ReportUsage',
+                request_serializer=stoker__protos_dot_sharing__pb2.UsageQuery.SerializeToString,
+                response_deserializer=stoker__protos_dot_sharing__pb2.UsageReport.FromString,
                 _registered_method=True)
         self.DescribeCluster = channel.unary_unary(
                 '/stoker.v1.Controller/DescribeCluster',
@@ -222,6 +243,30 @@ class ControllerServicer(object):
     def AccessJob(self, request, context):
         """The way to a job's nodes, for its latest attempt or the one named.
         """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetAccounts(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ChangeAccounts(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetStandings(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReportUsage(self, request, context):
+        """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -372,6 +417,26 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.AccessJob,
                     request_deserializer=stoker__protos_dot_controller__pb2.AccessRequest.FromString,
                     response_serializer=stoker__protos_dot_controller__pb2.Access.SerializeToString,
+            ),
+            'GetAccounts': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetAccounts,
+                    request_deserializer=stoker__protos_dot_sharing__pb2.AccountsQuery.FromString,
+                    response_serializer=stoker__protos_dot_sharing__pb2.Accounts.SerializeToString,
+            ),
+            'ChangeAccounts': grpc.unary_unary_rpc_method_handler(
+                    servicer.ChangeAccounts,
+                    request_deserializer=stoker__protos_dot_sharing__pb2.AccountsChange.FromString,
+                    response_serializer=stoker__protos_dot_sharing__pb2.AccountsChangeOutcome.SerializeToString,
+            ),
+            'GetStandings': grpc.unary_stream_rpc_method_handler(
+                    servicer.GetStandings,
+                    request_deserializer=stoker__protos_dot_sharing__pb2.AccountsQuery.FromString,
+                    response_serializer=stoker__protos_dot_sharing__pb2.Standings.SerializeToString,
+            ),
+            'ReportUsage': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReportUsage,
+                    request_deserializer=stoker__protos_dot_sharing__pb2.UsageQuery.FromString,
+                    response_serializer=stoker__protos_dot_sharing__pb2.UsageReport.SerializeToString,
             ),
             'DescribeCluster': grpc.unary_unary_rpc_method_handler(
                     servicer.DescribeCluster,
@@ -697,6 +762,114 @@ class Controller(object):
             '/stoker.v1.Controller/AccessJob',
             stoker__protos_dot_controller__pb2.AccessRequest.SerializeToString,
             stoker__protos_dot_controller__pb2.Access.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetAccounts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Controller/GetAccounts',
+            stoker__protos_dot_sharing__pb2.AccountsQuery.SerializeToString,
+            stoker__protos_dot_sharing__pb2.Accounts.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ChangeAccounts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Controller/ChangeAccounts',
+            stoker__protos_dot_sharing__pb2.AccountsChange.SerializeToString,
+            stoker__protos_dot_sharing__pb2.AccountsChangeOutcome.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetStandings(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/stoker.v1.Controller/GetStandings',
+            stoker__protos_dot_sharing__pb2.AccountsQuery.SerializeToString,
+            stoker__protos_dot_sharing__pb2.Standings.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportUsage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/stoker.v1.Controller/ReportUsage',
+            stoker__protos_dot_sharing__pb2.UsageQuery.SerializeToString,
+            stoker__protos_dot_sharing__pb2.UsageReport.FromString,
             options,
             channel_credentials,
             insecure,

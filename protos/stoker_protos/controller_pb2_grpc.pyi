@@ -12,6 +12,7 @@ from stoker_protos import access_pb2 as _access_pb2
 from stoker_protos import cluster_pb2 as _cluster_pb2
 from stoker_protos import controller_pb2 as _controller_pb2
 from stoker_protos import job_pb2 as _job_pb2
+from stoker_protos import sharing_pb2 as _sharing_pb2
 from stoker_protos import why_pb2 as _why_pb2
 import abc as _abc_1
 
@@ -34,6 +35,10 @@ class ControllerStub:
     """Safe to repeat with the same request id, also after the step or its job has ended."""
     AccessJob: _aio.UnaryUnaryMultiCallable[_controller_pb2.AccessRequest, _controller_pb2.Access]
     """The way to a job's nodes, for its latest attempt or the one named."""
+    GetAccounts: _aio.UnaryUnaryMultiCallable[_sharing_pb2.AccountsQuery, _sharing_pb2.Accounts]
+    ChangeAccounts: _aio.UnaryUnaryMultiCallable[_sharing_pb2.AccountsChange, _sharing_pb2.AccountsChangeOutcome]
+    GetStandings: _aio.UnaryStreamMultiCallable[_sharing_pb2.AccountsQuery, _sharing_pb2.Standings]
+    ReportUsage: _aio.UnaryStreamMultiCallable[_sharing_pb2.UsageQuery, _sharing_pb2.UsageReport]
     DescribeCluster: _aio.UnaryUnaryMultiCallable[_controller_pb2.ClusterQuery, _controller_pb2.ClusterView]
     UpdateNodes: _aio.UnaryUnaryMultiCallable[_controller_pb2.NodeUpdate, _controller_pb2.Done]
     UpdatePartition: _aio.UnaryUnaryMultiCallable[_controller_pb2.PartitionUpdate, _controller_pb2.Done]
@@ -121,6 +126,34 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
         context: _aio.ServicerContext[_controller_pb2.AccessRequest, _abc.Awaitable[_controller_pb2.Access]],
     ) -> _abc.Awaitable[_controller_pb2.Access]:
         """The way to a job's nodes, for its latest attempt or the one named."""
+
+    @_abc_1.abstractmethod
+    def GetAccounts(
+        self,
+        request: _sharing_pb2.AccountsQuery,
+        context: _aio.ServicerContext[_sharing_pb2.AccountsQuery, _abc.Awaitable[_sharing_pb2.Accounts]],
+    ) -> _abc.Awaitable[_sharing_pb2.Accounts]: ...
+
+    @_abc_1.abstractmethod
+    def ChangeAccounts(
+        self,
+        request: _sharing_pb2.AccountsChange,
+        context: _aio.ServicerContext[_sharing_pb2.AccountsChange, _abc.Awaitable[_sharing_pb2.AccountsChangeOutcome]],
+    ) -> _abc.Awaitable[_sharing_pb2.AccountsChangeOutcome]: ...
+
+    @_abc_1.abstractmethod
+    def GetStandings(
+        self,
+        request: _sharing_pb2.AccountsQuery,
+        context: _aio.ServicerContext[_sharing_pb2.AccountsQuery, _abc.AsyncIterator[_sharing_pb2.Standings]],
+    ) -> _abc.AsyncIterator[_sharing_pb2.Standings]: ...
+
+    @_abc_1.abstractmethod
+    def ReportUsage(
+        self,
+        request: _sharing_pb2.UsageQuery,
+        context: _aio.ServicerContext[_sharing_pb2.UsageQuery, _abc.AsyncIterator[_sharing_pb2.UsageReport]],
+    ) -> _abc.AsyncIterator[_sharing_pb2.UsageReport]: ...
 
     @_abc_1.abstractmethod
     def DescribeCluster(

@@ -12,6 +12,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from stoker_protos import sharing_pb2 as _sharing_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -41,6 +42,7 @@ class _StateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_State.ValueType
     DEADLINE: _State.ValueType  # 9
     REQUEUED: _State.ValueType  # 10
     """The end of an attempt that was followed by another."""
+    PREEMPTED: _State.ValueType  # 150
 
 class State(_State, metaclass=_StateEnumTypeWrapper): ...
 
@@ -56,6 +58,7 @@ OUT_OF_MEMORY: State.ValueType  # 8
 DEADLINE: State.ValueType  # 9
 REQUEUED: State.ValueType  # 10
 """The end of an attempt that was followed by another."""
+PREEMPTED: State.ValueType  # 150
 Global___State: _TypeAlias = State  # noqa: Y015
 
 class _HangAction:
@@ -1363,6 +1366,31 @@ class Hang(_message.Message):
 Global___Hang: _TypeAlias = Hang  # noqa: Y015
 
 @_typing.final
+class Preemptor(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    AT_FIELD_NUMBER: _builtins.int
+    job_id: _builtins.int
+    user: _builtins.str
+    at: _builtins.float
+    def __init__(
+        self,
+        *,
+        job_id: _builtins.int = ...,
+        user: _builtins.str = ...,
+        at: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "job_id", b"job_id", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Preemptor: _TypeAlias = Preemptor  # noqa: Y015
+
+@_typing.final
 class Job(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1418,6 +1446,9 @@ class Job(_message.Message):
     EXPLANATION_FIELD_NUMBER: _builtins.int
     HOLD_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
+    FIXED_PRIORITY_FIELD_NUMBER: _builtins.int
+    PRIORITY_FACTORS_FIELD_NUMBER: _builtins.int
+    PREEMPTED_BY_FIELD_NUMBER: _builtins.int
     DEPENDENCIES_FIELD_NUMBER: _builtins.int
     ANY_DEPENDENCY_FIELD_NUMBER: _builtins.int
     TIME_LIMIT_MINUTES_FIELD_NUMBER: _builtins.int
@@ -1481,6 +1512,9 @@ class Job(_message.Message):
     """The same in a sentence, where there is more to say."""
     hold: Global___Job.Hold.ValueType
     priority: _builtins.int
+    """That of a pending job changes with time, and is up to date only in listings."""
+    fixed_priority: _builtins.int
+    """Set by `scontrol update`; 0 if the priority is worked out."""
     any_dependency: _builtins.bool
     """One dependency is enough (they were joined by "?")."""
     time_limit_minutes: _builtins.int
@@ -1540,6 +1574,12 @@ class Job(_message.Message):
 
     @_builtins.property
     def array(self) -> Global___ArrayMembership: ...
+    @_builtins.property
+    def priority_factors(self) -> _sharing_pb2.PriorityFactors:
+        """In listings that ask for them."""
+
+    @_builtins.property
+    def preempted_by(self) -> Global___Preemptor: ...
     @_builtins.property
     def dependencies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Dependency]: ...
     @_builtins.property
@@ -1609,6 +1649,9 @@ class Job(_message.Message):
         explanation: _builtins.str = ...,
         hold: Global___Job.Hold.ValueType = ...,
         priority: _builtins.int = ...,
+        fixed_priority: _builtins.int = ...,
+        priority_factors: _sharing_pb2.PriorityFactors | None = ...,
+        preempted_by: Global___Preemptor | None = ...,
         dependencies: _abc.Iterable[Global___Dependency] | None = ...,
         any_dependency: _builtins.bool = ...,
         time_limit_minutes: _builtins.int = ...,
@@ -1656,9 +1699,9 @@ class Job(_message.Message):
         inheritance_digest: _builtins.bytes = ...,
         notices_sent: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed", "application_xid", b"application_xid", "array", b"array", "cancelled_by", b"cancelled_by", "derived_exit", b"derived_exit", "eviction", b"eviction", "exit", b"exit", "gpu_fault", b"gpu_fault", "hang", b"hang", "request", b"request", "retention_closed", b"retention_closed", "usage", b"usage", "user", b"user", "wanted", b"wanted"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed", "application_xid", b"application_xid", "array", b"array", "cancelled_by", b"cancelled_by", "derived_exit", b"derived_exit", "eviction", b"eviction", "exit", b"exit", "gpu_fault", b"gpu_fault", "hang", b"hang", "preempted_by", b"preempted_by", "priority_factors", b"priority_factors", "request", b"request", "retention_closed", b"retention_closed", "usage", b"usage", "user", b"user", "wanted", b"wanted"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed", "allocation", b"allocation", "any_dependency", b"any_dependency", "application_xid", b"application_xid", "array", b"array", "attempt", b"attempt", "cancelled_by", b"cancelled_by", "checkpoint_directory", b"checkpoint_directory", "command", b"command", "completing_nodes", b"completing_nodes", "default_memory_per_cpu_mb", b"default_memory_per_cpu_mb", "dependencies", b"dependencies", "derived_exit", b"derived_exit", "eligible_at", b"eligible_at", "ended_at", b"ended_at", "eviction", b"eviction", "exit", b"exit", "expected_start", b"expected_start", "explanation", b"explanation", "gpu_fault", b"gpu_fault", "gpus_kept_until", b"gpus_kept_until", "hang", b"hang", "hang_requeues", b"hang_requeues", "hold", b"hold", "id", b"id", "inheritance_digest", b"inheritance_digest", "kind", b"kind", "master_address", b"master_address", "master_port", b"master_port", "next_step_id", b"next_step_id", "notices_sent", b"notices_sent", "partition", b"partition", "preparing_nodes", b"preparing_nodes", "priority", b"priority", "pulled_seconds", b"pulled_seconds", "pulling_since", b"pulling_since", "pulls", b"pulls", "reason", b"reason", "request", b"request", "request_id", b"request_id", "retained_by_default", b"retained_by_default", "retained_until", b"retained_until", "retention_closed", b"retention_closed", "retries_used", b"retries_used", "retry_at", b"retry_at", "script_digest", b"script_digest", "started_at", b"started_at", "state", b"state", "step_out_of_memory", b"step_out_of_memory", "submit_directory", b"submit_directory", "submit_host", b"submit_host", "submit_line", b"submit_line", "submitted_at", b"submitted_at", "suspended_at", b"suspended_at", "suspended_seconds", b"suspended_seconds", "time_limit_minutes", b"time_limit_minutes", "times_flagged", b"times_flagged", "uncharged", b"uncharged", "usage", b"usage", "user", b"user", "volumes", b"volumes", "wanted", b"wanted", "will_requeue", b"will_requeue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed", "allocation", b"allocation", "any_dependency", b"any_dependency", "application_xid", b"application_xid", "array", b"array", "attempt", b"attempt", "cancelled_by", b"cancelled_by", "checkpoint_directory", b"checkpoint_directory", "command", b"command", "completing_nodes", b"completing_nodes", "default_memory_per_cpu_mb", b"default_memory_per_cpu_mb", "dependencies", b"dependencies", "derived_exit", b"derived_exit", "eligible_at", b"eligible_at", "ended_at", b"ended_at", "eviction", b"eviction", "exit", b"exit", "expected_start", b"expected_start", "explanation", b"explanation", "fixed_priority", b"fixed_priority", "gpu_fault", b"gpu_fault", "gpus_kept_until", b"gpus_kept_until", "hang", b"hang", "hang_requeues", b"hang_requeues", "hold", b"hold", "id", b"id", "inheritance_digest", b"inheritance_digest", "kind", b"kind", "master_address", b"master_address", "master_port", b"master_port", "next_step_id", b"next_step_id", "notices_sent", b"notices_sent", "partition", b"partition", "preempted_by", b"preempted_by", "preparing_nodes", b"preparing_nodes", "priority", b"priority", "priority_factors", b"priority_factors", "pulled_seconds", b"pulled_seconds", "pulling_since", b"pulling_since", "pulls", b"pulls", "reason", b"reason", "request", b"request", "request_id", b"request_id", "retained_by_default", b"retained_by_default", "retained_until", b"retained_until", "retention_closed", b"retention_closed", "retries_used", b"retries_used", "retry_at", b"retry_at", "script_digest", b"script_digest", "started_at", b"started_at", "state", b"state", "step_out_of_memory", b"step_out_of_memory", "submit_directory", b"submit_directory", "submit_host", b"submit_host", "submit_line", b"submit_line", "submitted_at", b"submitted_at", "suspended_at", b"suspended_at", "suspended_seconds", b"suspended_seconds", "time_limit_minutes", b"time_limit_minutes", "times_flagged", b"times_flagged", "uncharged", b"uncharged", "usage", b"usage", "user", b"user", "volumes", b"volumes", "wanted", b"wanted", "will_requeue", b"will_requeue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__retention_closed: _TypeAlias = _typing.Literal["retention_closed"]  # noqa: Y015
     _WhichOneofArgType__retention_closed: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed"]  # noqa: Y015
