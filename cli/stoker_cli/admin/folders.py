@@ -52,7 +52,7 @@ def service_layout(directory: Path | None) -> Layout:
 
 
 def named_or_current(directory: Path | None) -> Layout:
-    return _layout(directory, find_layout(os.environ).root)
+    return Layout(Path(os.path.realpath(directory or find_layout(os.environ).root)))
 
 
 def is_cluster(layout: Layout) -> bool:

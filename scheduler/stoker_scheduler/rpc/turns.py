@@ -91,8 +91,9 @@ class Turns:
 
 async def catch_up_through(own_port: grpc.aio.Channel, method: str) -> None:
     """Only a call can find the end of gRPC's line. This one has no credential, and is refused when it gets there."""
+    call: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = own_port.unary_unary(f"/stoker.v1.Controller/{method}")
     with suppress(grpc.aio.AioRpcError):
-        await own_port.unary_unary(f"/stoker.v1.Controller/{method}")(b"", timeout=_CATCH_UP_SECONDS)
+        await call(b"", timeout=_CATCH_UP_SECONDS)
 
 
 def _check_room(share: _Share, limits: LimitsConfig) -> None:
