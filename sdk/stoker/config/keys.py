@@ -5,6 +5,7 @@ from typing import NamedTuple
 from stoker.config import values
 from stoker.config.values import Kind, whole_number
 from stoker.hangs import HANG_ACTIONS
+from stoker.quotas import PREEMPT_MODES
 
 
 class Key(NamedTuple):
@@ -77,6 +78,27 @@ HEALTH: Table = {
     "idle_after": Key("idle_after_seconds", values.SECONDS),
     "waiting_after": Key("waiting_after_seconds", values.SECONDS),
 }
+SHARING: Table = {
+    "multifactor": Key("multifactor", values.FLAG),
+    "age_weight": Key("age_weight", whole_number()),
+    "fair_share_weight": Key("fair_share_weight", whole_number()),
+    "qos_weight": Key("qos_weight", whole_number()),
+    "size_weight": Key("size_weight", whole_number()),
+    "gpus_weight": Key("gpus_weight", whole_number()),
+    "favor_small": Key("favor_small", values.FLAG),
+    "max_age": Key("max_age_seconds", values.TIMEOUT),
+    "half_life": Key("half_life_seconds", values.SECONDS_OR_UNLIMITED),
+    "require_association": Key("require_association", values.FLAG),
+    "preempt": Key("preempt", values.one_of("qos", "partition", "off")),
+    "preempt_mode": Key("preempt_mode", values.one_of(*PREEMPT_MODES)),
+    "preempt_exempt": Key("preempt_exempt_seconds", values.SECONDS),
+}
+PRICES: Table = {
+    "currency": Key("currency", values.NAME),
+    "gpu_hour": Key("gpu_hour", values.AMOUNT),
+    "cpu_hour": Key("cpu_hour", values.AMOUNT),
+    "gpu_types": Key("gpu_types", values.AMOUNTS_BY_TYPE),
+}
 VOLUME: Table = {
     "name": Key("name", values.NAME),
     "uri": Key("uri", values.URI),
@@ -114,6 +136,10 @@ PARTITION: Table = {
     "default_memory_per_cpu": Key("default_memory_per_cpu_mb", values.MEMORY),
     "default_gpus_per_node": Key("default_gpus_per_node", whole_number(0, values.MAX_GPUS_PER_NODE)),
     "priority_tier": Key("priority_tier", whole_number(0, 65535)),
+    "preempt_mode": Key("preempt_mode", values.one_of(*PREEMPT_MODES)),
+    "grace_time": Key("grace_seconds", values.SECONDS),
+    "gpu_weight": Key("gpu_weight", values.AMOUNT),
+    "cpu_weight": Key("cpu_weight", values.AMOUNT),
     "volumes": Key("volumes", values.VOLUMES),
     "on_hang": Key("on_hang", values.one_of(*HANG_ACTIONS)),
     "max_retain": Key("max_retain_seconds", values.SECONDS),
@@ -129,6 +155,8 @@ TABLES = {
     "[limits]": LIMITS,
     "[containers]": CONTAINERS,
     "[health]": HEALTH,
+    "[sharing]": SHARING,
+    "[prices]": PRICES,
     "[[volumes]]": VOLUME,
     "[[webhooks]]": WEBHOOK,
     "[[nodes]]": NODE,

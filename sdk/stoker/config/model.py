@@ -44,6 +44,12 @@ class PartitionConfig:
     default_memory_per_cpu_mb: int = 0
     default_gpus_per_node: int = 0
     priority_tier: int = 1
+    # For its own jobs, when they are preempted by partition. An empty mode is that of [sharing].
+    preempt_mode: str = ""
+    grace_seconds: int = 0
+    # What a second of each counts as, for fair share.
+    gpu_weight: float = 1
+    cpu_weight: float = 0.01
     # As --volume takes them.
     volumes: tuple[str, ...] = ()
     # None for that of [jobs].
@@ -168,6 +174,34 @@ class LimitsConfig:
 
 
 @dataclass(frozen=True)
+class SharingConfig:
+    # None turns it on once there are accounts or QOS. Off, it is first come, first served.
+    multifactor: bool | None = None
+    age_weight: int = 1000
+    fair_share_weight: int = 10_000
+    qos_weight: int = 10_000
+    size_weight: int = 0
+    gpus_weight: int = 0
+    favor_small: bool = False
+    max_age_seconds: int = 7 * 24 * 3600
+    # 0 keeps usage for ever.
+    half_life_seconds: int = 7 * 24 * 3600
+    require_association: bool = False
+    preempt: str = "qos"
+    preempt_mode: str = "requeue"
+    preempt_exempt_seconds: int = 0
+
+
+@dataclass(frozen=True)
+class PricesConfig:
+    currency: str = ""
+    gpu_hour: float = 0
+    cpu_hour: float = 0
+    # By type, in place of `gpu_hour`.
+    gpu_types: tuple[tuple[str, float], ...] = ()
+
+
+@dataclass(frozen=True)
 class Config:
     name: str = "stoker"
     # Someone's own machine: unknown partitions, GPU types and the like are taken as its own.
@@ -183,6 +217,8 @@ class Config:
     limits: LimitsConfig = LimitsConfig()
     containers: ContainersConfig = ContainersConfig()
     health: HealthConfig = HealthConfig()
+    sharing: SharingConfig = SharingConfig()
+    prices: PricesConfig = PricesConfig()
     volumes: tuple[VolumeConfig, ...] = ()
     webhooks: tuple[WebhookConfig, ...] = ()
     nodes: tuple[NodeConfig, ...] = ()

@@ -58,6 +58,18 @@ def _flag(value: object) -> bool:
     return value
 
 
+def _amount(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1e9:
+        raise StokerError("give a number from 0 to 1000000000, without quotes")
+    return value
+
+
+def _amounts_by_type(value: object) -> tuple[tuple[str, float], ...]:
+    if not isinstance(value, dict):
+        raise StokerError('give a number for each type, as in { a100 = 1.5, "1g.10gb" = 0.3 }')
+    return tuple((_name(name).lower(), _amount(amount)) for name, amount in value.items())
+
+
 def _name(value: object) -> str:
     if not isinstance(value, str) or not _NAME.fullmatch(value):
         raise StokerError("give a name in quotes, of up to 64 letters, digits and any of _ . + @ -")
@@ -209,6 +221,8 @@ def _address(value: object) -> str:
 
 
 FLAG = Kind(_flag)
+AMOUNT = Kind(_amount)
+AMOUNTS_BY_TYPE = Kind(_amounts_by_type, dict)
 NAME = Kind(_name)
 HOST = Kind(_host)
 ADDRESS = Kind(_address)

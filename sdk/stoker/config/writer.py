@@ -25,6 +25,8 @@ def _tables(config: Config) -> Iterator[list[str]]:
         ("[limits]", config.limits, Config.limits),
         ("[containers]", config.containers, Config.containers),
         ("[health]", config.health, Config.health),
+        ("[sharing]", config.sharing, Config.sharing),
+        ("[prices]", config.prices, Config.prices),
     ):
         if lines := _changes(table, defaults, heading):
             yield [heading, *lines]
@@ -55,4 +57,6 @@ def _changes(table: object, defaults: object, heading: str) -> list[str]:
 def _line(key: str, value: object) -> str:
     # For printable text, whole numbers, flags and lists of them, JSON is valid TOML.
     name = key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else json.dumps(key)
+    if isinstance(value, dict):
+        return f"{name} = {{ {', '.join(_line(*item) for item in value.items())} }}"
     return f"{name} = {json.dumps(value, ensure_ascii=False)}"
