@@ -29,10 +29,6 @@ _LEAST_SLICE, _LARGEST_SLICE = 64, 2048
 _ROUND_SECONDS = 120
 
 
-def order_of(cluster: "Cluster", line: Line) -> Order:
-    return line.ranks[0]
-
-
 @dataclass(eq=False)
 class Group:
     shape: Shape
@@ -76,7 +72,7 @@ class Agenda:
         groups = {line: self._take_out(line) for line in touched}
         for line, group in groups.items():
             if line.ranks:
-                entry = self.entries[line] = Entry(group, order_of(self._cluster, line))
+                entry = self.entries[line] = Entry(group, self._cluster.priorities.order(line))
                 group.lines.add((entry.order, line))
         for group in groups.values():
             if not group.lines:
@@ -85,7 +81,7 @@ class Agenda:
 
     def refresh(self, line: Line) -> bool:
         """Returns whether the line has fallen back."""
-        entry, order = self.entries[line], order_of(self._cluster, line)
+        entry, order = self.entries[line], self._cluster.priorities.order(line)
         self.entries.move_to_end(line)
         was, entry.order = entry.order, order
         if order != was:
@@ -107,7 +103,7 @@ class Agenda:
             entry.group.lines.remove((entry.order, line))
             return entry.group
         # Nodes that are not trusted run everybody but root.
-        shape = line.shape if line.shape.user == "root" else replace(line.shape, user="")
+        shape = line.shape if line.shape.user == "root" else replace(line.shape, user="", account="")
         return self._groups.get(shape) or self._groups.setdefault(shape, Group(shape))
 
 

@@ -38,7 +38,9 @@ def split(cluster: Cluster, record: Job, tasks: IndexSet) -> Job:
         return record
     part = copy_for(record, tasks)
     part.id, part.request_id = cluster.new_job_id(), b""
+    cluster.books.discount(record)
     set_tasks(record, rest)
+    cluster.books.count(record)
     cluster.remember(part)
     cluster.save(record)
     cluster.save(part)

@@ -43,6 +43,7 @@ def follow(cluster: Cluster, setting: ClockSetting, now: float) -> float:
 def _move_everything(cluster: Cluster, seconds: float) -> None:
     for job in (*cluster.jobs.values(), *cluster.retained.values()):
         _move_job(cluster, job, seconds)
+    cluster.books.move_times(seconds)
     for name, reservation in list(cluster.reservations.items()):
         if reservation.starts_at <= cluster.now - seconds:
             _move(reservation, seconds, "starts_at", "ends_at")

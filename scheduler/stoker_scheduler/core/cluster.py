@@ -21,8 +21,11 @@ from stoker_scheduler.core.alarms import Alarms
 from stoker_scheduler.core.history import ClockSetting, History
 from stoker_scheduler.core.node import NodeState
 from stoker_scheduler.core.outcome import Outcome, Send
+from stoker_scheduler.core.pool import Portion
 from stoker_scheduler.core.queue import Queue
 from stoker_scheduler.core.shape import Shape
+from stoker_scheduler.core.sharing.books import Books
+from stoker_scheduler.core.sharing.priority import Priorities
 from stoker_scheduler.core.vacancies import Vacancies
 
 if TYPE_CHECKING:
@@ -98,6 +101,10 @@ class Cluster:
     licenses_in_use: Counter[str] = field(default_factory=Counter)
     master_ports: set[tuple[str, int]] = field(default_factory=set)
     prospects: "dict[Shape, list[Prospect]]" = field(default_factory=dict)
+    # By job id: the room that a job has preempted others for.
+    preemptors: dict[int, list[Portion]] = field(default_factory=dict)
+    # When a job may be able to start, though nothing has happened.
+    pass_at: float | None = None
     job_alarms: Alarms[int] = field(default_factory=Alarms)
     node_alarms: Alarms[str] = field(default_factory=Alarms)
     reservation_alarms: Alarms[str] = field(default_factory=Alarms)
@@ -114,6 +121,8 @@ class Cluster:
 
     def __post_init__(self) -> None:
         self.vacancies = Vacancies(self)
+        self.books = Books(self)
+        self.priorities = Priorities(self)
         self.agenda = Agenda(self)
 
     def find(self, job_id: int) -> Job | None:
@@ -142,6 +151,7 @@ class Cluster:
         self.jobs[job.id] = job
         self.just_over.pop(job.id, None)
         self.by_user.add(job.user.name, job.id)
+        self.books.count(job)
         self.namesakes.add(namesakes_of(job), job.id)
         if job.request.exclusive_to_user:
             self.exclusive_to_user.add(job.id)
@@ -152,6 +162,7 @@ class Cluster:
         del self.jobs[job.id]
         self.just_over[job.id] = job
         self.by_user.discard(job.user.name, job.id)
+        self.books.discount(job)
         self.namesakes.discard(namesakes_of(job), job.id)
         self.exclusive_to_user.discard(job.id)
         self.array_records.discard(job.array.job_id, job.id)
@@ -180,6 +191,9 @@ class Cluster:
         self.vacancies.node_altered(node)
         self.prospects.clear()
         self.pass_due = True
+
+    def look_again_by(self, at: float) -> None:
+        self.pass_at = min(self.pass_at or at, at)
 
     def save(self, job: Job) -> None:
         self.outcome.changes.jobs[job.id, job.attempt] = job

@@ -142,7 +142,7 @@ def _release(cluster: Cluster, caller: Caller, job: Job, _: object) -> None:
 def _set_hold(cluster: Cluster, caller: Caller, job: Job, hold: Job.Hold.ValueType) -> None:
     if job.hold != hold:
         job.hold = hold
-        job.priority = vetting.priority_of(job)
+        job.priority, job.fixed_priority = vetting.priority_of(job), 0
         cluster.log(job, "held" if hold else "released", f"by {caller.user.name}")
         cluster.save(job)
         cluster.to_review.add(job.id)

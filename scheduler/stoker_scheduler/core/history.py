@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 from stoker_protos.access_pb2 import Member, Token
 from stoker_protos.cluster_pb2 import Node, Reservation
 from stoker_protos.job_pb2 import Job, Step
+from stoker_protos.sharing_pb2 import Accounts, Meter
 
 
 class ClockSetting(NamedTuple):
@@ -26,6 +27,8 @@ class LiveState:
     reservations: list[Reservation] = field(default_factory=list)
     members: list[Member] = field(default_factory=list)
     tokens: list[Token] = field(default_factory=list)
+    accounts: Accounts | None = None
+    meters: list[Meter] = field(default_factory=list)
     highest_job_id: int = 0
     lowest_serials: dict[str, int] = field(default_factory=dict)
     # What the times in these records go by.

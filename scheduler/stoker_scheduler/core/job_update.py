@@ -62,7 +62,7 @@ def drafted(cluster: Cluster, caller: Caller, job: Job, action: JobControl.Updat
         if not job.HasField("array"):
             raise StokerError(f"job {job.id} is not an array")
         draft.array.throttle = action.array_throttle
-    _set_priority(caller, job, draft, action)
+    _set_priority(cluster, caller, job, draft, action)
     if "dependency" in changed:
         dependencies.assign(cluster, draft, action.changes.dependency)
     if job.state == PENDING or job.will_requeue:
@@ -80,14 +80,14 @@ def _moved_limit(job: Job, minutes: int) -> int:
     return job.time_limit_minutes + minutes
 
 
-def _set_priority(caller: Caller, job: Job, draft: Job, action: JobControl.Update) -> None:
+def _set_priority(cluster: Cluster, caller: Caller, job: Job, draft: Job, action: JobControl.Update) -> None:
     if action.changes.HasField("nice"):
         vetting.check_nice(draft.request, caller)
-        draft.priority = vetting.priority_of(draft)
+        draft.priority, draft.fixed_priority = vetting.priority_of(draft), 0
     if action.HasField("priority"):
-        if not caller.is_operator and action.priority > job.priority:
+        if not caller.is_operator and action.priority > cluster.priorities.of(job):
             raise NotPermitted("Access/permission denied: only an operator or an admin may raise a job's priority")
-        draft.priority = action.priority
+        draft.priority = draft.fixed_priority = action.priority
         by_whom = Job.BY_ADMIN if caller.is_operator else job.hold or Job.BY_USER
         draft.hold = Job.NOT_HELD if action.priority else by_whom
 

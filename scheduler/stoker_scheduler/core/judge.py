@@ -12,6 +12,7 @@ from stoker_scheduler.core.placement import fit
 from stoker_scheduler.core.prospects import Prospect, prospects_of
 from stoker_scheduler.core.queue import PRIORITY, RESOURCES, Line, Wait
 from stoker_scheduler.core.shape import Shape
+from stoker_scheduler.core.sharing import limits
 from stoker_scheduler.core.territory import Awaited
 from stoker_scheduler.core.vacancies import YEAR_MINUTES
 
@@ -54,7 +55,8 @@ class Judge:
             return Wait("PartitionConfig", "Its partition no longer exists.")
         open_ones = [prospect for prospect in prospects if not prospect.obstacle]
         obstacle = self._reservation_obstacle(shape) or (None if open_ones else prospects[0].obstacle)
-        return obstacle or self._lack_of_licenses(shape) or open_ones
+        allowed = obstacle or limits.within_limits(self._cluster, shape, open_ones)
+        return allowed if isinstance(allowed, Wait) else self._lack_of_licenses(shape) or allowed
 
     def plan(self, shape: Shape, prospects: list[Prospect]) -> Plan | None:
         for prospect in prospects:

@@ -38,12 +38,14 @@ _PER_ATTEMPT = (
     *("suspended_at", "suspended_seconds", "pulling_since", "pulled_seconds", "step_out_of_memory"),
     *("partition", "allocation", "completing_nodes", "next_step_id", "master_address", "master_port"),
     *("exit", "derived_exit", "cancelled_by", "usage", "gpus_kept_until", "retention_closed", "will_requeue"),
-    *("eviction", "gpu_fault", "uncharged", "application_xid", "hang", "times_flagged"),
+    *("eviction", "preempted_by", "gpu_fault", "uncharged", "application_xid", "hang", "times_flagged"),
 )
 
 
 def start(cluster: Cluster, job: Job, plan: Plan) -> None:
     cluster.queue.discard(job.id)
+    cluster.preemptors.pop(job.id, None)
+    job.priority = cluster.priorities.of(job)
     job.state, job.started_at, job.partition = RUNNING, cluster.now, plan.prospect.partition
     job.reason = job.explanation = ""
     job.time_limit_minutes = _granted_minutes(cluster, job, plan.minutes)
@@ -69,6 +71,7 @@ def hold_resources(cluster: Cluster, job: Job) -> None:
     for share in job.allocation:
         if not has_ended(job) or share.node in job.completing_nodes:
             cluster.nodes[share.node].hold(job.id, share)
+    cluster.books.hold(job)
     cluster.licenses_in_use.update(dict(licenses_of(job)))
     cluster.master_ports.add((job.master_address, job.master_port))
     if job.HasField("array"):
@@ -202,6 +205,7 @@ def job_left_node(cluster: Cluster, job: Job, node: str) -> None:
     cluster.save(job)
     cluster.pass_due = True
     if not job.completing_nodes:
+        cluster.books.release(job)
         cluster.licenses_in_use.subtract(dict(licenses_of(job)))
         cluster.master_ports.discard((job.master_address, job.master_port))
         cluster.array_started.discard(job.array.job_id, job.id)

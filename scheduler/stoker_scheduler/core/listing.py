@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from stoker.indices import IndexSet
 from stoker.jobs import has_ended
 from stoker_protos.controller_pb2 import JobPage, JobQuery
-from stoker_protos.job_pb2 import Job, Step
+from stoker_protos.job_pb2 import PENDING, Job, Step
+from stoker_protos.sharing_pb2 import PriorityFactors
 from stoker_scheduler.core import arrays, rehearsal, scheduling
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import Caller
@@ -66,6 +67,15 @@ def foretell_starts(cluster: Cluster, copies: Iterable[Job]) -> None:
     for job in copies:
         if plan := plans.get(job.id):
             job.expected_start = plan.start
+
+
+def show_priorities(cluster: Cluster, copies: Iterable[Job], *, with_factors: bool) -> None:
+    priorities = cluster.priorities
+    for job in copies if priorities.is_multifactor else ():
+        if job.state == PENDING:
+            job.priority = priorities.of(job)
+            if with_factors:
+                job.priority_factors.CopyFrom(PriorityFactors(**priorities.factors_of(job)._asdict()))
 
 
 def explained(cluster: Cluster, job: Job) -> Job:

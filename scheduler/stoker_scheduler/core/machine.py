@@ -24,6 +24,7 @@ from stoker_scheduler.core.events import Event, Reply
 from stoker_scheduler.core.outcome import Outcome
 from stoker_scheduler.core.review import review
 from stoker_scheduler.core.scheduling import schedule
+from stoker_scheduler.core.sharing import changes
 
 _HANDLERS: dict[type[Event[Any]], Callable[[Cluster, Any], Any]] = {
     events.JobSubmitted: submission.on_job_submitted,
@@ -39,6 +40,7 @@ _HANDLERS: dict[type[Event[Any]], Callable[[Cluster, Any], Any]] = {
     tokens.TokensRevoked: tokens.on_tokens_revoked,
     events.NodeJoined: enrolment.on_node_joined,
     events.RevocationOrdered: enrolment.on_revocation_ordered,
+    changes.AccountsChanged: changes.on_accounts_changed,
     events.NodeConnected: node_events.on_node_connected,
     events.NodeReported: node_events.on_node_reported,
     events.NodeDisconnected: node_events.on_node_disconnected,
@@ -75,6 +77,7 @@ def settle(cluster: Cluster, now: float) -> Outcome:
     for name in cluster.reservation_alarms.take_due(now):
         reservations.review(cluster, name)
     cluster.to_review.update(cluster.job_alarms.take_due(now))
+    cluster.pass_due |= cluster.pass_at is not None and cluster.pass_at <= now
 
     while cluster.moved or cluster.to_review or cluster.pass_due:
         if cluster.moved:
@@ -94,4 +97,4 @@ def settle(cluster: Cluster, now: float) -> Outcome:
 def next_alarm(cluster: Cluster) -> float | None:
     """When to settle again, if no event comes first."""
     alarms = (cluster.job_alarms, cluster.node_alarms, cluster.reservation_alarms)
-    return min(filter(None, (each.earliest() for each in alarms)), default=None)
+    return min(filter(None, (cluster.pass_at, *(each.earliest() for each in alarms))), default=None)

@@ -4,6 +4,7 @@ from stoker.jobs import BATCH_STEP, GPU_FAULT, HUNG, attempt_of
 from stoker_protos.job_pb2 import (
     CANCELLED,
     NODE_FAIL,
+    PREEMPTED,
     REQUEUED,
     SUSPENDED,
     TIMEOUT,
@@ -22,6 +23,7 @@ NOTICES = {
     TIMEOUT: "DUE TO TIME LIMIT",
     NODE_FAIL: "DUE TO NODE FAILURE",
     REQUEUED: "DUE TO JOB REQUEUE",
+    PREEMPTED: "DUE TO PREEMPTION",
 }
 _NOTICES_BY_REASON = {GPU_FAULT: "DUE TO GPU FAULT", HUNG: "DUE TO A HANG"}
 

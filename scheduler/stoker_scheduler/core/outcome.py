@@ -8,6 +8,7 @@ from stoker_protos.access_pb2 import AuditEntry, Member, Token
 from stoker_protos.cluster_pb2 import Node, Reservation
 from stoker_protos.job_pb2 import Job, JobEvent, Step
 from stoker_protos.node_pb2 import Order
+from stoker_protos.sharing_pb2 import Accounts, Meter
 from stoker_scheduler.core.history import ClockSetting
 
 
@@ -25,6 +26,9 @@ class Changes:
     reservations: dict[str, Reservation | None] = field(default_factory=dict)
     tokens: dict[str, Token | None] = field(default_factory=dict)
     members: dict[str, Member] = field(default_factory=dict)
+    accounts: Accounts | None = None
+    # By account, user and QOS.
+    meters: dict[tuple[str, str, str], Meter] = field(default_factory=dict)
     audit: list[AuditEntry] = field(default_factory=list)
     clock: ClockSetting | None = None
 

@@ -27,15 +27,26 @@ RESOURCES = Wait("Resources", "It is first in line, and waits for running jobs t
 PRIORITY = Wait("Priority", "Jobs ahead of it wait for the same nodes.")
 
 
+class Merits(NamedTuple):
+    """What a job's priority follows from, beside its shape."""
+
+    eligible_at: float = 0
+    nice: int = 0
+    nodes: int = 0
+    cpus: int = 0
+    gpus: int = 0
+
+
 class Rank(NamedTuple):
     """Lower goes first."""
 
     negated_tier: int
-    negated_priority: int
+    negated_priority: float
     # An array's tasks stand together, whatever ids they were given.
     submission: int
     first_task: int
     job_id: int
+    merits: Merits = Merits()
 
 
 @dataclass(eq=False)
@@ -76,4 +87,4 @@ class Queue:
 
     def wait_of(self, job_id: int) -> Wait:
         line, rank = self._places[job_id]
-        return PRIORITY if line.wait is RESOURCES and rank != line.ranks[0] else line.wait
+        return PRIORITY if line.wait.reason == RESOURCES.reason and rank != line.ranks[0] else line.wait

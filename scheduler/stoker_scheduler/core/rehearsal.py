@@ -10,7 +10,7 @@ from sortedcontainers import SortedList
 
 from stoker_protos.job_pb2 import Job
 from stoker_scheduler.core import review, scheduling
-from stoker_scheduler.core.agenda import Order, order_of
+from stoker_scheduler.core.agenda import Order
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.forecast import Claim, Forecast, Plan, expected_seconds
 from stoker_scheduler.core.judge import MOST_CLAIMS, Judge
@@ -61,7 +61,7 @@ class Rehearsal:
 
     def ahead(self) -> Iterator[int]:
         """The ids of the jobs before it that wait for nodes of its partitions, the first first."""
-        own, partitions = order_of(self._cluster, self._line), set(self._line.shape.partitions)
+        own, partitions = self._cluster.priorities.order(self._line), set(self._line.shape.partitions)
         for order, shape, rank in _queued(self._cluster):
             if order >= own:
                 return
@@ -119,7 +119,7 @@ class Rehearsal:
 
     def _judge_before(self, line: Line) -> Judge | None:
         """As a pass would have it on reaching that line. None if another job would start first."""
-        order = order_of(self._cluster, line)
+        order = self._cluster.priorities.order(line)
         if order not in self._judges:
             judge = Judge(self._cluster)
             verdicts = scheduling.verdicts(self._cluster, judge, before=order, without=self._job.id)
@@ -145,7 +145,9 @@ def _queued(cluster: Cluster) -> Iterator[tuple[Order, Shape, Rank]]:
     def take_next() -> tuple[Order, Shape, Rank]:
         order, place, line = heapq.heappop(behind)
         if place + 1 < len(line.ranks):
-            heapq.heappush(behind, (order_of(cluster, _alone(line.shape, line.ranks[place + 1])), place + 1, line))
+            heapq.heappush(
+                behind, (cluster.priorities.order(_alone(line.shape, line.ranks[place + 1])), place + 1, line)
+            )
         return order, line.shape, line.ranks[place]
 
     for line in cluster.agenda.in_order():

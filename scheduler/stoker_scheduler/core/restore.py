@@ -19,6 +19,7 @@ def restore(config: Config, history: History, live: LiveState, now: float) -> Cl
     cluster.open_partitions = {partition.name for partition in config.partitions if partition.nodes is None}
     cluster.members = {member.name: member for member in live.members}
     cluster.tokens = {token.id: token for token in live.tokens}
+    cluster.books.open(live.accounts or cluster.books.tree.record, live.meters)
     _restore_nodes(cluster, live)
 
     for job in live.jobs:

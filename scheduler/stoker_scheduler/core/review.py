@@ -26,6 +26,7 @@ from stoker_scheduler.core import (
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.queue import Rank, Wait
 from stoker_scheduler.core.shape import Shape, shape_of
+from stoker_scheduler.core.sharing.priority import merits_of
 
 # A lone srun starts its step within moments of the allocation. After this long it is not coming.
 _STEP_AWAITED_SECONDS = 600
@@ -122,7 +123,8 @@ def place_of(cluster: Cluster, job: Job) -> tuple[Shape, Rank]:
     partitions = (cluster.partitions.get(name) for name in job.request.partitions)
     tier = max((partition.priority_tier for partition in partitions if partition), default=0)
     first_task = arrays.tasks_of(job).min if job.HasField("array") else 0
-    return shape_of(job), Rank(-tier, -job.priority, arrays.submission_id(job), first_task, job.id)
+    standing = cluster.priorities.standing(job)
+    return shape_of(job), Rank(-tier, -standing, arrays.submission_id(job), first_task, job.id, merits_of(job))
 
 
 def _give_up_on_dependencies(cluster: Cluster, job: Job) -> None:

@@ -7,21 +7,44 @@ from stoker_scheduler.core.agenda import Order
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.forecast import Plan
 from stoker_scheduler.core.judge import Judge
+from stoker_scheduler.core.prospects import Prospect, prospects_of
 from stoker_scheduler.core.queue import PRIORITY, RESOURCES, Line, Wait
+from stoker_scheduler.core.sharing import limits, preemption
+
+# How often a job that waits for usage to fade is tried again.
+_FADING_SECONDS = 60
 
 
 def schedule(cluster: Cluster) -> None:
     agenda = cluster.agenda
+    cluster.pass_at = None
+    preemption.drop_void_promises(cluster)
     agenda.begin_pass()
     for line, found in verdicts(cluster, Judge(cluster)):
         if isinstance(found, Wait):
             entry = agenda.entries[line]
-            line.wait, entry.explained_in = found, agenda.passes
+            line.wait, entry.explained_in = _meanwhile(cluster, line, found), agenda.passes
             entry.group.wait = PRIORITY if found is RESOURCES else found
         else:
             job = arrays.first_task(cluster, cluster.jobs[line.ranks[0].job_id])
             lifecycle.start(cluster, job, found)
             arrays.apply_throttle(cluster, job)
+
+
+def _meanwhile(cluster: Cluster, line: Line, wait: Wait) -> Wait:
+    """Do what can be done for a line that must wait."""
+    if wait in (RESOURCES, PRIORITY) and preemption.is_on(cluster):
+        prospects = _allowed(cluster, line)
+        return wait if isinstance(prospects, Wait) else preemption.make_room(cluster, line, prospects) or wait
+    cluster.preemptors.pop(line.ranks[0].job_id, None)
+    if limits.eases_with_time(wait):
+        cluster.look_again_by(cluster.now + _FADING_SECONDS)
+    return wait
+
+
+def _allowed(cluster: Cluster, line: Line) -> list[Prospect] | Wait:
+    prospects = [prospect for prospect in prospects_of(cluster, line.shape) if not prospect.obstacle]
+    return limits.within_limits(cluster, line.shape, prospects) if prospects else []
 
 
 def verdicts(
@@ -50,5 +73,6 @@ def wait_of(cluster: Cluster, job_id: int) -> Wait:
     """A pass notes why the lines that it tries wait. The others learn of it when one of their jobs is shown."""
     agenda, line = cluster.agenda, cluster.queue.line_of(job_id)
     if (entry := agenda.entries.get(line)) and entry.explained_in != agenda.passes:
-        line.wait, entry.explained_in = entry.group.wait, agenda.passes
+        limit = _allowed(cluster, line)
+        line.wait, entry.explained_in = limit if isinstance(limit, Wait) else entry.group.wait, agenda.passes
     return cluster.queue.wait_of(job_id)

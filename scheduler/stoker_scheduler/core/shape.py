@@ -37,6 +37,9 @@ class Shape:
     min_minutes: int
     # Nodes that have this image are preferred.
     image_key: str
+    account: str = ""
+    qos: str = ""
+    has_fixed_priority: bool = False
 
 
 def shape_of(job: Job) -> Shape:
@@ -44,6 +47,9 @@ def shape_of(job: Job) -> Shape:
     demand, choice = demand_and_choice(request)
     return Shape(
         user=job.user.name,
+        account=request.account,
+        qos=request.qos,
+        has_fixed_priority=bool(job.fixed_priority),
         demand=demand,
         takes_default_gpus=not asks_about_gpus(request),
         exclusive_to_user=request.exclusive_to_user,

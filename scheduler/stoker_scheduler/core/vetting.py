@@ -11,8 +11,9 @@ from stoker_scheduler.core.demand import GPU_FIELDS, INVALID_GRES, Per
 from stoker_scheduler.core.events import Caller
 from stoker_scheduler.core.prospects import Prospect, prospects_of
 from stoker_scheduler.core.shape import licenses_of, shape_of
+from stoker_scheduler.core.sharing import admission
+from stoker_scheduler.core.sharing.priority import BASE_PRIORITY
 
-BASE_PRIORITY = 1_000_000
 MAX_TEXT_BYTES = 4096
 # Host lists and dependencies are bounded by their own parsers, in items.
 _LONG_FIELDS = frozenset({"nodelist", "exclude", "dependency", "array"})
@@ -25,6 +26,7 @@ def vet(cluster: Cluster, job: Job) -> list[str]:
     check_texts(request)
     hints = _adopt_foreign_names(cluster, request) if cluster.config.personal else []
     _check_partitions(cluster, request)
+    admission.assign(cluster, job)
     _check_names(cluster, job)
     _check_policy(cluster, request)
     retention.check_length(cluster, job, request.retain_seconds)
@@ -48,7 +50,7 @@ def vet(cluster: Cluster, job: Job) -> list[str]:
     job.time_limit_minutes = best.minutes
     by_default = best.demand.memory_per is Per.CPU and shape.demand.memory_per is Per.PROPORTION
     job.default_memory_per_cpu_mb = best.demand.memory_mb if by_default else 0
-    return hints + _mail_hints(cluster, job)
+    return hints + admission.check_limits(cluster, job, shape, best) + _mail_hints(cluster, job)
 
 
 def priority_of(job: Job) -> int:
@@ -85,7 +87,7 @@ def _adopt_foreign_names(cluster: Cluster, request: JobRequest) -> list[str]:
         hints.append(f"This cluster has no partition {quoted(foreign[0])}, so the job is in {request.partitions[0]}.")
     hints += adopt_foreign_gpu_types(cluster, request)
     for kind, name in (("accounts", request.account), ("QOS", request.qos)):
-        if name:
+        if name and not cluster.books.tree.in_use:
             hints.append(f"This cluster has no {kind}, so {quoted(name)} is only recorded.")
     return hints
 

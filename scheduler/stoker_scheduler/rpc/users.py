@@ -47,6 +47,7 @@ class UserService:
         job_filter = JobFilter(request)
         # Copied at once, with the search's snapshot, so that no batch can come between the two.
         live = listing.page_for(caller, listing.live_jobs(self._engine.cluster, job_filter)).jobs
+        listing.show_priorities(self._engine.cluster, live, with_factors=request.with_priority_factors)
         if request.foretell_starts:
             listing.foretell_starts(self._engine.cluster, live)
         if not request.include_ended and not request.include_steps:

@@ -10,6 +10,7 @@ from stoker.errors import StokerError
 from stoker_protos.access_pb2 import Member, Token
 from stoker_protos.cluster_pb2 import Node, Reservation
 from stoker_protos.job_pb2 import Job, JobEvent, Step
+from stoker_protos.sharing_pb2 import Accounts, Meter
 from stoker_scheduler.core.cluster import is_over
 from stoker_scheduler.core.history import ClockSetting, LiveState
 from stoker_scheduler.core.outcome import Changes
@@ -82,6 +83,12 @@ class Store:
                 "INSERT INTO audit VALUES (NULL, ?, ?, ?)",
                 ((e.at, e.user, e.SerializeToString()) for e in changes.audit),
             )
+            write(
+                "REPLACE INTO meters VALUES (?, ?, ?, ?)",
+                ((*k, m.SerializeToString()) for k, m in changes.meters.items()),
+            )
+            if changes.accounts:
+                self._sql.execute("REPLACE INTO accounts VALUES (0, ?)", (changes.accounts.SerializeToString(),))
             if changes.clock:
                 self._sql.execute("REPLACE INTO clock VALUES (0, ?, ?)", changes.clock)
             for name, node in changes.nodes.items():
@@ -121,6 +128,8 @@ class Store:
             clock=next(map(ClockSetting._make, self._sql.execute("SELECT boot_id, booted_at FROM clock")), None),
             members=[*map(Member.FromString, self._column("SELECT record FROM members"))],
             tokens=[*map(Token.FromString, self._column("SELECT record FROM tokens"))],
+            accounts=next(map(Accounts.FromString, self._column("SELECT record FROM accounts")), None),
+            meters=[*map(Meter.FromString, self._column("SELECT record FROM meters"))],
             highest_job_id=self._sql.execute(_HIGHEST_JOB_ID).fetchone()[0],
             lowest_serials=dict(self._sql.execute("SELECT node, serial FROM lowest_serials")),
         )

@@ -47,6 +47,9 @@ def create_tables(db: Database) -> None:
         "CREATE TABLE reservations (name TEXT PRIMARY KEY, record BLOB NOT NULL)",
         "CREATE TABLE used_invitations (nonce BLOB PRIMARY KEY, public_key BLOB NOT NULL)",
         "CREATE TABLE members (name TEXT PRIMARY KEY, record BLOB NOT NULL)",
+        "CREATE TABLE accounts (only_row INTEGER PRIMARY KEY, record BLOB NOT NULL)",
+        """CREATE TABLE meters (
+            account TEXT, user TEXT, qos TEXT, record BLOB NOT NULL, PRIMARY KEY (account, user, qos)) WITHOUT ROWID""",
         "CREATE TABLE tokens (id TEXT PRIMARY KEY, record BLOB NOT NULL)",
         "CREATE TABLE audit (id INTEGER PRIMARY KEY, at REAL NOT NULL, user TEXT NOT NULL, record BLOB NOT NULL)",
         "CREATE TABLE clock (only_row INTEGER PRIMARY KEY, boot_id TEXT NOT NULL, booted_at REAL NOT NULL)",

@@ -27,6 +27,7 @@ _BY_STATE = {
     states.TIMEOUT: Explanation.TIME_LIMIT,
     states.CANCELLED: Explanation.CANCELLED,
     states.REQUEUED: Explanation.REQUEUED,
+    states.PREEMPTED: Explanation.PREEMPTED,
     states.DEADLINE: Explanation.DEADLINE,
 }
 # Of a job that was merely interrupted, enough to see how far it had come.

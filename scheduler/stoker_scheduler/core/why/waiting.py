@@ -111,6 +111,11 @@ def _precedence(cluster: Cluster, rival: Job, job: Job) -> str:
     (_, theirs), (_, own) = review.place_of(cluster, rival), review.place_of(cluster, job)
     if theirs.negated_tier != own.negated_tier:
         return "its partition goes first"
-    if theirs.negated_priority != own.negated_priority:
-        return f"priority {rival.priority} against {job.priority}"
+    if rival.id in cluster.preemptors:
+        return "it has preempted other jobs"
+    if cluster.priorities.yields(job.request.qos) > cluster.priorities.yields(rival.request.qos):
+        return f"QOS {job.request.qos} can be preempted, and so goes last"
+    if (higher := cluster.priorities.of(rival)) != (lower := cluster.priorities.of(job)):
+        factor = cluster.priorities.deciding_factor(rival, job)
+        return f"priority {higher} against {lower}" + (f", mostly by {factor}" if factor else "")
     return "submitted earlier"
