@@ -11,7 +11,8 @@ from rich.text import Text
 
 from stoker.client import Cluster, find_layout
 from stoker.errors import Unavailable
-from stoker.jobs import LAUNCH_FAILURE, has_ended, node_names, run_seconds
+from stoker.gpu_faults import standing_faults
+from stoker.jobs import LAUNCH_FAILURE, has_ended, node_names, run_seconds, whole_gpu
 from stoker.layout import Layout
 from stoker.text import counted, legible
 from stoker.times import format_duration
@@ -54,7 +55,14 @@ class NodeStatus:
 
     @classmethod
     def of(cls, node: Node) -> Self:
-        notes = (node.reason, node.inventory.gpu_fault, any(not gpu.uuid for gpu in node.gpus) and "placeholder GPUs")
+        out = standing_faults(node).keys() & set(map(whole_gpu, node.gpus))
+        faulty = f"{counted(len(out), 'GPU')} faulty; see `stoker gpus`" if out else ""
+        notes = (
+            node.reason,
+            node.inventory.gpu_fault,
+            faulty,
+            any(not gpu.uuid for gpu in node.gpus) and "placeholder GPUs",
+        )
         return cls(
             name=node.name,
             state=state_word(node).rstrip("*$+"),
