@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import sys
 import tempfile
 from importlib import metadata
@@ -58,6 +59,8 @@ def build_model() -> keras.Model:
         ]
     )
     model.compile(optimizer="adam", loss="sparse_categorical_crossentropy", metrics=["accuracy"])
+    # So that a checkpoint's optimiser state has somewhere to go.
+    model.optimizer.build(model.trainable_variables)
     return model
 
 
@@ -65,10 +68,38 @@ def report_epoch(epoch: int, figures: dict[str, float]) -> None:
     print(f"Epoch {epoch + 1}/{EPOCHS}: loss {figures['loss']:.4f}, accuracy {figures['accuracy']:.2%}", flush=True)
 
 
+class StopWhenSignalled(keras.callbacks.Callback):
+    """On USR1, leave as soon as the present epoch has been saved."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.signalled = False
+        signal.signal(signal.SIGUSR1, self.on_signal)
+
+    def on_signal(self, *_: object) -> None:
+        self.signalled = True
+        os.write(sys.stdout.fileno(), b"Signalled: stopping after this epoch\n")
+
+    def on_epoch_end(self, epoch: int, logs: object = None) -> None:
+        if self.signalled:
+            sys.exit(f"Saved after epoch {epoch + 1}")
+
+
+def checkpointing() -> list[keras.callbacks.Callback]:
+    """Every attempt of a job has the same folder, so each goes on from the last epoch that was saved there."""
+    if not (folder := os.environ.get("STOKER_CHECKPOINT_DIR")):
+        return []
+    return [
+        keras.callbacks.BackupAndRestore(folder, double_checkpoint=True, delete_checkpoint=False),
+        StopWhenSignalled(),
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="mnist.npz, for all 70,000 digits; without it, a sample of 5,000")
     data = parser.parse_args().data or find_sample()
+    resuming = checkpointing()
     train, test = load_sample(data) if data.name.endswith(".csv.gz") else load_full_set(data)
 
     keras.utils.set_random_seed(0)
@@ -82,6 +113,7 @@ def main() -> None:
         keras.callbacks.TensorBoard(f"tensorboard/{os.environ.get('SLURM_JOB_ID', 'local')}"),
         # In the job's private TMPDIR, where `stoker shell` still finds it after a crash.
         keras.callbacks.ModelCheckpoint(Path(tempfile.gettempdir()) / "mnist.keras"),
+        *resuming,
     ]
     model.fit(*train, epochs=EPOCHS, batch_size=64, callbacks=callbacks, verbose=0)
 

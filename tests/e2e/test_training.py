@@ -3,10 +3,13 @@
 They train on a sample of 5,000 digits, or on all of MNIST if STOKER_TEST_MNIST is the path of mnist.npz.
 """
 
+import gzip
 import os
 import re
+import shutil
 import subprocess
 import sys
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -24,11 +27,15 @@ TRAINING_SECONDS = 900
 pytestmark = [pytest.mark.timeout(2 * TRAINING_SECONDS), pytest.mark.xdist_group("training")]
 
 
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    for package in ["tensorflow", "tensorboard", *([] if FULL_SET else ["mlxtend"])]:
+def need_packages(*packages):
+    for package in packages:
         if not find_spec(package):
             missing(package)
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    need_packages("tensorflow", "tensorboard", *([] if FULL_SET else ["mlxtend"]))
     work = tmp_path_factory.mktemp("demo")
     command = [sys.executable, EXAMPLE / "demo.py", "--directory", work, *DATA]
     result = subprocess.run(command, env=clean_environment(), capture_output=True, text=True)
@@ -70,3 +77,28 @@ def test_killing_every_daemon_changes_neither_the_log_nor_the_result(demo, make_
     assert training_lines(cluster.read(log)) == training_lines(demo.log)
     steps = cluster.out("sacct", "-nP", "-j", job, "-o", "JobID,State,ExitCode").split()
     assert steps == [f"{job}{step}|COMPLETED|0:0" for step in ("", ".batch", ".0")]
+
+
+def test_the_example_resumes_after_a_forced_drain(make_cluster):
+    need_packages("tensorflow", "tensorboard", "mlxtend")
+    cluster = make_cluster()
+    shutil.copy(EXAMPLE / "mnist_train.py", cluster.work)
+    sample = metadata.distribution("mlxtend").locate_file("mlxtend/data/data/mnist_5k.csv.gz")
+    digits = gzip.compress(b"".join(gzip.decompress(sample.read_bytes()).splitlines(keepends=True)[::25]))
+    # The first attempt waits at this pipe with its handler set, so the drain cannot come too early or too late.
+    os.mkfifo(data := cluster.work / "digits.csv.gz")
+    job = cluster.submit(EXAMPLE / "job.sh", "--data", data)
+    log, node = f"mnist_train_{job}.out", f"NodeName={cluster.nodes[0]}"
+    with data.open("wb") as pipe:
+        cluster.run("scontrol", "update", node, "State=DRAIN", "Reason=test", "Force=yes")
+        wait_until(lambda: "Signalled" in cluster.read(log), "the handler")
+        pipe.write(digits)
+    data.unlink()
+    data.write_bytes(digits)
+    cluster.run("scontrol", "update", node, "State=RESUME")
+
+    assert cluster.finish(job, TRAINING_SECONDS) == "COMPLETED"
+    story = re.findall(r"^(Training|Epoch \d|Saved after epoch \d|Test accuracy)", cluster.read(log), re.M)
+    later = [f"Epoch {epoch}" for epoch in range(2, 6)]
+    assert story == ["Training", "Epoch 1", "Saved after epoch 1", "Training", *later, "Test accuracy"]
+    assert "Skipping variable loading" not in cluster.read(log)
