@@ -317,6 +317,11 @@ class Explanation(_message.Message):
     ADVICE_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     OTHER_RANKS_FIELD_NUMBER: _builtins.int
+    MEMORY_LIMIT_FIELD_NUMBER: _builtins.int
+    PEAK_MEMORY_FIELD_NUMBER: _builtins.int
+    GPU_FAULT_FIELD_NUMBER: _builtins.int
+    PREEMPTED_BY_FIELD_NUMBER: _builtins.int
+    BROKEN_BY_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
     AHEAD_FIELD_NUMBER: _builtins.int
     AHEAD_COUNT_FIELD_NUMBER: _builtins.int
@@ -341,6 +346,11 @@ class Explanation(_message.Message):
     """When this was found."""
     verdict: Global___Explanation.Verdict.ValueType
     headline: _builtins.str
+    memory_limit: _builtins.float
+    """With OUT_OF_MEMORY, in bytes; 0 for no limit."""
+    peak_memory: _builtins.float
+    broken_by: _builtins.str
+    """The job that broke its dependency."""
     ahead_count: _builtins.int
     expected_start: _builtins.float
     """If every job runs to its time limit; 0 if that cannot be told."""
@@ -361,6 +371,10 @@ class Explanation(_message.Message):
     def other_ranks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Explanation.Ranks]:
         """The other ranks of the step that failed, in the order of their ends."""
 
+    @_builtins.property
+    def gpu_fault(self) -> _job_pb2.GpuFault: ...
+    @_builtins.property
+    def preempted_by(self) -> _job_pb2.Preemptor: ...
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Explanation.Nodes]: ...
     @_builtins.property
@@ -399,6 +413,11 @@ class Explanation(_message.Message):
         advice: _abc.Iterable[Global___Explanation.Advice] | None = ...,
         failure: Global___Explanation.Failure | None = ...,
         other_ranks: _abc.Iterable[Global___Explanation.Ranks] | None = ...,
+        memory_limit: _builtins.float = ...,
+        peak_memory: _builtins.float = ...,
+        gpu_fault: _job_pb2.GpuFault | None = ...,
+        preempted_by: _job_pb2.Preemptor | None = ...,
+        broken_by: _builtins.str = ...,
         nodes: _abc.Iterable[Global___Explanation.Nodes] | None = ...,
         ahead: _abc.Iterable[Global___Explanation.Rival] | None = ...,
         ahead_count: _builtins.int = ...,
@@ -413,9 +432,9 @@ class Explanation(_message.Message):
         tasks: _abc.Iterable[Global___Explanation.Tasks] | None = ...,
         example: Global___Explanation | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["example", b"example", "failure", b"failure", "previous", b"previous"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["example", b"example", "failure", b"failure", "gpu_fault", b"gpu_fault", "preempted_by", b"preempted_by", "previous", b"previous"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["advice", b"advice", "ahead", b"ahead", "ahead_count", b"ahead_count", "at", b"at", "attempt", b"attempt", "enter", b"enter", "evidence", b"evidence", "example", b"example", "expected_start", b"expected_start", "failure", b"failure", "headline", b"headline", "job", b"job", "may_start_later", b"may_start_later", "name", b"name", "nodes", b"nodes", "other_ranks", b"other_ranks", "previous", b"previous", "reason", b"reason", "retained_until", b"retained_until", "state", b"state", "tasks", b"tasks", "timeline", b"timeline", "usage", b"usage", "usage_notes", b"usage_notes", "user", b"user", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["advice", b"advice", "ahead", b"ahead", "ahead_count", b"ahead_count", "at", b"at", "attempt", b"attempt", "broken_by", b"broken_by", "enter", b"enter", "evidence", b"evidence", "example", b"example", "expected_start", b"expected_start", "failure", b"failure", "gpu_fault", b"gpu_fault", "headline", b"headline", "job", b"job", "may_start_later", b"may_start_later", "memory_limit", b"memory_limit", "name", b"name", "nodes", b"nodes", "other_ranks", b"other_ranks", "peak_memory", b"peak_memory", "preempted_by", b"preempted_by", "previous", b"previous", "reason", b"reason", "retained_until", b"retained_until", "state", b"state", "tasks", b"tasks", "timeline", b"timeline", "usage", b"usage", "usage_notes", b"usage_notes", "user", b"user", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
