@@ -84,7 +84,7 @@ class Agent:
         self._tasks.create_task(self._gpu_watch.keep_watching())
 
     def handle(self, event: Event) -> None:
-        for effect in reactor.apply(self.node, event, time.time()):
+        for effect in reactor.apply(self.node, event, clock.now()):
             self._perform(effect)
         for waiter, condition in self._waiters.items():
             if condition():

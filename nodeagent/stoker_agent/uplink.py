@@ -110,7 +110,6 @@ class Uplink:
         # The reading side learns why the stream broke.
         with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
             while True:
-                message.sent_at = time.time()
                 await call.write(message)
                 message = await outbox.next_batch(self._agent.node.settings.heartbeat_seconds or _FIRST_BEAT_SECONDS)
 

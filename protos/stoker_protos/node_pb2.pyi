@@ -34,11 +34,8 @@ class Reports(_message.Message):
     SEQUENCE_FIELD_NUMBER: _builtins.int
     HELLO_FIELD_NUMBER: _builtins.int
     REPORTS_FIELD_NUMBER: _builtins.int
-    SENT_AT_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """Rises with each message of one stream."""
-    sent_at: _builtins.float
-    """By the node's own clock, as are the times in `reports`."""
     @_builtins.property
     def hello(self) -> Global___Hello:
         """In the first message, and only there. Its `reports` are applied before any order is repeated."""
@@ -51,11 +48,10 @@ class Reports(_message.Message):
         sequence: _builtins.int = ...,
         hello: Global___Hello | None = ...,
         reports: _abc.Iterable[Global___Report] | None = ...,
-        sent_at: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "reports", b"reports", "sent_at", b"sent_at", "sequence", b"sequence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "reports", b"reports", "sequence", b"sequence"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

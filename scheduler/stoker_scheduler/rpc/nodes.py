@@ -14,7 +14,7 @@ from stoker.channels import status_of
 from stoker.config.model import Config
 from stoker.errors import StokerError, Unavailable
 from stoker.trust.scope import Scope
-from stoker_protos.node_pb2 import Hello, NodeSettings, Order, Orders, Report, Reports
+from stoker_protos.node_pb2 import Hello, NodeSettings, Order, Orders, Reports
 from stoker_protos.node_pb2_grpc import NodesServicer
 from stoker_scheduler.core.events import NodeConnected, NodeDisconnected, NodeReported
 from stoker_scheduler.core.outcome import Send
@@ -143,13 +143,13 @@ class NodeService(NodesServicer):
 
     async def _read(self, scope: Scope, first: Reports, rest: AsyncIterator[Reports], link: _Link) -> None:
         try:
-            await self._engine.send(NodeConnected(scope, first.hello, _in_our_time(first)))
+            await self._engine.send(NodeConnected(scope, first.hello, list(first.reports)))
             link.acknowledge(first.sequence)
             while message := await _next_within(
                 _MISSED_HEARTBEATS * _heartbeat_seconds(self._engine.cluster.config), rest
             ):
                 if message.reports:
-                    await self._engine.send(NodeReported(scope.node, _in_our_time(message)))
+                    await self._engine.send(NodeReported(scope.node, list(message.reports)))
                     link.acknowledge(message.sequence)
         except StokerError as error:
             log.warning("dropping the stream of node %s: %s", scope.node, error, extra={"node": scope.node})
@@ -174,13 +174,6 @@ async def _next_within(seconds: float, messages: AsyncIterator[Reports]) -> Repo
 def _heartbeat_seconds(config: Config) -> float:
     seconds = config.controller.node_timeout_seconds / _MISSED_HEARTBEATS
     return min(max(seconds, _SHORTEST_HEARTBEAT_SECONDS), _LONGEST_HEARTBEAT_SECONDS)
-
-
-def _in_our_time(message: Reports) -> list[Report]:
-    for report in message.reports:
-        if report.HasField("step_ended") and message.sent_at:
-            report.step_ended.ended_at += time.time() - message.sent_at
-    return list(message.reports)
 
 
 def _reachable(address: str, peer: str) -> str:
