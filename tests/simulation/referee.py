@@ -8,11 +8,13 @@ from stoker.gpu_faults import standing_faults
 from stoker.indices import IndexSet
 from stoker.jobs import BATCH_STEP, LAUNCH_FAILURE, has_ended, node_names
 from stoker_agent.core.state import JobKey, StepKey
-from stoker_protos.job_pb2 import CANCELLED, COMPLETED, FAILED, NODE_FAIL, PENDING, TIMEOUT, Exit, Job, State
+from stoker_protos.job_pb2 import CANCELLED, COMPLETED, FAILED, NODE_FAIL, PENDING, RUNNING, TIMEOUT, Exit, Job, State
 from stoker_scheduler.core import events, listing
 from stoker_scheduler.core.cluster import is_over
 from tests.simulation.clock import Violation
 
+# The most that may run at once in the QOS "capped".
+CAPPED_JOBS = 1
 _FIELDS = Job.DESCRIPTOR.fields_by_name
 _UNNOTICED_JUMP_SECONDS = 2
 
@@ -208,6 +210,8 @@ class Referee:
                 licenses[job.request.licenses] += 1
         for node, shares in held.items():
             self._check_room(node, shares, kept[node])
+        capped = sum(job.request.qos == "capped" and job.state == RUNNING for job in self.latest.values())
+        _require(capped <= CAPPED_JOBS, "a QOS is over its limit")
         _require(licenses <= Counter(self._world.config.licenses), "the licenses are oversubscribed")
 
     def _check_room(self, node, shares, kept_gpus=()):

@@ -13,9 +13,12 @@ from stoker.gpu_faults import standing_faults
 from stoker_protos import controller_pb2 as api
 from stoker_protos.controller_pb2 import JobControl, NodeUpdate
 from stoker_protos.job_pb2 import PENDING, SUSPENDED, Exit, Job, StepSpec
+from stoker_protos.sharing_pb2 import AccountsChange, Association, Qos
 from stoker_scheduler.core import events, listing
+from stoker_scheduler.core.sharing.changes import AccountsChanged
 from tests.scheduler.simulation import ADA, ADMIN, BOB, request_of
 from tests.simulation.faults import STORM_SECONDS
+from tests.simulation.referee import CAPPED_JOBS
 
 # A job has one of each of a few of these. {} stands for an earlier job.
 _OPTIONS = [
@@ -29,6 +32,13 @@ _OPTIONS = [
     ("-H", "--no-requeue", "-p urgent", "-p urgent,main", "--nice=10"),
     ("--retries=2", "--checkpoint-signal=USR1@30 -t 1", "--checkpoint-signal=USR1@20 --retries=1"),
 ]
+_SHARING_OPTIONS = (
+    "--qos=high -N2 --exclusive",
+    "--qos=high -c3",
+    "-p urgent --exclusive",
+    "--qos=capped",
+    "-q capped",
+)
 _STEP_OPTIONS = ["", "-n1", "-n1", "-n2", "-N1 -t 1", "-n1 --gpus=1", "--container-image=python:3"]
 _ACTIONS = [
     *3 * [{"cancel": {}}, {"requeue": {}}],
@@ -52,6 +62,9 @@ class Users:
         self._jobs = []
         chance = self._chance
         self._options = chance.sample(_OPTIONS, chance.randint(2, 5))
+        if chance.random() < 0.5:
+            self._options += [_SHARING_OPTIONS, _SHARING_OPTIONS]
+            self._spawn(0, self._set_policy)
         self._actions = chance.sample(_ACTIONS, 5)
         kinds = [*6 * [self._sbatch], *4 * [self._steer], self._salloc, self._srun]
         kinds += [self._ask_why, self._take_node_out, chance.choice([self._reload, self._reserve])]
@@ -74,6 +87,18 @@ class Users:
 
         self.busy += 1
         self._process.create_task(run())
+
+    async def _set_policy(self):
+        kinds = [
+            Qos(name="normal", limits={"MaxJobsPerUser": 3}, grace_seconds=self._chance.choice([0, 20])),
+            Qos(name="high", priority=10, preempts=["normal", "capped"]),
+            Qos(name="capped", limits={"GrpJobs": CAPPED_JOBS, "GrpTRES:gres/gpu": 6}),
+        ]
+        accounts = [Association(account="root", qos=[qos.name for qos in kinds])]
+        for user, shares in ((ADA.user.name, 1), (BOB.user.name, 3)):
+            accounts.append(Association(account=f"{user}s", parent="root", shares=shares))
+            accounts.append(Association(account=f"{user}s", user=user))
+        await self._call(AccountsChanged(AccountsChange(save=accounts, save_qos=kinds)))
 
     async def _sbatch(self):
         script = f"#!/bin/sh\n#SBATCH {self._choose_options()}\ntrue\n".encode()

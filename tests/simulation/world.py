@@ -11,7 +11,15 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from stoker import clock as cluster_clock
-from stoker.config.model import Config, ControllerConfig, HealthConfig, JobsConfig, NodeConfig, PartitionConfig
+from stoker.config.model import (
+    Config,
+    ControllerConfig,
+    HealthConfig,
+    JobsConfig,
+    NodeConfig,
+    PartitionConfig,
+    SharingConfig,
+)
 from stoker.jobs import state_name
 from stoker_agent import uplink
 from stoker_protos.cluster_pb2 import GpuDevice, Inventory
@@ -60,6 +68,7 @@ class World:
                 retain_failed_seconds=self.chance.choice([0, 30]),
                 unkillable_timeout_seconds=30,
             ),
+            sharing=SharingConfig(preempt=self.chance.choice(["qos", "qos", "partition"])),
             health=HealthConfig(idle_after_seconds=self.chance.choice([0, 0, 20])),
             nodes=tuple(NodeConfig(name, shards_per_gpu=3) for name in _NODES[: self.chance.randint(2, 3)]),
             partitions=(PartitionConfig("main", default=True), PartitionConfig("urgent", _NODES[:2], priority_tier=2)),
