@@ -24,6 +24,14 @@ mail_program = "{mail}"
 name = "n1"
 cpus = 2
 memory = "4G"
+[sharing]
+preempt = "partition"
+[[partitions]]
+name = "main"
+default = true
+[[partitions]]
+name = "urgent"
+priority_tier = 2
 [[webhooks]]
 name = "lab"
 url = "http://127.0.0.1:{port}/lab"
@@ -231,6 +239,16 @@ def test_seff_has_slurms_lines_and_then_the_gpus(site):
     cluster.run("sbatch", "--wait", "--wrap", "true")
     assert "NOTE: It asked for no GPU, so it could use none of those that n1 has" in cluster.out("seff")
     assert "there is no job 999" in cluster.run("seff", "999", check=False).stderr
+
+
+def test_a_preempted_job_is_told_by_whom(site):
+    cluster = site.cluster
+    job = running(cluster, "-c2", "--no-requeue")
+    urgent = cluster.submit("-p", "urgent", "--wrap", "true")
+    assert cluster.finish(job) == "PREEMPTED"
+    answer = why(cluster, job)
+    assert (answer["verdict"], answer["preempted_by"]["job_id"]) == ("PREEMPTED", int(urgent))
+    assert answer["headline"] == f"It was preempted by job {urgent} of {answer['user']}, in partition urgent."
 
 
 def test_a_time_limit_shows_how_far_the_job_had_come(site):

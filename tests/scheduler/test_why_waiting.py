@@ -4,11 +4,14 @@ from datetime import UTC
 
 import pytest
 
+from stoker.config.model import GpuGroup, NodeConfig
 from stoker.errors import NotPermitted
 from stoker.why import text
 from stoker_protos.controller_pb2 import JobControl, NodeUpdate
+from stoker_protos.sharing_pb2 import AccountsChange, Association, Qos
 from stoker_protos.why_pb2 import Explanation
-from tests.scheduler.simulation import ADA, ADMIN, BOB
+from stoker_scheduler.core.sharing.changes import AccountsChanged
+from tests.scheduler.simulation import ADA, ADMIN, BOB, Simulation
 
 
 def commands(answer):
@@ -62,6 +65,48 @@ def test_a_request_that_its_partition_never_allows_is_cut_to_the_limit(sim):
     answer = sim.why(sim.submit("-p debug -t 60"))
     assert answer.verdict == Explanation.NEVER_STARTS
     assert commands(answer) == ["scontrol update JobId=1 Partition=main", "scontrol update JobId=1 TimeLimit=30:00"]
+
+
+def with_accounts(sim, **limits):
+    accounts = [Association(account=user, parent="root", limits=limits) for user in ("ada", "bob")]
+    users = [Association(account=user, user=user) for user in ("ada", "bob")]
+    sim.apply(AccountsChanged(AccountsChange(save=accounts + users)))
+
+
+def test_a_later_job_that_is_ahead_is_so_for_a_stated_cause(sim):
+    with_accounts(sim)
+    sim.submit("-N2 --gres=gpu:2 -t 120")
+    sim.wait(3600)
+    job, _ = sim.submit("--gres=gpu:2"), sim.submit("--gres=gpu:2", BOB)
+    (rival,) = sim.why(job).ahead
+    assert rival.user == "bob"
+    assert rival.cause.endswith("mostly by fair share")
+
+
+def test_a_limit_that_the_job_alone_breaks_is_told_from_one_that_will_ease(sim):
+    with_accounts(sim, **{"GrpTRES:gres/gpu": 3, "MaxWall": 101})
+    sim.submit("--gres=gpu:2")
+    easing, lasting = sim.why(sim.submit("--gres=gpu:2")), sim.why(sim.submit("-t 200"))
+    assert (easing.verdict, commands(easing)) == (Explanation.WAITING, ["scontrol update JobId=2 Gres=gpu:1"])
+    assert lasting.verdict == Explanation.NEVER_STARTS
+    assert commands(lasting) == ["scontrol update JobId=3 TimeLimit=1:41:00"]
+
+
+def test_another_qos_is_offered_with_its_risk(sim):
+    user = Association(account="root", user="ada", qos=["normal", "spare"])
+    normal = Qos(name="normal", preempts=["spare"], limits={"MaxJobsPerUser": 1})
+    sim.apply(AccountsChanged(AccountsChange(save=[user], save_qos=[normal, Qos(name="spare")])))
+    sim.submit()
+    (advice,) = sim.why(sim.submit()).advice
+    assert advice.text == "It would start now with --qos=spare, in which it can be preempted."
+    sim.update(2, "--qos=spare")
+    assert sim.state(2) == "RUNNING"
+
+
+def test_a_job_that_waits_for_shards_is_offered_fewer():
+    sim = Simulation(nodes=(NodeConfig("n1", 4, 8000, (GpuGroup("a100", 1),), shards_per_gpu=8),))
+    sim.submit("--gres=shard:5")
+    assert commands(sim.why(sim.submit("--gres=shard:6"))) == ["scontrol update JobId=2 Gres=shard:3"]
 
 
 def test_only_a_hold_that_the_owner_can_release_is_offered_to_be(sim):

@@ -9,8 +9,12 @@ from stoker.units import format_memory
 from stoker_protos.job_pb2 import GpuCount, Job, JobRequest
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.demand import GPU_FIELDS
+from stoker_scheduler.core.sharing import limits
+from stoker_scheduler.core.sharing.books import payer_of
 
 _MOST_ALTERNATIVES = 8
+# Another QOS has terms of its own, and may cost more; it ranks with giving up half.
+_LOSS_OF_QOS = 0.5
 # The key of `scontrol update` for each way to ask for GPUs, and where they then are.
 _GPU_KEYS = {
     "gpus": ("TresPerJob=gres/gpu:", ""),
@@ -54,6 +58,11 @@ def alternatives(cluster: Cluster, job: Job) -> Iterator[Change]:
     request = job.request
     for name in [name for name in cluster.partitions if name not in request.partitions][:_MOST_ALTERNATIVES]:
         yield Change(f"with --partition={name}", f"Partition={name}", JobRequest(partitions=[name]))
+    tree = cluster.books.tree
+    allowed = tree.allowed_qos((request.account, job.user.name)) if tree.in_use else ()
+    for name in [name for name in allowed if name != request.qos][:_MOST_ALTERNATIVES]:
+        risk = ", in which it can be preempted" if cluster.priorities.yields(name) else ""
+        yield Change(f"with --qos={name}{risk}", f"QOS={name}", JobRequest(qos=name), _LOSS_OF_QOS)
     if (field := _gpu_field(request)) and (gpus := getattr(request, field)).type:
         phrase = f"with any type of GPU instead of {gpus.type}"
         yield Change(phrase, *_asking_for_gpus(field, GpuCount(count=gpus.count)))
@@ -138,7 +147,10 @@ def _time(cluster: Cluster, job: Job) -> Scale:
 
 
 def time_caps(cluster: Cluster, job: Job) -> set[int]:
-    return {cluster.partitions[name].max_time_minutes for name in job.request.partitions if name in cluster.partitions}
+    """Limits on its length that do not move."""
+    partitions = (cluster.partitions[name] for name in job.request.partitions if name in cluster.partitions)
+    rules = limits.rules_of(cluster.books, payer_of(job))
+    return {each.max_time_minutes for each in partitions} | {rule.bound for rule in rules if rule.name == "MaxWall"}
 
 
 def _memory(request: JobRequest) -> Scale | None:

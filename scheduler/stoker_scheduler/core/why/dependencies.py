@@ -48,9 +48,9 @@ def _tell_of_breaker(cluster: Cluster, answer: Explanation, job: Job, broken: Jo
     condition = next(condition for condition in broken.dependencies if condition.failed)
     targets = dependencies.targets(cluster, broken, condition)
     breaker = next((target for target in targets if target.state != COMPLETED), next(iter(targets), None))
-    name = words.shortened(words.label(breaker)) if breaker else str(condition.job_id)
+    answer.broken_by = words.label(breaker) if breaker else str(condition.job_id)
     fate = _fate(cluster, breaker) if breaker else "is no longer on record"
-    cause = f"job {name} had to {_NEEDS[condition.kind]}, and it {fate}"
+    cause = f"job {words.shortened(answer.broken_by)} had to {_NEEDS[condition.kind]}, and it {fate}"
     answer.headline = f"It {'could' if has_ended(job) else 'can'} never start: {cause}."
     if broken is not job:
         link = "" if first_link is broken else f", and through that for job {words.label(broken)}"

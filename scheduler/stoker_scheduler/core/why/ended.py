@@ -65,9 +65,13 @@ def _cut_short(answer: Explanation, job: Job, steps: Sequence[Step]) -> Step | N
             answer.evidence.append(sentence(job.explanation))
             return None
         case Explanation.GPU_FAULT:
-            fault = job.gpu_fault
+            answer.gpu_fault.CopyFrom(fault := job.gpu_fault)
             answer.headline = f"GPU {fault.gpu.index} of {fault.node} failed: {fault.description}."
             return None
+        case Explanation.PREEMPTED:
+            answer.preempted_by.CopyFrom(job.preempted_by)
+            saved = ", and was signalled in time to save its state" if job.request.HasField("checkpoint") else ""
+            answer.evidence.append(f"It had run for {words.length(run_seconds(job, job.ended_at))}{saved}.")
         case Explanation.UPLOAD_FAILURE:
             answer.headline = "It ran to its end, but what it wrote to its volumes was not stored."
             answer.evidence.append(sentence(job.explanation))
@@ -123,7 +127,9 @@ def _add_evidence(answer: Explanation, job: Job, step: Step) -> None:
     if step.launch_error:
         answer.evidence.append(sentence(step.launch_error))
     elif step.state == states.OUT_OF_MEMORY:
-        answer.evidence.append(_memory_figures(step))
+        answer.memory_limit = step.evidence.memory_limit_bytes
+        answer.peak_memory = step.evidence.peak_memory_bytes or step.usage.peak_memory_bytes
+        answer.evidence.append(_memory_figures(answer, step))
     elif failures.ran_out_of_gpu_memory(job, step):
         answer.evidence.append(sentence(f"that is by its own account; it {words.ending(answer.failure.exit)}"))
     elif any(ranks.exit.code or ranks.exit.signal for ranks in answer.other_ranks) and not culprit.lost_peer:
@@ -139,11 +145,10 @@ def was_at_its_limit(step: Step) -> bool:
     return bool(limit) and (not peak or peak >= _AT_THE_LIMIT * limit)
 
 
-def _memory_figures(step: Step) -> str:
-    evidence = step.evidence
-    peak = format_bytes(evidence.peak_memory_bytes or step.usage.peak_memory_bytes)
-    limit, node = format_bytes(evidence.memory_limit_bytes), evidence.culprit.node
+def _memory_figures(answer: Explanation, step: Step) -> str:
+    peak, limit = format_bytes(int(answer.peak_memory)), format_bytes(int(answer.memory_limit))
+    node = step.evidence.culprit.node
     if was_at_its_limit(step):
         return f"The limit on {node} was {limit}, and the kernel killed a process at a peak of {peak}."
-    within = f"within its limit of {limit}" if evidence.memory_limit_bytes else "with no limit enforced"
+    within = f"within its limit of {limit}" if answer.memory_limit else "with no limit enforced"
     return f"The whole of {node} ran short, and the kernel killed a process. The job's peak was {peak}, {within}."

@@ -33,7 +33,7 @@ def remedies(cluster: Cluster, job: Job, rehearsal: Rehearsal) -> list[Explanati
         gates = _gates(cluster, job)
         return [_advice(job, gates)] if (gates or job.hold == Job.BY_USER) and trial.starts(gates) else []
     scales = concessions.scales(cluster, job)
-    singles = [change for change in concessions.alternatives(cluster, job) if trial.starts([change])][:1]
+    singles = [change for change in concessions.alternatives(cluster, job) if trial.starts([change])][:2]
     singles += filter(None, (trial.least_of(scale, []) for scale in scales))
     if singles:
         return [_advice(job, [change]) for change in sorted(singles, key=lambda change: change.loss)[:_MOST_OFFERED]]

@@ -15,6 +15,7 @@ from stoker_scheduler.core.prospects import prospects_of
 from stoker_scheduler.core.queue import Wait
 from stoker_scheduler.core.rehearsal import Rehearsal, foretell
 from stoker_scheduler.core.shape import shape_of
+from stoker_scheduler.core.sharing import limits
 from stoker_scheduler.core.vacancies import YEAR_MINUTES
 from stoker_scheduler.core.why import dependencies, refusals
 from stoker_scheduler.core.why.remedies import remedies
@@ -52,12 +53,13 @@ def _dependent(cluster: Cluster, answer: Explanation, job: Job) -> None:
 
 def _queued(cluster: Cluster, answer: Explanation, job: Job, rehearsal: Rehearsal) -> None:
     answer.evidence.append(_request(job))
-    if job.reason in _HOPELESS:
+    prospects = prospects_of(cluster, shape := shape_of(job))
+    if job.reason in _HOPELESS or all(limits.lasting_obstacle(cluster, shape, each) for each in prospects):
         answer.verdict, answer.headline = Explanation.NEVER_STARTS, f"It cannot start as it is. {job.explanation}"
     if not Wait(job.reason).is_for_nodes:
         return
     answer.nodes.extend(refusals.summary(cluster, job, rehearsal))
-    if all(prospect.obstacle for prospect in prospects_of(cluster, shape_of(job))):
+    if all(prospect.obstacle for prospect in prospects):
         return
     ahead = list(islice(rehearsal.ahead(), words.MOST_COUNTED_AHEAD))
     answer.ahead_count = len(ahead)
@@ -74,7 +76,7 @@ def _queued(cluster: Cluster, answer: Explanation, job: Job, rehearsal: Rehearsa
     if plan := rehearsal.expected_start():
         answer.expected_start = _foreseen(cluster, plan.start)
         answer.may_start_later = len(ahead) >= MOST_CLAIMS or any(cluster.jobs[each].array.tasks for each in ahead)
-        if job.reason == "Resources" and (holders := _in_its_way(cluster, plan)):
+        if job.reason == "Resources" and job.id not in cluster.preemptors and (holders := _in_its_way(cluster, plan)):
             answer.headline = f"It is first in line, and waits for {holders} to end."
         if not answer.expected_start:
             answer.evidence.append("When it starts cannot be told, for a job in its way has no time limit.")
