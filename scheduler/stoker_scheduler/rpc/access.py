@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from contextlib import aclosing, nullcontext
 from typing import Any
 
+import grpc
 from google.protobuf.message import Message
 
 from stoker.channels import status_of
 from stoker.errors import NotPermitted, StokerError, Untrusted
 from stoker.trust.calls import CALLS, Load, Proof, Rule
 from stoker_protos.access_pb2 import ADMIN
+from stoker_protos.controller_pb2 import DESCRIPTOR
 from stoker_protos.job_pb2 import User
 from stoker_scheduler.core.events import Caller
 from stoker_scheduler.engine import Engine
@@ -29,6 +31,8 @@ class Guarded:
         self._engine = engine
         self._identities = identities
         self._turns = turns
+        for name in DESCRIPTOR.services_by_name["Controller"].methods_by_name:
+            setattr(self, name, _refuse)
         for name, rule in CALLS["Controller"].items():
             (method,) = (getattr(service, name) for service in services if hasattr(service, name))
             setattr(self, name, functools.partial(self._serve, name, rule, method))
@@ -71,3 +75,7 @@ class Guarded:
                 await context.write(reply)
         await auditing.record(self._engine)
         return None
+
+
+async def _refuse(request: Message, context: Context) -> None:
+    await context.abort(grpc.StatusCode.UNIMPLEMENTED, "this controller does not serve that call")
