@@ -9,6 +9,8 @@ from stoker.errors import NotFound, NotPermitted, StokerError, Unavailable, Untr
 from stoker.text import legible
 
 CREDENTIAL_KEY = "stoker-credential-bin"
+# How the refusal begins that a caller may overcome with a new one.
+CREDENTIAL_EXPIRED = "the credential has expired"
 TOKEN_KEY = "stoker-token-bin"
 # Peers are checked by who they are in the cluster, not by the address that happens to reach them.
 CONTROLLER_TLS_NAME = "controller.stoker"

@@ -11,7 +11,7 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
-from stoker.channels import CREDENTIAL_KEY, TOKEN_KEY
+from stoker.channels import CREDENTIAL_EXPIRED, CREDENTIAL_KEY, TOKEN_KEY
 from stoker.errors import StokerError, Untrusted
 from stoker.trust.authority import Authority
 from stoker.trust.open_calls import OpenCalls
@@ -70,7 +70,7 @@ class Identities:
         credential, scope = self._check(signed)
         self._engine.cluster.check_enrolled(scope)
         if credential.expires_at < time.time():
-            raise Untrusted("the credential has expired")
+            raise Untrusted(CREDENTIAL_EXPIRED)
         role = self.role_of(credential.user.name)
         return Caller(credential.user, role if scope.trusted else USER, scope.node, serial=scope.serial)
 

@@ -1,6 +1,5 @@
 """The controller's calls, made to outlast its restarts."""
 
-import asyncio
 import math
 import os
 import time
@@ -11,7 +10,7 @@ from typing import TypeVar
 
 import grpc
 
-from stoker.channels import error_of
+from stoker.channels import CREDENTIAL_EXPIRED, error_of
 from stoker.client.connections import Admitter, Connections, Metadata
 from stoker.client.patience import Outage, patience_of
 from stoker.errors import StokerError, Unavailable
@@ -33,8 +32,6 @@ _REPEATABLE_ACTIONS = frozenset({"cancel", "hold", "finish", "end_retention", "r
 _AWAY = frozenset({grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED})
 # A call that the controller held for this long found it well.
 _WELL_AFTER_SECONDS = 1
-# Before each new credential. When the controller's clock is set, its nodes take a moment to hear of it.
-_RENEWAL_PAUSES_SECONDS = (0, 1.5)
 
 
 @dataclass(frozen=True)
@@ -178,7 +175,7 @@ class Cluster:
 
     async def _call(self, send: Send[Reply], repeatable: bool = True, *, may_wait: bool = False) -> Reply:
         outage = Outage(self.patience)
-        renewal_pauses = list(_RENEWAL_PAUSES_SECONDS)
+        renewed = False
         while True:
             stub, metadata = await self._reach(outage)
             if not repeatable:
@@ -188,9 +185,13 @@ class Cluster:
                 async with nullcontext() if may_wait else self._connections.turns:
                     return await send(stub, metadata)
             except grpc.aio.AioRpcError as failure:
-                if failure.code() == grpc.StatusCode.UNAUTHENTICATED and renewal_pauses:
-                    await asyncio.sleep(renewal_pauses.pop(0))
+                # When the controller's clock is set, new credentials are too old until the door has heard of it.
+                is_stale = (failure.details() or "").startswith(CREDENTIAL_EXPIRED)
+                if failure.code() == grpc.StatusCode.UNAUTHENTICATED and (is_stale or not renewed):
+                    if renewed:
+                        await outage.endure(error_of(failure))
                     self._connections.doubt_admission()
+                    renewed = True
                     continue
                 if failure.code() not in _AWAY:
                     raise error_of(failure) from None
