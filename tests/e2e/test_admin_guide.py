@@ -46,7 +46,7 @@ def test_two_users_run_jobs_across_invited_nodes(lab):
     )
 
     for host, user in ((first, "ada"), (second, "bob")):
-        assert host.sh("STOKER_PATIENCE=60 sbatch", user=user, input=JOB, check=False).returncode == 7
+        assert host.sh("sbatch", user=user, input=JOB, check=False).returncode == 7
         lines = sorted((lab.home / user / "job.out").read_text().splitlines())
         assert lines == [f"{node.name} {node.address} {user}" for node in nodes]
         assert host.out("stat -c %U job.out gpu01 gpu02", user=user).split() == [user] * 3

@@ -69,8 +69,8 @@ class Deployment:
         self.head.sh("find . -mindepth 1 -maxdepth 1 -type f -delete", user="ada")
 
     def ask(self, command):
-        """As the admin, who waits for daemons that are away."""
-        return self.head.out(f"STOKER_PATIENCE=100 {command}")
+        """As the admin."""
+        return self.head.out(command)
 
     def submit(self, options, script, host=None):
         """As ada. Returns the job's id."""

@@ -1,5 +1,6 @@
 """Clocks that are set while jobs run."""
 
+import sys
 import time
 
 import pytest
@@ -61,13 +62,19 @@ def test_all_is_well_again_once_a_wild_clock_is_right(site, years):
     """Meanwhile no certificate is valid, so no new connection can be made."""
     job = site.submit("-w n1 --time=30", WAIT)
     site.await_text(f"slurm-{job}.out", "attempt 0")
-    starts = site.lab.logs(10**9).count("live jobs")
+
+    def times_logged(text):
+        return site.lab.logs(sys.maxsize).count(text)
+
+    starts, jumps = times_logged("serving stoker"), times_logged("clock has been set")
     site.head.set_clock(years * 365 * 24 * HOUR)
+    wait_until(lambda: times_logged("clock has been set") > jumps, "the jump to be noticed")
     site.head.kill(CONTROLLER)
-    wait_until(lambda: site.lab.logs(10**9).count("live jobs") > starts, "the controller to start")
+    wait_until(lambda: times_logged("serving stoker") > starts, "the controller to start")
 
     site.head.set_clock(0)
     site.await_nodes("idle", "head", "n2")
+    site.await_nodes("mixed", "n1")
     assert site.n1.out("srun -w n2 hostname", user="ada") == "n2"
     site.path("stop").touch()
     assert site.finish(job) == "COMPLETED"

@@ -44,7 +44,7 @@ def test_sbatch_waits_for_a_controller_that_is_away(site):
     site.n1.sh("squeue", user="ada")
     site.n1.kill(COMMAND_SERVER)
     site.head.sh("systemctl stop stoker-controller")
-    sbatch = site.n1.start("sbatch --parsable -J patient --wrap true", user="ada")
+    sbatch = site.n1.start("env -u STOKER_PATIENCE sbatch --parsable -J patient --wrap true", user="ada")
     wait_until(lambda: site.n1.processes(COMMAND_SERVER), "a command server")
     site.head.sh("systemctl start stoker-controller")
     printed, complaint = sbatch.communicate()

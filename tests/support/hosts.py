@@ -22,7 +22,12 @@ from tests.support.cluster import PATIENCE_SECONDS, STOKER, kill, missing, need,
 CHECKOUT = Path(__file__).parents[2]
 USERS = {"ada": 61001, "bob": 61002}
 _PARTS = Path(__file__).with_name("host")
-_ENVIRONMENT = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "TZ": "UTC", "LANG": "C.UTF-8"}
+_ENVIRONMENT = {
+    "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "TZ": "UTC",
+    "LANG": "C.UTF-8",
+    "STOKER_PATIENCE": "100",
+}
 
 
 class Lab:
@@ -188,7 +193,7 @@ class Host:
         self.sh(f"install -D -m 644 /dev/stdin {path}", input=text)
 
     def provide_stoker(self):
-        """The checkout's own `stoker` goes in /opt/stoker, beside a pip that does nothing: there is no index to reach."""
+        """Put this checkout's `stoker` in /opt/stoker, beside a pip that does nothing: no index is in reach."""
         self.sh(f"mkdir -p /opt/stoker/bin && ln -sf {shlex.quote(str(STOKER))} /opt/stoker/bin/")
         self.sh("ln -sf /bin/true /opt/stoker/bin/pip")
 
