@@ -1,6 +1,7 @@
 """gRPC as every Stoker program uses it: TLS, keep-alive, and errors that cross the wire."""
 
 import hashlib
+import re
 from collections.abc import Callable
 
 import grpc
@@ -56,8 +57,13 @@ _ERRORS: dict[grpc.StatusCode, type[StokerError]] = {
 
 
 def node_tls_name(node: str) -> str:
-    """Not the name itself: TLS ignores case and knows no underscore, so one node could pass for another."""
-    return f"{hashlib.sha256(node.encode()).hexdigest()[:32]}.node.stoker"
+    """TLS ignores case and knows no underscore, so names with those are hashed: no node may pass for another.
+
+    Every release must agree on it, since it is in certificates.
+    """
+    if re.fullmatch(r"[a-z0-9-]+(\.[a-z0-9-]+)*", node):
+        return f"{node}.node.stoker"
+    return f"{hashlib.sha256(node.encode()).hexdigest()[:32]}.hashed.stoker"
 
 
 def open_channel(

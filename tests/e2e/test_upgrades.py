@@ -50,6 +50,10 @@ def test_no_field_that_an_earlier_agent_knows_has_changed():
     assert set(FIRST_PROTOCOL.read_text().splitlines()) - set(wire_format()) == set()
 
 
+def test_a_node_is_known_to_tls_as_it_always_was():
+    assert channels.node_tls_name("gpu-01") == "gpu-01.node.stoker"
+
+
 @asynccontextmanager
 async def stream_of(identity, **hello):
     keys = identity.authority, identity.key, identity.certificate
@@ -78,7 +82,8 @@ def test_the_controller_serves_an_agent_of_the_first_protocol_and_refuses_one_of
             while not (await call.read()).acknowledged:
                 pass
             job = await asyncio.to_thread(cluster.submit, "-w", "old", "--wrap", "true")
-            while orders := await call.read():
+            while True:
+                orders = await call.read()
                 for order in orders.orders:
                     if order.HasField("start_step"):
                         ended = Report.StepEnded(

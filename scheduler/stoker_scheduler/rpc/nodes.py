@@ -145,9 +145,7 @@ class NodeService(NodesServicer):
         try:
             await self._engine.send(NodeConnected(scope, first.hello, list(first.reports)))
             link.acknowledge(first.sequence)
-            while message := await _next_within(
-                _MISSED_HEARTBEATS * _heartbeat_seconds(self._engine.cluster.config), rest
-            ):
+            while message := await _next_within(_patience(self._engine.cluster.config, first.hello), rest):
                 if message.reports:
                     await self._engine.send(NodeReported(scope.node, list(message.reports)))
                     link.acknowledge(message.sequence)
@@ -169,6 +167,11 @@ async def _next_within(seconds: float, messages: AsyncIterator[Reports]) -> Repo
             return await anext(messages, None)
     except TimeoutError:
         raise Unavailable(f"it has been silent for {seconds:.0f} s") from None
+
+
+def _patience(config: Config, hello: Hello) -> float:
+    beat = _heartbeat_seconds(config) if compatibility.sends_heartbeats(hello) else _LONGEST_HEARTBEAT_SECONDS
+    return _MISSED_HEARTBEATS * beat
 
 
 def _heartbeat_seconds(config: Config) -> float:
