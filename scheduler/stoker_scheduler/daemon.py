@@ -28,6 +28,7 @@ from stoker_scheduler.rpc.members import MemberService
 from stoker_scheduler.rpc.nodes import Links
 from stoker_scheduler.rpc.operations import OperationsService
 from stoker_scheduler.rpc.renewal import RenewingNodeService
+from stoker_scheduler.rpc.sharing import SharingService
 from stoker_scheduler.rpc.turns import Turns, catch_up_through
 from stoker_scheduler.rpc.users import UserService
 from stoker_scheduler.store.database import Store
@@ -69,6 +70,7 @@ async def _serve(layout: Layout, config: Config, store: Store, authority: Author
     services = [
         OperationsService(engine, store, authority, reloader),
         MemberService(engine, store, authority, identities),
+        SharingService(engine, store),
         UserService(engine, store, authority),
     ]
     nearby = f"{_LOOPBACK.get(config.controller.listen, config.controller.listen)}:{config.controller.port}"

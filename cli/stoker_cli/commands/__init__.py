@@ -28,6 +28,9 @@ NAMES = (
     "seff",
     "scancel",
     "scontrol",
+    "sacctmgr",
+    "sshare",
+    "sprio",
 )
 
 Command = Callable[["Invocation"], Awaitable[int]]

@@ -18,7 +18,7 @@ from stoker_cli.format.jobs import JobView, StepView, is_uploading, steps_of
 from stoker_cli.invocation import STDOUT, Invocation
 from stoker_cli.selection import JobFilter, Selectors, job_query, selector_of, user_names
 from stoker_protos.controller_pb2 import ClusterView, JobQuery
-from stoker_protos.job_pb2 import PENDING, REQUEUED, Job, State, Step
+from stoker_protos.job_pb2 import PENDING, Job, State, Step
 
 _DEFAULT_FIELDS = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
 _ENDED_STATES = frozenset(name for name, state in State.items() if state not in LIVE_STATES)
@@ -131,7 +131,9 @@ def _query(call: Invocation, settings: Settings, cluster: ClusterView, window: _
     )
     query.include_ended = True
     query.include_steps = settings.steps
-    query.include_earlier_attempts = settings.earlier_attempts or State.Name(REQUEUED) in settings.states
+    query.include_earlier_attempts = settings.earlier_attempts or not {"REQUEUED", "PREEMPTED"}.isdisjoint(
+        settings.states
+    )
     query.since = window.since
     query.until = window.until if window.until < math.inf else 0
     if settings.states <= _ENDED_STATES:

@@ -185,7 +185,7 @@ def partition(record: Partition, members: Sequence[Node], display: Display) -> I
     yield f"AllocNodes=ALL Default={'YES' if record.is_default else 'NO'} QoS=N/A"
     yield (
         f"DefaultTime={_minutes(record.default_time_minutes, 'NONE')} "
-        "DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO"
+        f"DisableRootJobs=NO ExclusiveUser=NO GraceTime={record.grace_seconds} Hidden=NO"
     )
     yield (
         f"MaxNodes={record.max_nodes or 'UNLIMITED'} MaxTime={_minutes(record.max_time_minutes, 'UNLIMITED')} "
@@ -193,7 +193,7 @@ def partition(record: Partition, members: Sequence[Node], display: Display) -> I
     )
     yield f"Nodes={node_list(record.nodes) or NULL}"
     yield f"PriorityJobFactor=1 PriorityTier={record.priority_tier} RootOnly=NO ReqResv=NO OverSubscribe=NO"
-    yield "OverTimeLimit=NONE PreemptMode=OFF"
+    yield f"OverTimeLimit=NONE PreemptMode={record.preempt_mode}"
     yield (
         f"State={Partition.Availability.Name(record.availability)} TotalCPUs={totals.cpus} "
         f"TotalNodes={len(record.nodes)} SelectTypeParameters=NONE"

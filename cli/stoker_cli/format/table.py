@@ -1,5 +1,6 @@
 """The one formatter: fields, the columns made of them, and the lines of a table."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -66,6 +67,14 @@ class Table(Generic[Row]):
             top = ""
         if top:
             yield top
+
+    def as_json(self, rows: Iterable[Row]) -> Iterator[str]:
+        """A list with an object for each row, keyed by the headers."""
+        fields = {column.field.header.lower().replace(" ", "_"): column.field.value for column in self.columns}
+        yield (
+            json.dumps([{key: str(value(row)).strip() for key, value in fields.items()} for row in rows], indent=2)
+            + "\n"
+        )
 
     def _template(self, *, header: bool) -> str:
         return f"{self.prefix.replace('%', '%%')}{''.join(column.template(header=header) for column in self.columns)}\n"

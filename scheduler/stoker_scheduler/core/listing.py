@@ -67,6 +67,7 @@ def foretell_starts(cluster: Cluster, copies: Iterable[Job]) -> None:
     for job in copies:
         if plan := plans.get(job.id):
             job.expected_start = plan.start
+            job.expected_nodes[:] = [portion.node for portion in plan.portions]
 
 
 def show_priorities(cluster: Cluster, copies: Iterable[Job], *, with_factors: bool) -> None:

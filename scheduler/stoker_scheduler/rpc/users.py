@@ -17,6 +17,7 @@ from stoker.trust.authority import Authority
 from stoker_protos import controller_pb2 as api
 from stoker_protos.cluster_pb2 import Node, Reservation
 from stoker_protos.job_pb2 import COMPLETED, PENDING, Attempt, Job
+from stoker_protos.sharing_pb2 import PriorityFactors
 from stoker_protos.why_pb2 import Explanation
 from stoker_scheduler import explainer
 from stoker_scheduler.core import events, lifecycle, listing, members, overview, steps, volumes
@@ -47,6 +48,7 @@ class UserService:
         job_filter = JobFilter(request)
         # Copied at once, with the search's snapshot, so that no batch can come between the two.
         live = listing.page_for(caller, listing.live_jobs(self._engine.cluster, job_filter)).jobs
+        self._engine.cluster.now = time.time()
         listing.show_priorities(self._engine.cluster, live, with_factors=request.with_priority_factors)
         if request.foretell_starts:
             listing.foretell_starts(self._engine.cluster, live)
@@ -130,6 +132,8 @@ class UserService:
             view = overview.describe(cluster, with_retained=request.with_retained)
         view.version, view.controller_host, view.started_at = stoker.__version__, socket.gethostname(), self._started_at
         view.volumes.extend(() if request.brief else volumes.open_to(cluster, caller.user.name))
+        if cluster.priorities.is_multifactor:
+            view.priority_weights.CopyFrom(PriorityFactors(**cluster.priorities.weights._asdict()))
         view.caller.CopyFrom(caller.user)
         view.caller_is_admin, view.caller_role = caller.is_admin, caller.role
         return view

@@ -17,6 +17,7 @@ from stoker.errors import StokerError, Unavailable
 from stoker.layout import Layout
 from stoker_protos import access_pb2 as access
 from stoker_protos import controller_pb2 as pb
+from stoker_protos import sharing_pb2 as sharing
 from stoker_protos.cluster_pb2 import Reservation
 from stoker_protos.controller_pb2_grpc import ControllerStub
 from stoker_protos.job_pb2 import Job
@@ -169,6 +170,28 @@ class Cluster:
 
     async def reconfigure(self) -> pb.Reconfigured:
         return await self._call(lambda stub, metadata: stub.Reconfigure(pb.Reconfiguration(), metadata=metadata))
+
+    async def get_accounts(self) -> sharing.Accounts:
+        return await self._call(lambda stub, metadata: stub.GetAccounts(sharing.AccountsQuery(), metadata=metadata))
+
+    async def change_accounts(self, change: sharing.AccountsChange) -> sharing.AccountsChangeOutcome:
+        return await self._call_once(lambda stub, metadata: stub.ChangeAccounts(change, metadata=metadata))
+
+    async def get_standings(self) -> list[sharing.Standing]:
+        async def gather(stub: ControllerStub, metadata: Metadata) -> list[sharing.Standing]:
+            pages = stub.GetStandings(sharing.AccountsQuery(), metadata=metadata)
+            return [standing async for page in pages for standing in page.standings]
+
+        return await self._call(gather)
+
+    async def report_usage(self, query: sharing.UsageQuery) -> sharing.UsageReport:
+        async def gather(stub: ControllerStub, metadata: Metadata) -> sharing.UsageReport:
+            merged = sharing.UsageReport()
+            async for page in stub.ReportUsage(query, metadata=metadata):
+                merged.MergeFrom(page)
+            return merged
+
+        return await self._call(gather)
 
     async def _call_once(self, send: Send[Reply]) -> Reply:
         return await self._call(send, repeatable=False)

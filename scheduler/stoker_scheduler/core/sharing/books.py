@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
+from stoker.accounts import Place, Tree, first_accounts
 from stoker.config.model import PartitionConfig
 from stoker.indices import IndexSet
 from stoker.jobs import gpus_in, time_limit_at
@@ -14,7 +15,6 @@ from stoker.quotas import NO_DECAY
 from stoker_protos.job_pb2 import Job
 from stoker_protos.sharing_pb2 import Accounts, Meter
 from stoker_scheduler.core.sharing.meters import NOTHING, Amounts, Tally, fading, plus
-from stoker_scheduler.core.sharing.tree import Place, Tree, first_accounts
 
 if TYPE_CHECKING:
     from stoker_scheduler.core.cluster import Cluster

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from stoker import quotas
+from stoker.accounts import Tree
 from stoker.errors import StokerError
 from stoker.quotas import DEFAULT_QOS, ROOT
 from stoker.spelling import quoted
@@ -13,7 +14,6 @@ from stoker_protos.job_pb2 import PENDING
 from stoker_protos.sharing_pb2 import Accounts, AccountsChange, Association, Qos
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import Event
-from stoker_scheduler.core.sharing.tree import Tree
 
 MOST_ASSOCIATIONS = 30_000
 MOST_QOS = 1000

@@ -5,11 +5,11 @@ from itertools import groupby
 from math import inf
 from typing import NamedTuple
 
+from stoker.accounts import Place, shares_of
 from stoker.quotas import ROOT
 from stoker_protos.sharing_pb2 import Association
 from stoker_scheduler.core.sharing.books import Books
 from stoker_scheduler.core.sharing.meters import BILLING
-from stoker_scheduler.core.sharing.tree import Place, shares_of
 
 # A running job counts as if it had run this much longer. Otherwise one user would take all that falls free at once.
 _LOOKAHEAD_SECONDS = 300

@@ -56,7 +56,7 @@ def drop_void_promises(cluster: Cluster) -> None:
             del cluster.preemptors[job_id]
 
 
-def _terms(cluster: Cluster, qos_name: str, partition_name: str) -> tuple[str, int, int]:
+def terms(cluster: Cluster, qos_name: str, partition_name: str) -> tuple[str, int, int]:
     """For a victim: the mode, the grace, and how long it is safe after its start."""
     config, qos = cluster.config.sharing, cluster.books.tree.qos_named(qos_name)
     mode, grace = qos.preempt_mode, qos.grace_seconds
@@ -67,7 +67,7 @@ def _terms(cluster: Cluster, qos_name: str, partition_name: str) -> tuple[str, i
 
 
 def _preempt(cluster: Cluster, victim: Job, job: Job) -> None:
-    mode, grace, _ = _terms(cluster, victim.request.qos, victim.partition)
+    mode, grace, _ = terms(cluster, victim.request.qos, victim.partition)
     by_qos = cluster.config.sharing.preempt == "qos"
     rank = f"QOS {job.request.qos}" if by_qos else f"partition {job.request.partitions[0]}"
     victim.preempted_by.CopyFrom(Preemptor(job_id=job.id, user=job.user.name, at=cluster.now))
@@ -116,7 +116,7 @@ class _Search:
                 yields = tree.qos_named(qos).name in tree.qos_named(self._shape.qos).preempts
             else:
                 yields = partition in cluster.partitions and cluster.partitions[partition].priority_tier < tier
-            mode, _, exempt = _terms(cluster, qos, partition)
+            mode, _, exempt = terms(cluster, qos, partition)
             for job in jobs.values() if yields and mode != "off" else ():
                 if exempt and cluster.now < job.started_at + exempt:
                     cluster.look_again_by(job.started_at + exempt)

@@ -7,10 +7,10 @@ with time and usage is worked out when it is asked for, and is stored in no pend
 from math import inf
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from stoker.accounts import Place
 from stoker_protos.job_pb2 import Job
 from stoker_scheduler.core.queue import Line, Merits
 from stoker_scheduler.core.sharing.fair_tree import FairTree
-from stoker_scheduler.core.sharing.tree import Place
 
 if TYPE_CHECKING:
     from stoker_scheduler.core.cluster import Cluster

@@ -8,7 +8,7 @@ from pathlib import Path
 from stoker import hostlist, licenses
 from stoker.config import keys, toml, values
 from stoker.config.model import Config, ControllerConfig, JobsConfig, NodeConfig, PartitionConfig
-from stoker.config.slurm import entries
+from stoker.config.slurm import entries, sharing
 from stoker.config.slurm.entries import Entry, Omissions, Translations
 from stoker.config.slurm.nodes import GpuTypes, convert_nodes
 from stoker.config.slurm.switches import convert_switches
@@ -59,7 +59,7 @@ _FIXED = {
     "TopologyPlugin": ("(topology/)?(tree|none|flat|default)", "switches form a tree"),
     "MpiDefault": ("(mpi/)?none", "give srun --mpi=pmi2"),
     "SwitchType": ("(switch/)?none", "Stoker has no plugins"),
-    "PreemptType": ("(preempt/)?none", "jobs are not preempted"),
+    **sharing.FIXED,
 }
 _FIXED_IN_PARTITIONS = {
     "OverSubscribe|Shared": ("no", "no two jobs share a CPU, and --exclusive asks for whole nodes"),
@@ -138,6 +138,7 @@ def _cluster(settings: list[Setting], omissions: Omissions) -> Config:
         personal=False,
         controller=controller,
         jobs=JobsConfig(**entry.translate(_JOBS, keys.JOBS)),
+        sharing=sharing.convert_sharing(entry, omissions),
         licenses=counts.read(licenses.parse) if counts else {},
     )
     _compare_with_fixed(entry, _FIXED, omissions)
@@ -161,6 +162,7 @@ def _partitions(
             heading.read(values.NAME.read),
             nodes=_members(entry.take("Nodes"), nodes, node_sets),
             **entry.translate(_PARTITION, keys.PARTITION),
+            **sharing.partition_fields(entry, omissions),
         )
         _compare_with_fixed(entry, _FIXED_IN_PARTITIONS, omissions)
         entry.omit_the_rest()
