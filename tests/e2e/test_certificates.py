@@ -105,6 +105,7 @@ def test_a_revoked_node_is_out_until_it_is_invited_again(make_cluster):
     await_node(cluster, node, "down*")
     (cluster.work / "stop").touch()
     assert cluster.finish(job) == "COMPLETED"
+    assert "1 node" in cluster.up().stdout
     assert_refused(cluster.run(STOKER, *early, check=False), "has been revoked")
     assert_refused(cluster.run("scontrol", "delete", f"NodeName={node}", check=False), "stoker.toml names")
 

@@ -18,7 +18,7 @@ from stoker.client.patience import patience_of
 from stoker.config.model import Config
 from stoker.config.ports import has_chosen_ports, keep_ports, load_config
 from stoker.daemons import ERROR_PREFIX, running_pid
-from stoker.errors import StokerError, Unavailable
+from stoker.errors import StokerError, Unavailable, Untrusted
 from stoker.layout import Layout
 from stoker.text import decode
 from stoker.trust.authority import Authority
@@ -147,7 +147,8 @@ async def _await_ready(layout: Layout, nodes: Sequence[str], started: list[Daemo
                 daemon.check_alive()
             try:
                 view = await cluster.describe_cluster()
-            except Unavailable:
+            # The door of a revoked node goes on vouching until its agent has been told.
+            except (Unavailable, Untrusted):
                 absent = "the controller"
             else:
                 # The controller goes on believing in a node for a while after its connection is lost.
@@ -157,7 +158,8 @@ async def _await_ready(layout: Layout, nodes: Sequence[str], started: list[Daemo
                     if node.responding
                     and node.connected_at >= (began_at if node.name in restarted else view.started_at)
                 }
-                if connected.issuperset(nodes):
+                revoked = {node.name for node in view.nodes if node.connected_at and not node.address}
+                if (connected | revoked).issuperset(nodes):
                     return view
                 absent = hostlist.fold(node for node in nodes if node not in connected)
             if time.monotonic() > deadline:

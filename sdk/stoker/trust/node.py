@@ -3,6 +3,7 @@
 import base64
 import json
 import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -88,7 +89,10 @@ class NodeIdentity:
 
     def may_be_superseded(self, folder: Path) -> bool:
         """Also while a join is under way, which the controller knows of before `folder` does."""
-        return (folder / _JOINING_FILE).exists() or self.is_superseded(folder)
+        with suppress(OSError):
+            if abs(time.time() - (folder / _JOINING_FILE).stat().st_mtime) < 2 * _JOIN_SECONDS:
+                return True
+        return self.is_superseded(folder)
 
     @property
     def expires_at(self) -> float:
@@ -169,4 +173,6 @@ def _joining_key(folder: Path) -> signing.PrivateKey:
     path = folder / _JOINING_FILE
     if not path.exists():
         write_durably(path, signing.key_pem(signing.new_key()))
+    # Its time tells a running agent that a join is under way.
+    path.touch()
     return signing.load_key(path.read_bytes())
