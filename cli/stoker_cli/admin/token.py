@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from stoker.accounts import user_of
 from stoker.errors import StokerError
+from stoker.local_users import user_of
 from stoker.text import counted, encode, legible
 from stoker.times import format_moment, parse_period, zone_of
 from stoker.trust import login

@@ -13,10 +13,10 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
 
 from stoker import clock
-from stoker.accounts import user_of
 from stoker.door import ASK_CREDENTIAL, ASK_SERVER, SERVER_READY, SERVER_REFUSED, SERVER_SOUGHT
 from stoker.errors import NotPermitted, StokerError
 from stoker.layout import Layout
+from stoker.local_users import user_of
 from stoker.sockets import Peer, listen_at, peer_of
 from stoker.text import legible
 from stoker.trust.node import CREDENTIAL_SECONDS, NodeIdentity
