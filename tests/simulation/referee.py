@@ -8,7 +8,19 @@ from stoker.gpu_faults import standing_faults
 from stoker.indices import IndexSet
 from stoker.jobs import BATCH_STEP, LAUNCH_FAILURE, has_ended, node_names
 from stoker_agent.core.state import JobKey, StepKey
-from stoker_protos.job_pb2 import CANCELLED, COMPLETED, FAILED, NODE_FAIL, PENDING, RUNNING, TIMEOUT, Exit, Job, State
+from stoker_protos.job_pb2 import (
+    CANCELLED,
+    COMPLETED,
+    FAILED,
+    NODE_FAIL,
+    PENDING,
+    RUNNING,
+    SUSPENDED,
+    TIMEOUT,
+    Exit,
+    Job,
+    State,
+)
 from stoker_scheduler.core import events, listing
 from stoker_scheduler.core.cluster import is_over
 from tests.simulation.clock import Violation
@@ -35,6 +47,7 @@ class Referee:
         self._started = set()
         self._exits = {}
         self._faulty_gpus = {}
+        self._has_limits = False
         self._cancelled = set()
         # By the true time, whatever any host's clock says.
         self._started_at = {}
@@ -43,7 +56,7 @@ class Referee:
         self._requeues_asked.add(job_id)
 
     def on_commit(self, changes):
-        arrays = set()
+        arrays, capped_before = set(), self._capped_jobs()
         for name, node in changes.nodes.items():
             self._faulty_gpus[name] = set(standing_faults(node))
         for key in sorted(changes.jobs):
@@ -64,6 +77,10 @@ class Referee:
             self._check_array(array_id)
         if changes.jobs:
             self._check_allocations()
+        # Some may have started before there was a limit.
+        if self._has_limits and len(capped := self._capped_jobs()) > CAPPED_JOBS:
+            _require(capped <= capped_before, "a QOS is over its limit")
+        self._has_limits |= changes.accounts is not None
 
     def on_reply(self, event, reply):
         if isinstance(reply, events.Accepted | events.StepPlaced):
@@ -122,6 +139,12 @@ class Referee:
     def check_end(self, store):
         for key, record in self._stored.items():
             _require(store.attempt(*key) == Job.FromString(record), f"the store has lost job {key}")
+
+    def _capped_jobs(self):
+        jobs = self.latest.values() if self._has_limits else ()
+        return {
+            (job.id, job.attempt) for job in jobs if job.state in (RUNNING, SUSPENDED) and job.request.qos == "capped"
+        }
 
     def _check_unique(self, request_id, made):
         if request_id:
@@ -210,8 +233,6 @@ class Referee:
                 licenses[job.request.licenses] += 1
         for node, shares in held.items():
             self._check_room(node, shares, kept[node])
-        capped = sum(job.request.qos == "capped" and job.state == RUNNING for job in self.latest.values())
-        _require(capped <= CAPPED_JOBS, "a QOS is over its limit")
         _require(licenses <= Counter(self._world.config.licenses), "the licenses are oversubscribed")
 
     def _check_room(self, node, shares, kept_gpus=()):
