@@ -35,14 +35,14 @@ class Testbed:
 
     def __init__(self, own: bool) -> None:
         self.own = own
-        self.cluster = None
+        self.cluster = self.additions = None
         self.environ = dict(os.environ)
 
     def output_of(self, case: Path, timeout: float) -> str:
-        if self.own and not self.cluster:
-            self.cluster = Cluster(slurm_conf=REFERENCE_SLURM_CONF)
-            self.environ = self.cluster.environ
-            self.cluster.up()
+        additions = HERE / f"{case.stem.partition('-')[0]}.conf"
+        additions = additions.read_text() if additions.exists() else ""
+        if self.own and (not self.cluster or additions != self.additions):
+            self._start(additions)
         with tempfile.TemporaryDirectory(prefix="case-") as home, tempfile.TemporaryFile() as output:
             folder, copy = Path(home, "work"), Path(home, case.name)
             folder.mkdir()
@@ -65,6 +65,14 @@ class Testbed:
         cluster, self.cluster = self.cluster, None
         if cluster:
             cluster.destroy()
+
+    def _start(self, additions: str) -> None:
+        self.close()
+        with tempfile.NamedTemporaryFile("w", suffix=".conf") as slurm_conf:
+            print(REFERENCE_SLURM_CONF.read_text() + additions, file=slurm_conf, flush=True)
+            self.cluster, self.additions = Cluster(slurm_conf=Path(slurm_conf.name)), additions
+            self.environ = self.cluster.environ
+            self.cluster.up()
 
     def _empty_the_queue(self) -> str:
         deadline = time.monotonic() + EMPTYING_SECONDS
