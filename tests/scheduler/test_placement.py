@@ -54,7 +54,7 @@ def test_a_request_becomes_tasks_cpus_and_gpus_on_nodes(sim, options, layout):
         ("-p dbug", "Invalid partition name specified.*did you mean debug"),
         ("-w n9", r"Invalid node name specified.*n\[1-2\]"),
         ("-L solver:3", "Invalid license specification"),
-        ("--nice=-5", "only an admin"),
+        ("--nice=-5", "only an operator or an admin"),
     ],
 )
 def test_what_can_never_run_is_refused_with_the_most_that_exists(sim, options, says):

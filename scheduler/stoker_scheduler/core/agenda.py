@@ -9,7 +9,7 @@ line which it is about to try; with few lines the slice is all of them.
 
 import heapq
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -21,12 +21,13 @@ from stoker_scheduler.core.shape import Shape
 
 if TYPE_CHECKING:
     from stoker_scheduler.core.cluster import Cluster
+    from stoker_scheduler.core.forecast import Plan
 
 # Lower goes first, and no two lines have the same.
 Order = tuple[Any, ...]
-_LEAST_SLICE, _LARGEST_SLICE = 64, 2048
+_FEW_LINES, _LARGEST_SLICE = 64, 2048
 # While passes are frequent enough, no priority is older than this.
-_ROUND_SECONDS = 120
+_ROUND_SECONDS = 300
 
 
 @dataclass(eq=False)
@@ -36,8 +37,9 @@ class Group:
     lines: "SortedList[Any]" = field(default_factory=SortedList)
     # What the last pass found for the lines that it did not try.
     wait: Wait = PRIORITY
-    # The nodes that it last claimed.
-    promised: tuple[str, ...] = ()
+    # What it last claimed, and when that was searched for.
+    promise: "Plan | None" = None
+    promised_at: float = 0
 
 
 @dataclass(slots=True)
@@ -60,14 +62,17 @@ class Agenda:
     def begin_pass(self) -> None:
         self.catch_up()
         self.passes += 1
-        due = int(len(self.entries) * (self._cluster.now - self._refreshed_at) / _ROUND_SECONDS)
+        lines, seconds = len(self.entries), abs(self._cluster.now - self._refreshed_at)
+        due = lines if lines <= _FEW_LINES else min(1 + int(lines * seconds / _ROUND_SECONDS), _LARGEST_SLICE)
         self._refreshed_at = self._cluster.now
-        for line in list(islice(self.entries, min(max(_LEAST_SLICE, due), _LARGEST_SLICE))):
+        for line in list(islice(self.entries, due)):
             self.refresh(line)
 
     def catch_up(self) -> list[Group]:
         """Follow the queue. Returns the groups that have changed."""
-        touched, self._cluster.queue.touched = self._cluster.queue.touched, {}
+        if not (touched := self._cluster.queue.touched):
+            return []
+        self._cluster.queue.touched = {}
         # All go out before any comes in, for a job may have moved from one to another.
         groups = {line: self._take_out(line) for line in touched}
         for line, group in groups.items():
@@ -94,9 +99,10 @@ class Agenda:
         self.catch_up()
         return (line for _, line in heapq.merge(*(group.lines for group in self._groups.values())))
 
-    def walk(self) -> "Walk":
+    def walk(self, is_hopeless: Callable[[Line], bool]) -> "Walk":
+        """The priority of a hopeless line is not worth working out afresh."""
         self.catch_up()
-        return Walk(self, list(self._groups.values()))
+        return Walk(self, list(self._groups.values()), is_hopeless)
 
     def _take_out(self, line: Line) -> Group:
         if entry := self.entries.pop(line, None):
@@ -110,8 +116,8 @@ class Agenda:
 class Walk:
     """Through the lines in order. A line comes up again and again, until it or its group is passed over."""
 
-    def __init__(self, agenda: Agenda, groups: list[Group]) -> None:
-        self._agenda = agenda
+    def __init__(self, agenda: Agenda, groups: list[Group], is_hopeless: Callable[[Line], bool]) -> None:
+        self._agenda, self._is_hopeless = agenda, is_hopeless
         self._heads = [(group.lines[0][0], id(group), group) for group in groups]
         heapq.heapify(self._heads)
         self._passed: set[Line | Group] = set()
@@ -124,7 +130,7 @@ class Walk:
             order, _, group = heapq.heappop(heads)
             if not (head := self._head(group)):
                 continue
-            if head[0] <= order and not agenda.refresh(head[1]):
+            if head[0] <= order and (self._is_hopeless(head[1]) or not agenda.refresh(head[1])):
                 yield head[1]
                 for changed in agenda.catch_up():
                     self._reached.pop(changed, None)

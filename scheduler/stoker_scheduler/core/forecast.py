@@ -55,6 +55,23 @@ class Forecast:
         self._cluster, self._vacancies = cluster, cluster.vacancies
         self._claims: dict[str, list[Claim]] = {}
 
+    @property
+    def has_claims(self) -> bool:
+        return bool(self._claims)
+
+    def still_holds(self, shape: Shape, plan: Plan) -> bool:
+        """Whether a plan that an earlier forecast made for the future fits this one."""
+        footprints = (prospect.footprint for prospect in prospects_of(self._cluster, shape) if not prospect.obstacle)
+        if plan.start <= self._cluster.now or plan.prospect.footprint not in footprints:
+            return False
+        nodes = (self._cluster.nodes.get(portion.node) for portion in plan.portions)
+        serving = (node for node in nodes if node and node.in_service)
+        rooms = list(self._rooms(shape, plan.prospect.demand, serving, plan.start, plan.end))
+        return len(rooms) == len(plan.portions) and all(
+            room.cpus >= portion.cpus and room.memory_mb >= portion.memory_mb and room.gpus >= portion.gpus
+            for room, portion in zip(rooms, plan.portions, strict=True)
+        )
+
     def plan_now(
         self, shape: Shape, prospect: Prospect, minutes: int, shun: Callable[[NodeState], bool]
     ) -> Plan | None:
@@ -130,8 +147,7 @@ class Forecast:
             return self._unclaimed_room(node, demand.gpu_type, demand.shards, start)
         moments = {start, *(claim.start for claim in claims if claim.start > start)}
         rooms = [self._room_at(node, demand, [c for c in claims if c.start <= at < c.end], at) for at in moments]
-        _, cpus, memory_mb, gpus, *totals = map(min, zip(*rooms, strict=True))
-        return Room(node.name, cpus, memory_mb, max(0, gpus), *totals)
+        return rooms[0] if len(rooms) == 1 else Room(*map(min, zip(*rooms, strict=True)))
 
     def _room_at(self, node: NodeState, demand: Demand, claims: list[Claim], moment: float) -> Room:
         room = self._unclaimed_room(node, demand.gpu_type, demand.shards, moment)
@@ -143,7 +159,7 @@ class Forecast:
                 gpus = min(gpus, self._unclaimed_room(node, gpu_type, 0, moment).gpus - claimed)
         cpus = room.cpus - sum(claim.portion.cpus for claim in claims)
         memory_mb = room.memory_mb - sum(claim.portion.memory_mb for claim in claims)
-        return Room(room.node, cpus, memory_mb, gpus, room.total_cpus, room.total_memory_mb)
+        return Room(room.node, cpus, memory_mb, max(0, gpus), room.total_cpus, room.total_memory_mb)
 
     def _unclaimed_room(self, node: NodeState, gpu_type: str, shards: int, moment: float) -> Room:
         # A job that is overdue may be gone in a moment, but is not yet.
@@ -181,6 +197,8 @@ class Forecast:
         former = filter(None, map(self._cluster.nodes.get, promised))
         nodes = dict.fromkeys(node for node in (*territory.required, *former) if territory.serves(node, floors))
         candidates = territory.soonest(floors)
+        if prospect.demand.max_nodes == 1:
+            return self._earliest_on_one(candidates, shape, prospect, not_before)
         first = list(islice(candidates, prospect.demand.min_nodes))
         if len(first) < prospect.demand.min_nodes or first[-1][0] == inf:
             return None
@@ -196,7 +214,20 @@ class Forecast:
             more = list(islice(candidates, 2 * len(nodes)))
         return plan
 
-    def _earliest_on(self, nodes: list[NodeState], shape: Shape, prospect: Prospect, not_before: float) -> Plan | None:
+    def _earliest_on_one(
+        self, candidates: Iterable[tuple[float, NodeState]], shape: Shape, prospect: Prospect, not_before: float
+    ) -> Plan | None:
+        best = None
+        for searched, (bound, node) in enumerate(candidates):
+            bound = max(bound, not_before)
+            if bound >= (best.start if best else inf) or (best and searched > _NODES_SEARCHED):
+                break
+            best = self._earliest_on([node], shape, prospect, bound, best.start if best else inf) or best
+        return best
+
+    def _earliest_on(
+        self, nodes: list[NodeState], shape: Shape, prospect: Prospect, not_before: float, before: float = inf
+    ) -> Plan | None:
         def plan_at(start: float) -> Plan | None:
             rooms = self._rooms(shape, prospect.demand, nodes, start, start + expected_seconds(prospect.minutes))
             portions = fit(prospect.demand, rooms, shape.choice.required)
@@ -209,7 +240,7 @@ class Forecast:
         ends = {moment for node in nodes for moment in self._vacancies.outlook(node).moments}
         ends.update(claim.end for node in nodes for claim in self._claims.get(node.name, ()))
         ends.update(reservation.ends_at for reservation in cluster.reservations.values())
-        later = sorted(end for end in ends | {soon} if end > not_before and end >= soon)
+        later = sorted(end for end in ends | {soon} if not_before < end < before and end >= soon)
         # Without claims and reservations room only grows. With them, halving may miss a gap, but not the last moment.
         if len(later) > _MOMENTS_TRIED_IN_TURN:
             later = later[bisect_left(later, True, hi=len(later) - 1, key=lambda at: bool(plan_at(at))) :]

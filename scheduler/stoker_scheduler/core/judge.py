@@ -17,7 +17,9 @@ from stoker_scheduler.core.territory import Awaited
 from stoker_scheduler.core.vacancies import YEAR_MINUTES
 
 # How many blocked lines are given a place in the future, besides the first for each node. Others can be overtaken.
-MOST_CLAIMS = 16
+MOST_CLAIMS = 4
+# For so long a claim that is not the first keeps its place, if that is still free, and looks for no better one.
+_PROMISE_SECONDS = 300
 
 
 class Judge:
@@ -39,11 +41,24 @@ class Judge:
     @property
     def future(self) -> Forecast:
         """With the claims of all that are blocked so far."""
+        future, now = self._future, self._cluster.now
         for job_id, shape, group in self._unclaimed:
-            plan = self._future.claim(job_id, shape, group.promised)
-            group.promised = tuple(portion.node for portion in plan.portions) if plan else ()
+            plan = group.promise
+            is_recent = future.has_claims and 0 < now - group.promised_at < _PROMISE_SECONDS
+            if plan and is_recent and future.still_holds(shape, plan):
+                future.keep(job_id, shape, plan)
+            else:
+                promised = [portion.node for portion in plan.portions] if plan else []
+                group.promise, group.promised_at = future.claim(job_id, shape, promised), now
         self._unclaimed.clear()
-        return self._future
+        return future
+
+    def is_hopeless(self, line: Line) -> bool:
+        """Whether it is already known that it will neither start nor claim."""
+        if self._blocked < MOST_CLAIMS or not self.is_impartial or line.shape.min_minutes:
+            return False
+        prospects = prospects_of(self._cluster, line.shape)
+        return all((each.minutes or YEAR_MINUTES) >= self._too_long.get(each.footprint, inf) for each in prospects)
 
     def is_shunned(self, node: NodeState) -> bool:
         return not self._cluster.config.jobs.backfill and node in self._awaited
@@ -108,13 +123,13 @@ class Judge:
     def _longest_plan(self, future: Forecast, shape: Shape, prospect: Prospect) -> Plan | None:
         """With the full time limit or, given --time-min, as much of it as there is room for."""
         # Room only shrinks in a pass, so what did not fit once is not tried again.
-        request = prospect.footprint, "" if self.is_impartial else (shape.user, shape.exclusive_to_user)
+        request = prospect.footprint if self.is_impartial else (prospect.footprint, shape.user, shape.exclusive_to_user)
 
         def plan_for(minutes: int) -> Plan | None:
             if (length := minutes or YEAR_MINUTES) >= self._too_long.get(request, inf):
                 return None
             if not (plan := future.plan_now(shape, prospect, minutes, self.is_shunned)):
-                self._too_long[request] = length
+                self._too_long[request] = length if future.has_claims or self._cluster.reservations else 0
             return plan
 
         plan = plan_for(prospect.minutes)

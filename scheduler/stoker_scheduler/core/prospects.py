@@ -1,6 +1,7 @@
 """Where a shape could run if the nodes were empty, and otherwise why not."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from math import ceil
 
 from stoker import hostlist
@@ -78,10 +79,16 @@ def _prospect(cluster: Cluster, shape: Shape, partition: Partition) -> Prospect:
     for_all = _floors(demand, sizes, 1) if demand.may_use_one_node else {}
     for_part = _floors(demand, sizes, demand.max_nodes)
     minutes = _minutes(shape, partition)
-    footprint = partition.name, demand, shape.choice, shape.reservation, *territory.stocks
+    footprint = _token(partition.name, demand, shape.choice, shape.reservation, shape.constraint, shape.user == "root")
     return Prospect(
         partition.name, demand, minutes, footprint, territory, for_all, for_part, outline, obstacle, hopeless
     )
+
+
+@lru_cache(maxsize=_MOST_SHAPES_REMEMBERED)
+def _token(*parts: object) -> object:
+    """It stands for them, and is quicker to compare."""
+    return object()
 
 
 def _floors(demand: Demand, sizes: dict[Stock, Room], nodes: int) -> Floors:

@@ -71,8 +71,9 @@ class Queue:
         self.discard(rank.job_id)
         line = self.lines.get(shape) or self.lines.setdefault(shape, Line(shape))
         line.ranks.add(rank)
-        self.touched[line] = None
         self._places[rank.job_id] = line, rank
+        if line.ranks[0] is rank:
+            self.touched[line] = None
 
     def discard(self, job_id: int) -> None:
         if place := self._places.pop(job_id, None):
@@ -81,6 +82,11 @@ class Queue:
             self.touched[line] = None
             if not line.ranks:
                 del self.lines[line.shape]
+
+    def is_first(self, job_id: int) -> bool:
+        """In its line."""
+        place = self._places.get(job_id)
+        return place is not None and place[0].ranks[0] is place[1]
 
     def line_of(self, job_id: int) -> Line:
         return self._places[job_id][0]

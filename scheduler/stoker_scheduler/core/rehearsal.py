@@ -13,13 +13,15 @@ from stoker_scheduler.core import review, scheduling
 from stoker_scheduler.core.agenda import Order
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.forecast import Claim, Forecast, Plan, expected_seconds
-from stoker_scheduler.core.judge import MOST_CLAIMS, Judge
+from stoker_scheduler.core.judge import Judge
 from stoker_scheduler.core.node import NodeState
 from stoker_scheduler.core.pool import Room
 from stoker_scheduler.core.prospects import Prospect, prospects_of
 from stoker_scheduler.core.queue import Line, Rank, Wait
 from stoker_scheduler.core.shape import Shape
 from stoker_scheduler.core.territory import Bar, bar_to
+
+_JOBS_FORETOLD = 16
 
 
 class Lack(Enum):
@@ -127,7 +129,7 @@ class Rehearsal:
         return self._judges[order]
 
 
-def foretell(cluster: Cluster, most: int = MOST_CLAIMS, until: int = 0) -> tuple[Forecast, dict[int, Plan]]:
+def foretell(cluster: Cluster, most: int = _JOBS_FORETOLD, until: int = 0) -> tuple[Forecast, dict[int, Plan]]:
     """Keep places for the first jobs that want only nodes, up to the one named. The plans are by job id."""
     future, plans = Forecast(cluster), {}
     for _, shape, rank in islice(_queued(cluster), most):

@@ -114,8 +114,10 @@ def _enqueue(cluster: Cluster, job: Job) -> None:
     if not job.eligible_at:
         job.eligible_at = cluster.now
         cluster.save(job)
+    was_first = cluster.queue.is_first(job.id)
     cluster.queue.add(*place_of(cluster, job))
-    cluster.pass_due = True
+    # Behind a job like it that waits, it can only wait too.
+    cluster.pass_due |= was_first or cluster.queue.is_first(job.id)
 
 
 def place_of(cluster: Cluster, job: Job) -> tuple[Shape, Rank]:

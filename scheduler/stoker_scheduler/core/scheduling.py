@@ -26,6 +26,7 @@ def schedule(cluster: Cluster) -> None:
             line.wait, entry.explained_in = _meanwhile(cluster, line, found), agenda.passes
             entry.group.wait = PRIORITY if found is RESOURCES else found
         else:
+            cluster.priorities.note_start(line)
             job = arrays.first_task(cluster, cluster.jobs[line.ranks[0].job_id])
             lifecycle.start(cluster, job, found)
             arrays.apply_throttle(cluster, job)
@@ -33,6 +34,8 @@ def schedule(cluster: Cluster) -> None:
 
 def _meanwhile(cluster: Cluster, line: Line, wait: Wait) -> Wait:
     """Do what can be done for a line that must wait."""
+    if wait is RESOURCES:
+        cluster.priorities.note_head(line)
     if wait in (RESOURCES, PRIORITY) and preemption.is_on(cluster):
         prospects = _allowed(cluster, line)
         return wait if isinstance(prospects, Wait) else preemption.make_room(cluster, line, prospects) or wait
@@ -51,7 +54,7 @@ def verdicts(
     cluster: Cluster, judge: Judge, before: Order | None = None, without: int = 0
 ) -> Iterator[tuple[Line, Plan | Wait]]:
     """For each line that is worth trying, in order. One that gets a plan comes up again, with its next job."""
-    walk = cluster.agenda.walk()
+    walk = cluster.agenda.walk(judge.is_hopeless)
     for line in walk:
         if before is not None and cluster.agenda.entries[line].order >= before:
             return

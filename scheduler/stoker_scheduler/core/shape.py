@@ -1,6 +1,7 @@
 """All that decides where and when a job can run. Jobs of one shape wait in one line."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 from stoker import constraints, hostlist, licenses
 from stoker.images import placement_key
@@ -40,12 +41,26 @@ class Shape:
     account: str = ""
     qos: str = ""
     has_fixed_priority: bool = False
+    _hash: int = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        # Every pass looks shapes up, and this is more than it should work out each time.
+        object.__setattr__(self, "_hash", hash((self.user, self.account, self.demand, self.choice, self.minutes)))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+@lru_cache(maxsize=1 << 16)
+def _one_copy(shape: Shape) -> Shape:
+    """Equal shapes that are one object compare at once."""
+    return shape
 
 
 def shape_of(job: Job) -> Shape:
     request = job.request
     demand, choice = demand_and_choice(request)
-    return Shape(
+    shape = Shape(
         user=job.user.name,
         account=request.account,
         qos=request.qos,
@@ -62,6 +77,7 @@ def shape_of(job: Job) -> Shape:
         min_minutes=request.min_time_minutes,
         image_key=placement_key(request.container_image, request.directory) if request.container_image else "",
     )
+    return _one_copy(shape)
 
 
 def demand_and_choice(request: JobRequest) -> tuple[Demand, NodeChoice]:

@@ -5,6 +5,7 @@ with time and usage is worked out when it is asked for, and is stored in no pend
 """
 
 from math import inf
+from operator import mul
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stoker.accounts import Place
@@ -22,6 +23,7 @@ _HIGHEST_PRIORITY = 2**32 - 2
 # Ranking users and adding up nodes cost as much as there are of them, so the more there are, the less often.
 _ITEMS_FOR_EACH_CHANGE = 32
 _ITEMS_FOR_EACH_SECOND = 20
+_HEAD_HELD_AFTER_SECONDS = 3600
 
 
 class Factors(NamedTuple):
@@ -46,6 +48,7 @@ class Priorities:
         self._ranked_at, self._ranked_version = -inf, 0
         self._totals = (0, 0, 0)
         self._totalled_at = -inf
+        self._heads: set[int] = set()
 
     @property
     def is_multifactor(self) -> bool:
@@ -79,10 +82,26 @@ class Priorities:
         cluster, shape, rank = self._cluster, line.shape, line.ranks[0]
         negated = rank.negated_priority
         if self.is_multifactor and not shape.has_fixed_priority:
-            negated = -self._total(self._factors(shape.account, shape.user, shape.qos, rank.merits), rank.merits.nice)
+            factors = self._factors(rank.job_id, shape.account, shape.user, shape.qos, rank.merits)
+            negated = -self._total(factors, rank.merits.nice)
         above = self.yields(shape.qos)
         has_not_preempted = rank.job_id not in cluster.preemptors
         return has_not_preempted, rank.negated_tier, above, negated, rank.submission, rank.first_task, rank.job_id
+
+    def note_head(self, line: Line) -> None:
+        """A job that has waited long and is now first for its nodes keeps full marks for age and fair share.
+
+        Accounts near their shares change places all the time, and nodes would never finish draining for a wide job.
+        """
+        queue, rank = self._cluster.queue, line.ranks[0]
+        has_waited = self._cluster.now - rank.merits.eligible_at >= _HEAD_HELD_AFTER_SECONDS
+        if has_waited and self.is_multifactor and rank.job_id not in self._heads:
+            self._heads = {rank.job_id, *filter(queue.is_first, self._heads)}
+            queue.touched[line] = None
+
+    def note_start(self, line: Line) -> None:
+        """An array's next task has the same id, and must earn its place anew."""
+        self._heads.discard(line.ranks[0].job_id)
 
     def yields(self, qos: str) -> int:
         """How many QOS stand above it. To start a job ahead of one that may preempt it would only waste its work."""
@@ -98,7 +117,7 @@ class Priorities:
         return max(leads, key=leads.__getitem__)
 
     def factors_of(self, job: Job) -> Factors:
-        return self._factors(job.request.account, job.user.name, job.request.qos, merits_of(job))
+        return self._factors(job.id, job.request.account, job.user.name, job.request.qos, merits_of(job))
 
     def of(self, job: Job) -> int:
         """A pending job's priority, as it is shown."""
@@ -109,9 +128,9 @@ class Priorities:
         return max(1, min(self._total(self.factors_of(job), job.request.nice), _HIGHEST_PRIORITY))
 
     def _total(self, factors: Factors, nice: int) -> int:
-        return int(sum(map(float.__mul__, map(float, factors), self.weights)) + 1e-9) - nice
+        return int(sum(map(mul, factors, self.weights)) + 1e-9) - nice
 
-    def _factors(self, account: str, user: str, qos: str, merits: Merits) -> Factors:
+    def _factors(self, job_id: int, account: str, user: str, qos: str, merits: Merits) -> Factors:
         tree, config = self._cluster.books.tree, self._config
         age = (self._cluster.now - merits.eligible_at) / config.max_age_seconds if merits.eligible_at else 0
         nodes, cpus, gpus = self._cluster_totals()
@@ -119,8 +138,8 @@ class Priorities:
         if config.favor_small:
             size = (1 / max(1, merits.nodes) + max(0, 1 - merits.cpus / cpus)) / 2
         return Factors(
-            age=max(0, min(1, age)),
-            fair_share=self.fair_shares().get(tree.place_of(account, user), 1),
+            age=1 if job_id in self._heads else max(0, min(1, age)),
+            fair_share=1 if job_id in self._heads else self.fair_shares().get(tree.place_of(account, user), 1),
             qos=tree.qos_named(qos).priority / (tree.highest_qos_priority or 1),
             size=size,
             gpus=min(1, merits.gpus / gpus),
