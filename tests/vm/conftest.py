@@ -2,6 +2,8 @@
 
 import os
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -10,10 +12,15 @@ from tests.support.cluster import STOKER, Cluster, wait_until
 
 collect_ignore_glob = [] if os.environ.get("STOKER_TEST_GUEST") else ["test_*.py"]
 
-CONFIG = """
+EXPORT = Path("/srv/export")
+CONFIG = f"""
 placeholders = true
-jobs = {retain_failed = "0s"}
-nodes = [{name = "guest", cpus = 4}]
+jobs = {{retain_failed = "0s"}}
+nodes = [{{name = "guest", cpus = 8}}]
+volumes = [
+    {{name = "v3", uri = "nfs://127.0.0.1{EXPORT}?version=3"}},
+    {{name = "v4", uri = "nfs://127.0.0.1{EXPORT}?version=4.2"}},
+]
 """
 
 
@@ -49,7 +56,7 @@ class Installed(Cluster):
         return subprocess.check_output(["journalctl", "--unit=stoker-*", "--lines=60", "--output=cat"], text=True)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def installed():
     cluster = Installed()
     try:
@@ -58,3 +65,30 @@ def installed():
     finally:
         print(cluster.daemon_logs())
         cluster.destroy()
+
+
+@pytest.fixture
+def cluster(installed):
+    installed.new_work_folder()
+    yield installed
+    print(installed.daemon_logs(), file=sys.stderr)
+    installed.empty()
+
+
+@pytest.fixture(scope="session")
+def export():
+    """A folder that the kernel serves over NFS. It squashes root, as a lab's server does."""
+    EXPORT.mkdir(exist_ok=True)
+    EXPORT.chmod(0o1777)
+    (EXPORT / "private").touch(0o600)
+    Path("/etc/exports").write_text(f"{EXPORT} 127.0.0.1(rw,root_squash,no_subtree_check)\n")
+    # After each start the server opens no file for this long, 90 s by default.
+    Path("/etc/nfs.conf").write_text("[nfsd]\ngrace-time = 10\nlease-time = 10\n")
+    subprocess.run(["systemctl", "restart", "nfs-server"], check=True)
+    return EXPORT
+
+
+def pytest_runtest_logreport(report):
+    """The summary may be a long time coming."""
+    if report.failed:
+        print(f"\n{report.longreprtext}\n{report.capstderr}", flush=True)
