@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 BASE_PRIORITY = 1_000_000
 _FACTOR_NAMES = ("age", "fair share", "QOS", "size", "its GPUs")
 _HIGHEST_PRIORITY = 2**32 - 2
-# Ranking users and adding up nodes cost as much as there are of them, so the more there are, the less often.
+# Ranking users costs as much as there are of them, so the more there are, the less often.
 _ITEMS_FOR_EACH_CHANGE = 32
 _ITEMS_FOR_EACH_SECOND = 20
 _HEAD_HELD_AFTER_SECONDS = 3600
@@ -147,11 +147,10 @@ class Priorities:
 
     def _cluster_totals(self) -> tuple[int, int, int]:
         """Nodes, CPUs and GPUs; never 0."""
-        nodes, now = self._cluster.nodes, self._cluster.now
-        if abs(now - self._totalled_at) * _ITEMS_FOR_EACH_SECOND > len(nodes):
-            records = [node.record for node in nodes.values()]
-            cpus, gpus = sum(record.cpus for record in records), sum(len(record.gpus) for record in records)
-            self._totals, self._totalled_at = (len(nodes) or 1, cpus or 1, gpus or 1), now
+        if self._totalled_at != self._cluster.now:
+            kinds = [(len(stock.nodes), stock.sample.record) for stock in self._cluster.vacancies.stocks()]
+            cpus, gpus = sum(n * record.cpus for n, record in kinds), sum(n * len(record.gpus) for n, record in kinds)
+            self._totals, self._totalled_at = (len(self._cluster.nodes) or 1, cpus or 1, gpus or 1), self._cluster.now
         return self._totals
 
 
