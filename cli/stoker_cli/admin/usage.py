@@ -16,7 +16,8 @@ from stoker.options import comma_list
 from stoker.spelling import quoted
 from stoker.text import legible
 from stoker.times import parse_moment, zone_of
-from stoker_cli.admin.asking import ask
+from stoker_cli.admin.administering import administer
+from stoker_cli.admin.folders import ClusterOption
 from stoker_cli.admin.listings import AsJson, print_json, print_table
 from stoker_protos.sharing_pb2 import UsageQuery, UsageReport
 
@@ -39,6 +40,7 @@ def usage(
     account: Annotated[str, typer.Option("--account", "-A", help="Only these accounts, and those below them.")] = "",
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: AsJson = False,
+    directory: ClusterOption = None,
 ) -> None:
     """Report GPU-hours, how busy the GPUs were, and cost."""
     keys, now, zone = list(dict.fromkeys(comma_list(by.lower()))), time.time(), zone_of(os.environ)
@@ -58,7 +60,7 @@ def usage(
 
     query = UsageQuery(since=start, until=end, breaks=breaks, users=comma_list(legible(user)))
     query.accounts.extend(comma_list(legible(account)))
-    report = ask(lambda cluster: cluster.report_usage(query))
+    report = administer(directory, lambda cluster: cluster.report_usage(query))
     edges = [start, *breaks, end]
     records = _records(report, keys, edges, zone)
     if as_json:

@@ -160,7 +160,7 @@ _UNDIVIDING: list[Field[NodeGroup]] = [
     constant("Groups", "g", "GROUPS", "all"),
     constant("MaxCPUsPerNode", "B", "MAX_CPUS_PER_NODE", "UNLIMITED"),
     constant("OverSubscribe", "h", "OVERSUBSCRIBE", "NO"),
-    constant("PreemptMode", "M", "PREEMPT_MODE", "OFF"),
+    Field("PreemptMode", "M", "PREEMPT_MODE", lambda row: row.partition.preempt_mode or "OFF"),
     constant("PriorityJobFactor", "I", "PRIO_JOB_FACTOR", 1),
     constant("Root", "r", "ROOT", "no"),
     constant("Threads", "Z", "THREADS", 1),

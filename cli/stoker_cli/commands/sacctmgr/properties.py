@@ -150,7 +150,8 @@ def _listed(field: str, convert: Callable[[str], str] = str.lower) -> Callable[[
 
 def _set_shares(record: Association, term: Term) -> None:
     record.ClearField("shares")
-    record.shares_of_parent = term.value.lower() == "parent"
+    # Slurm's dumps have the number.
+    record.shares_of_parent = term.value.lower() in ("parent", "2147483647")
     if term.value.startswith("-") and term.value != "-1":
         raise StokerError("a share cannot be negative; give a whole number from 0, or parent")
     if not record.shares_of_parent and term.value != "-1":
