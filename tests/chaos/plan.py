@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from tests.faults.deployment import AGENT, COMMAND_SERVER, CONTROLLER, KEEPER, NAMES
 
 PARTITION = "partition"
-NODE_TIMEOUT_SECONDS = 30
-# A stream is given up after one timeout, and its node after another.
-_LONG_PARTITION_SECONDS = 2 * NODE_TIMEOUT_SECONDS + 10
-_FAULTS_PER_LONG_PARTITION = 25
+# An agent that is killed must be back by then, on however busy a machine.
+NODE_TIMEOUT_SECONDS = 75
+# The timeout runs only once the silence has been noticed.
+LONG_PARTITION_SECONDS = 45 + NODE_TIMEOUT_SECONDS + 10
+_FAULTS_PER_LONG_PARTITION = 33
 _WEIGHTS = {CONTROLLER: 25, AGENT: 30, KEEPER: 12, COMMAND_SERVER: 15, PARTITION: 18}
 
 
@@ -50,7 +51,7 @@ def make_plan(seed, job_count, fault_count):
     jobs = [_job(dice, f"j{number}") for number in range(job_count)]
     faults = [_fault(dice) for _ in range(fault_count)]
     for place in range(_FAULTS_PER_LONG_PARTITION // 2, fault_count, _FAULTS_PER_LONG_PARTITION):
-        faults[place] = Fault(PARTITION, dice.choice(NAMES), _LONG_PARTITION_SECONDS)
+        faults[place] = Fault(PARTITION, dice.choice(NAMES), LONG_PARTITION_SECONDS)
     return jobs, faults
 
 

@@ -6,9 +6,9 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from tests.chaos.plan import PARTITION
+from tests.chaos.plan import LONG_PARTITION_SECONDS, PARTITION
 from tests.chaos.verdict import Attempt, Blow, Evidence
-from tests.faults.deployment import AGENT, COMMAND_SERVER, CONTROLLER, NAMES
+from tests.faults.deployment import AGENT, COMMAND_SERVER, CONTROLLER, KEEPER, NAMES
 from tests.support.cluster import wait_until
 
 _UNITS = {CONTROLLER: "stoker-controller", AGENT: "stoker-agent"}
@@ -41,7 +41,7 @@ class Storm:
                 if place == (last - first) // 2:
                     self._strike(fault)
                     self._tell(f"fault {number + 1}: {fault}; {self._begun()} jobs have begun")
-                print(job.name, job.command(), file=submitters[job.submitted_on].stdin, flush=True)
+                print(job.name, job.command(), file=submitters[self._submitter_of(job)].stdin, flush=True)
                 time.sleep(0.05)
         for timer in self._healing.values():
             timer.join()
@@ -51,24 +51,36 @@ class Storm:
         site.await_nodes("idle", *NAMES)
         return self._evidence(jobs)
 
+    def _submitter_of(self, job):
+        """Jobs go on coming during a long partition, or no other fault would fall within it."""
+        long = {name for name in self._cut_off() if self._healing[name].interval >= LONG_PARTITION_SECONDS}
+        return "head" if long & {"head", job.submitted_on} else job.submitted_on
+
+    def _cut_off(self):
+        return {name for name, timer in self._healing.items() if timer.is_alive()}
+
+    def _connected(self, preferred):
+        return next((name for name in (preferred, *NAMES) if name not in self._cut_off()), None)
+
     def _begun(self):
         return len(list(self._site.path("ledger").iterdir()))
 
     def _await_calm(self, fault, submitted):
         _wait(lambda: submitted - self._begun() <= _MOST_JOBS_WAITING, "the queue to shorten")
-        if fault.kind == PARTITION and (timer := self._healing.get(fault.host)):
-            timer.join()
         if not fault.hasty:
             _wait(self._has_recovered, "the cluster to recover")
 
     def _has_recovered(self):
-        cut_off = {name for name, timer in self._healing.items() if timer.is_alive()}
+        cut_off = self._cut_off()
         answering = set(self._site.ask("sinfo -h -N --responding -o %N").split())
         return "head" in cut_off or answering | cut_off == set(NAMES)
 
     def _strike(self, fault):
         host, began = self._site.lab[fault.host], time.time()
         if fault.kind == PARTITION:
+            # A host that is cut off already cannot be cut off again, so the blow falls on another.
+            host = self._site.lab[wait_until(lambda: self._connected(fault.host), "a host", _PATIENCE_SECONDS)]
+            began = time.time()
             host.cut_off()
             self._healing[host.name] = threading.Timer(fault.seconds, host.reconnect)
             self._healing[host.name].start()
@@ -82,7 +94,9 @@ class Storm:
             if fault.kind == COMMAND_SERVER and not host.processes(COMMAND_SERVER):
                 host.start("squeue", user="ada")
             host.kill(fault.kind)
-        self._blows.append(Blow(fault.kind, fault.host, began, max(time.time(), began + fault.seconds)))
+        if fault.kind == KEEPER:
+            wait_until(lambda: host.processes(KEEPER), "its loss to be noticed", _PATIENCE_SECONDS)
+        self._blows.append(Blow(fault.kind, host.name, began, max(time.time(), began + fault.seconds)))
 
     def _evidence(self, jobs):
         site, attempts = self._site, defaultdict(list)
