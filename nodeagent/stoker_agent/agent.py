@@ -242,7 +242,7 @@ class Agent:
             return
         log.error("keeper %s was lost, and its jobs with it", keeper)
         if keeper == keepers.current:
-            await keepers.ensure_current()
+            await keepers.replace_current()
             self._tasks.create_task(self._follow(keepers.current))
         self.handle(events.KeeperLost(keeper, keepers.current))
         keepers.fail_runs(keeper)

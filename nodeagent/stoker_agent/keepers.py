@@ -22,6 +22,7 @@ from stoker_agent.keeper import protocol
 from stoker_agent.keeper.protocol import Control, Forget, Holdings, Launch, Message, Outcome, Quit, Status, Stop
 
 _BUILD_PREFIX = f"{protocol.VERSION}-{__version__}-"
+_STILLBORN = "the keeper ended as soon as it began; the agent's log says why"
 _BUFFER_BYTES = 2 << 20
 # What the interpreter and the clock may need. A job never sees the keeper's variables.
 INTERPRETER_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "TZ")
@@ -79,6 +80,7 @@ class Keepers:
         self._links: dict[str, Link] = {}
         self._children: dict[str, subprocess.Popen[bytes]] = {}
         self._dismissed: set[str] = set()
+        self._unheard: set[str] = set()
         self._runs: dict[tuple[str, str], asyncio.Future[Outcome]] = {}
         # All that each outdated keeper holds, by key, since a repeated launch cannot ask it.
         self._legacies: dict[str, dict[str, Status]] = {}
@@ -102,10 +104,23 @@ class Keepers:
         return holdings
 
     async def ensure_current(self) -> None:
-        self.current = next((name for name in self.names if name.startswith(_BUILD_PREFIX)), "") or await self._start()
+        self.current = next((name for name in self.names if name.startswith(_BUILD_PREFIX)), "")
+        if not self.current:
+            name = self._start()
+            await self._take_over(name)
+            self.current = name
+
+    async def replace_current(self) -> None:
+        """Its successor is not waited for, or the jobs that came meanwhile would go to the lost one. Follow it next."""
+        name = self._start()
+        self._links[name] = await Link.open(self._folder / name, Control())
+        self._unheard.add(name)
+        self.current = name
 
     async def follow(self, name: str, on_status: Callable[[Status], None]) -> bool:
         """Pass on what a keeper says until it ends. Returns whether it was lost, and not dismissed."""
+        if name in self._unheard:
+            await self._hear_first(name)
         while isinstance(status := (await self._links[name].receive())[0], Status):
             if name in self._legacies:
                 self._legacies[name][status.key] = status
@@ -183,13 +198,20 @@ class Keepers:
         holdings, _ = await link.receive()
         if not isinstance(holdings, Holdings):
             link.close()
-            raise Unavailable("the keeper ended as soon as it began; the agent's log says why")
+            raise Unavailable(_STILLBORN)
         self._links[name] = link
         if version < protocol.VERSION:
             self._legacies[name] = {status.key: status for status in holdings.steps}
         return holdings.steps
 
-    async def _start(self) -> str:
+    async def _hear_first(self, name: str) -> None:
+        """One that was killed is only lost, but one that cannot start would fail every job."""
+        self._unheard.remove(name)
+        holdings, _ = await self._links[name].receive()
+        if holdings is None and await asyncio.to_thread(self._children[name].wait) > 0:
+            raise Unavailable(_STILLBORN)
+
+    def _start(self) -> str:
         name = _BUILD_PREFIX + secrets.token_hex(4)
         environment = {variable: os.environ[variable] for variable in INTERPRETER_VARIABLES if variable in os.environ}
         with listen_at(self._folder / name, 0o600) as listener:
@@ -203,5 +225,4 @@ class Keepers:
                 start_new_session=True,
             )
         self._on_start(self._children[name].pid)
-        await self._take_over(name)
         return name

@@ -30,6 +30,21 @@ def test_a_keepers_jobs_are_requeued_or_fail_and_leave_no_process(site):
     assert [attempt.split("|")[0] for attempt in site.attempts(again)] == ["NODE_FAIL", "COMPLETED"]
 
 
+def test_a_job_that_comes_while_the_next_keeper_starts_is_not_lost(site):
+    [lost] = site.n1.processes(KEEPER)
+    site.n1.kill(KEEPER)
+    [successor] = wait_until(lambda: [keeper for keeper in site.n1.processes(KEEPER) if keeper != lost], "a keeper")
+    successor.suspend()
+    try:
+        # Time for the agent to take it as its keeper: a credential comes from the same event loop.
+        site.n1.sh("stoker status", user="ada")
+        job = site.submit("-w n1 --no-requeue", "true")
+        site.await_state(job, "RUNNING")
+    finally:
+        successor.resume()
+    assert site.finish(job) == "COMPLETED"
+
+
 def test_a_keeper_lost_while_the_controller_is_away_is_not_taken_for_the_scripts_failure(site):
     job = site.submit("-w n1,n2 --no-requeue", "srun -l bash -c 'echo up; exec sleep 600'")
     site.await_text(f"slurm-{job}.out", "1: up")
