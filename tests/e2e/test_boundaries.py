@@ -48,6 +48,7 @@ HOOK = """#!/bin/bash
 MAIL = """#!/bin/bash
 printf '%s\\n' "$@" >"$0.draft.$$" && mv "$0.draft.$$" "$0.$SLURM_JOB_ID"
 """
+DIRECTLY = [("grpc.enable_http_proxy", 0)]
 UNTIL_GO = "until [ -e go ]; do sleep 0.05; done"
 ME = pwd.getpwuid(os.geteuid()).pw_name
 # The agent has this group, and no user does.
@@ -86,30 +87,31 @@ def join(cluster, folder, scope):
     return asyncio.run(NodeIdentity.join(folder, token))
 
 
-def call(cluster, address, tls_name, stub, method, request, metadata=()):
-    """The reply, the first if there are several, or the status of the refusal."""
+def call(authority, address, tls_name, stub, method, request, metadata=()):
+    """The reply, the first if there are several, or the status of the refusal.
 
-    async def ask():
-        async with channels.open_channel(address, tls_name, identity_of(cluster).authority) as channel:
-            pending = getattr(stub(channel), method)(request, metadata=metadata, timeout=PATIENCE_SECONDS)
-            try:
-                return await (pending.read() if hasattr(pending, "read") else pending)
-            except grpc.aio.AioRpcError as failure:
-                return failure.code()
-
-    return asyncio.run(ask())
+    Not with grpc.aio, which reports an error of its own if a refusal overtakes what it is sending.
+    """
+    options = [*DIRECTLY, ("grpc.ssl_target_name_override", tls_name)]
+    with grpc.secure_channel(address, grpc.ssl_channel_credentials(authority), options) as channel:
+        try:
+            reply = getattr(stub(channel), method)(request, metadata=metadata, timeout=PATIENCE_SECONDS)
+            return next(reply, None) if isinstance(reply, grpc.Call) else reply
+        except grpc.RpcError as failure:
+            return failure.code()
 
 
 def ask_controller(cluster, method, request, user=ME, credential=None):
     node = identity_of(cluster)
     metadata = [(channels.CREDENTIAL_KEY, credential or node.vouch(User(name=user)))]
     return call(
-        cluster, node.controller_address, channels.CONTROLLER_TLS_NAME, ControllerStub, method, request, metadata
+        node.authority, node.controller_address, channels.CONTROLLER_TLS_NAME, ControllerStub, method, request, metadata
     )
 
 
 def ask_node(cluster, route, method, request):
-    return call(cluster, route.address, channels.node_tls_name(route.node), TasksStub, method, request)
+    authority = identity_of(cluster).authority
+    return call(authority, route.address, channels.node_tls_name(route.node), TasksStub, method, request)
 
 
 def start_waiting_step(cluster, name):
@@ -154,8 +156,7 @@ def test_no_call_reaches_a_step_without_a_fresh_permit_for_its_node(cluster, tmp
 
 def test_a_step_is_not_served_without_tls(cluster):
     _, _, route = start_waiting_step(cluster, "in-the-clear")
-    options = [("grpc.enable_http_proxy", 0)]
-    with grpc.insecure_channel(route.address, options) as channel, pytest.raises(grpc.RpcError) as refusal:
+    with grpc.insecure_channel(route.address, DIRECTLY) as channel, pytest.raises(grpc.RpcError) as refusal:
         TasksStub(channel).MeasureSteps(tasks.MeasureRequest(permit=route.permit))
     assert refusal.value.code() == Code.UNAVAILABLE
 
@@ -233,7 +234,7 @@ def test_a_node_cannot_pass_for_one_of_a_similar_name(tmp_path, name, expected):
 
     async def is_taken_for(node):
         server = channels.new_server()
-        address = f"127.0.0.1:{channels.listen(server, '127.0.0.1:0', signing.key_pem(key), certificate)}"
+        address = f"127.0.0.1:{channels.listen(server, '127.0.0.1:0', lambda: (signing.key_pem(key), certificate))}"
         await server.start()
         async with channels.open_channel(address, channels.node_tls_name(node), authority.certificate_pem) as channel:
             status = await TasksStub(channel).MeasureSteps(tasks.MeasureRequest()).code()
