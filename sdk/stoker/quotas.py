@@ -12,13 +12,13 @@ PREEMPT_MODES = ("requeue", "cancel", "off")
 
 _OF_BOTH = (
     *("GrpJobs", "GrpSubmitJobs", "GrpTRES", "GrpTRESMins", "GrpTRESRunMins", "GrpWall"),
-    *("MaxTRES", "MaxTRESPerNode", "MaxTRESMins", "MaxWall"),
+    *("MaxTRES", "MaxTRESPerNode", "MaxTRESMins"),
 )
-ASSOCIATION_LIMITS = (*_OF_BOTH, "MaxJobs", "MaxSubmitJobs")
+ASSOCIATION_LIMITS = (*_OF_BOTH, "MaxJobs", "MaxSubmitJobs", "MaxWall")
 QOS_LIMITS = (
     *_OF_BOTH,
     *("MaxTRESPerUser", "MaxJobsPerUser", "MaxSubmitJobsPerUser"),
-    *("MaxTRESPerAccount", "MaxJobsPerAccount", "MaxSubmitJobsPerAccount", "MinTRES"),
+    *("MaxTRESPerAccount", "MaxJobsPerAccount", "MaxSubmitJobsPerAccount", "MaxWall", "MinTRES"),
 )
 
 

@@ -87,7 +87,12 @@ def _set_priority(cluster: Cluster, caller: Caller, job: Job, draft: Job, action
     if action.HasField("priority"):
         if not caller.is_operator and action.priority > cluster.priorities.of(job):
             raise NotPermitted("Access/permission denied: only an operator or an admin may raise a job's priority")
-        draft.priority = draft.fixed_priority = action.priority
+        draft.priority = action.priority
+        if caller.is_operator or job.fixed_priority or not action.priority or not cluster.priorities.is_multifactor:
+            draft.fixed_priority = action.priority
+        else:
+            # A fixed priority would not fall with its owner's fair share.
+            draft.request.nice = min(draft.request.nice + cluster.priorities.of(job) - action.priority, 2**31 - 1)
         by_whom = Job.BY_ADMIN if caller.is_operator else job.hold or Job.BY_USER
         draft.hold = Job.NOT_HELD if action.priority else by_whom
 

@@ -55,6 +55,8 @@ class Line:
     ranks: "SortedList[Rank]" = field(default_factory=SortedList)
     # What the last pass found for the first job.
     wait: Wait = PRIORITY
+    # The job that victims were last sought for, and when that may be done again.
+    searched: tuple[int, float] = (0, 0)
 
 
 class Queue:

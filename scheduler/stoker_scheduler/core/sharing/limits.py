@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from stoker.times import format_duration
 from stoker_scheduler.core.cluster import Cluster
-from stoker_scheduler.core.prospects import Prospect
+from stoker_scheduler.core.prospects import Prospect, prospects_of
 from stoker_scheduler.core.queue import Wait
 from stoker_scheduler.core.shape import Shape
 from stoker_scheduler.core.sharing.books import Books, Payer
@@ -135,9 +135,9 @@ def _allowed(
         else:
             wait = _excess(rule, widest if rule.name == "MaxTRESPerNode" else size, now is not None)
         if wait and demand.wide and len(outline) > demand.min_nodes:
-            fewest, part = replace(demand, max_nodes=demand.min_nodes), outline[: demand.min_nodes]
-            narrowest = replace(prospect, demand=fewest, outline=part, footprint=(prospect.footprint, fewest))
-            return _allowed(cluster, rules, shape, narrowest, now)
+            fewest = replace(shape, demand=replace(shape.demand, max_nodes=demand.min_nodes))
+            narrowest = next(each for each in prospects_of(cluster, fewest) if each.partition == prospect.partition)
+            return _allowed(cluster, rules, fewest, narrowest, now) if narrowest.outline else wait
         if wait:
             return wait
     return prospect if minutes in (inf, prospect.minutes) else replace(prospect, minutes=int(min(minutes, 2**31 - 1)))

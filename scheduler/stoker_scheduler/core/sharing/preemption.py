@@ -21,6 +21,7 @@ from stoker_scheduler.core.sharing.meters import BILLING
 LEAVING = Wait("Resources", "It has preempted other jobs, and waits for them to leave.")
 # The sets of victims that are tried for one node, or for a job of several, beyond the greedy choice.
 _MOST_TRIES = 256
+_NODES_FOR_EACH_SECOND = 500
 # Whether the job would fit if these were gone.
 Fits = Callable[[Collection[int]], bool]
 
@@ -33,6 +34,10 @@ def is_on(cluster: Cluster) -> bool:
 def make_room(cluster: Cluster, line: Line, prospects: list[Prospect]) -> Wait | None:
     """For a line whose first job has found no room."""
     job = cluster.jobs[line.ranks[0].job_id]
+    searched_for, again_at = line.searched
+    if searched_for == job.id and cluster.now < again_at <= cluster.now + _pause(cluster):
+        cluster.look_again_by(again_at)
+        return LEAVING if job.id in cluster.preemptors else None
     had_promise = cluster.preemptors.pop(job.id, None) is not None
     for prospect in prospects:
         if (found := _Search(cluster, line, prospect).run(had_promise)) is None:
@@ -41,6 +46,7 @@ def make_room(cluster: Cluster, line: Line, prospects: list[Prospect]) -> Wait |
         for victim in victims:
             _preempt(cluster, cluster.jobs[victim], job)
         if victims:
+            line.searched = 0, 0
             cluster.log(job, "preempting", ", ".join(f"job {victim}" for victim in sorted(victims)))
         break
     if had_promise != (job.id in cluster.preemptors):
@@ -75,6 +81,11 @@ def _preempt(cluster: Cluster, victim: Job, job: Job) -> None:
     eviction.evict(cluster, victim, PREEMPTED, "Preempted", explanation, requeue=mode == "requeue", grace_seconds=grace)
 
 
+def _pause(cluster: Cluster) -> int:
+    """Between two searches for one job. A search visits every node, and must not be part of every pass."""
+    return len(cluster.nodes) // _NODES_FOR_EACH_SECOND
+
+
 def _is_leaving(job: Job) -> bool:
     return has_ended(job) or job.HasField("eviction")
 
@@ -82,6 +93,8 @@ def _is_leaving(job: Job) -> bool:
 class _Search:
     def __init__(self, cluster: Cluster, line: Line, prospect: Prospect) -> None:
         self._cluster, self._shape, self._prospect = cluster, line.shape, prospect
+        self._job_id = line.ranks[0].job_id
+        self._line = line
         # By job id: the work that would be lost.
         self._costs: dict[int, float] = {}
         self._best: Collection[int] | None = None
@@ -92,13 +105,15 @@ class _Search:
         candidates = list(self._candidates())
         if not candidates and not had_promise:
             return None
+        self._line.searched = self._job_id, cluster.now + _pause(cluster)
         self._costs = {job.id: self._work_lost(job) for job in candidates if not _is_leaving(job)}
         nodes = self._open_nodes()
         if portions := self._fit(nodes, ()):
             # Room that comes free in the ordinary way goes by the ordinary order.
             staying = (cluster.jobs[job_id] for portion in portions for job_id in cluster.nodes[portion.node].shares)
             return ((), portions) if had_promise or any(job.HasField("preempted_by") for job in staying) else None
-        if not self._fit(nodes, self._costs):
+        # Its earlier victims come first, even if their nodes are out of reach just now, as after a restart.
+        if any(job.preempted_by.job_id == self._job_id for job in candidates) or not self._fit(nodes, self._costs):
             return None
         if demand.may_use_one_node:
             for name in nodes:
