@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 Order = tuple[Any, ...]
 _FEW_LINES, _LARGEST_SLICE = 64, 2048
 # While passes are frequent enough, no priority is older than this.
-_ROUND_SECONDS = 300
+_ROUND_SECONDS = 900
 
 
 @dataclass(eq=False)
@@ -100,7 +100,7 @@ class Agenda:
         return (line for _, line in heapq.merge(*(group.lines for group in self._groups.values())))
 
     def walk(self, is_hopeless: Callable[[Line], bool]) -> "Walk":
-        """The priority of a hopeless line is not worth working out afresh."""
+        """It leaves out the group of a line that is hopeless, and notes that this waits for jobs ahead."""
         self.catch_up()
         return Walk(self, list(self._groups.values()), is_hopeless)
 
@@ -130,7 +130,10 @@ class Walk:
             order, _, group = heapq.heappop(heads)
             if not (head := self._head(group)):
                 continue
-            if head[0] <= order and (self._is_hopeless(head[1]) or not agenda.refresh(head[1])):
+            if self._is_hopeless(head[1]):
+                group.wait = PRIORITY
+                continue
+            if head[0] <= order and not agenda.refresh(head[1]):
                 yield head[1]
                 for changed in agenda.catch_up():
                     self._reached.pop(changed, None)

@@ -12,7 +12,7 @@ from stoker_scheduler.core.placement import fit
 from stoker_scheduler.core.prospects import Prospect, prospects_of
 from stoker_scheduler.core.queue import PRIORITY, RESOURCES, Line, Wait
 from stoker_scheduler.core.shape import Shape
-from stoker_scheduler.core.sharing import limits
+from stoker_scheduler.core.sharing import limits, preemption
 from stoker_scheduler.core.territory import Awaited
 from stoker_scheduler.core.vacancies import YEAR_MINUTES
 
@@ -54,11 +54,17 @@ class Judge:
         return future
 
     def is_hopeless(self, line: Line) -> bool:
-        """Whether it is already known that it will neither start nor claim."""
-        if self._blocked < MOST_CLAIMS or not self.is_impartial or line.shape.min_minutes:
+        """Whether what became of the lines ahead shows that it will neither start, claim nor preempt."""
+        cluster, shape = self._cluster, line.shape
+        if self._blocked < MOST_CLAIMS or not self.is_impartial or cluster.reservations:
             return False
-        prospects = prospects_of(self._cluster, line.shape)
-        return all((each.minutes or YEAR_MINUTES) >= self._too_long.get(each.footprint, inf) for each in prospects)
+        if shape.min_minutes or shape.licenses or shape.reservation or preemption.is_open_to(cluster, shape):
+            return False
+        prospects = prospects_of(cluster, shape)
+        for each in prospects:
+            if each.obstacle or (each.minutes or YEAR_MINUTES) < self._too_long.get(each.footprint, inf):
+                return False
+        return bool(prospects)
 
     def is_shunned(self, node: NodeState) -> bool:
         return not self._cluster.config.jobs.backfill and node in self._awaited

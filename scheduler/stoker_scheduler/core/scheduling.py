@@ -36,7 +36,7 @@ def _meanwhile(cluster: Cluster, line: Line, wait: Wait) -> Wait:
     """Do what can be done for a line that must wait."""
     if wait is RESOURCES:
         cluster.priorities.note_head(line)
-    if wait in (RESOURCES, PRIORITY) and preemption.is_on(cluster):
+    if wait in (RESOURCES, PRIORITY) and preemption.is_open_to(cluster, line.shape):
         prospects = _allowed(cluster, line)
         return wait if isinstance(prospects, Wait) else preemption.make_room(cluster, line, prospects) or wait
     cluster.preemptors.pop(line.ranks[0].job_id, None)

@@ -16,6 +16,7 @@ from stoker_scheduler.core.placement import fit
 from stoker_scheduler.core.pool import Portion, Room
 from stoker_scheduler.core.prospects import Prospect
 from stoker_scheduler.core.queue import Line, Wait
+from stoker_scheduler.core.shape import Shape
 from stoker_scheduler.core.sharing.meters import BILLING
 
 LEAVING = Wait("Resources", "It has preempted other jobs, and waits for them to leave.")
@@ -26,9 +27,9 @@ _NODES_FOR_EACH_SECOND = 500
 Fits = Callable[[Collection[int]], bool]
 
 
-def is_on(cluster: Cluster) -> bool:
+def is_open_to(cluster: Cluster, shape: Shape) -> bool:
     by = cluster.config.sharing.preempt
-    return cluster.books.tree.in_use if by == "qos" else by == "partition"
+    return bool(cluster.books.tree.qos_named(shape.qos).preempts) if by == "qos" else by == "partition"
 
 
 def make_room(cluster: Cluster, line: Line, prospects: list[Prospect]) -> Wait | None:
