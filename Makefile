@@ -44,7 +44,7 @@ simulate: $(VENV)/has-test
 	$(ON_PATH) python -m tests.simulation $(SEEDS)
 
 test-faults: $(VENV)/has-test
-	$(ON_PATH) pytest --numprocesses=2 -ra tests/faults $(TESTS)
+	$(ON_PATH) pytest --numprocesses=2 --timeout=300 -ra tests/faults $(TESTS)
 
 chaos: $(VENV)/has-test
 	$(ON_PATH) python -m tests.chaos $(if $(SEED),--seed $(SEED))

@@ -29,6 +29,7 @@ def lab():
         print(lab.logs(), file=sys.stderr)
 
 
+@pytest.mark.timeout(300)
 def test_two_users_run_jobs_across_invited_nodes(lab):
     *setting_up, inviting = commands_after("On the controller's machine")
     lab["head"].sh("\n".join(setting_up))
