@@ -83,6 +83,20 @@ def test_a_later_job_that_is_ahead_is_so_for_a_stated_cause(sim):
     assert rival.cause.endswith("mostly by fair share")
 
 
+def test_priorities_that_have_drifted_since_the_last_pass_are_heeded(sim):
+    with_accounts(sim)
+    earlier = sim.submit("-N2 --gres=gpu:2", BOB)
+    sim.wait(1200)
+    sim.end_step(earlier)
+    sim.submit("-N2 --gres=gpu:1 -t 120")
+    job, _ = sim.submit("-N2 --gres=gpu:2 -t 60"), sim.submit("-N2 --gres=gpu:1 -t 300", BOB)
+    assert commands(sim.why(job))
+    sim.wait(6000)
+    assert not commands(sim.why(job))
+    sim.update(job, "--gres=gpu:1")
+    assert sim.state(job) != "RUNNING"
+
+
 def test_a_limit_that_the_job_alone_breaks_is_told_from_one_that_will_ease(sim):
     with_accounts(sim, **{"GrpTRES:gres/gpu": 3, "MaxWall": 101})
     sim.submit("--gres=gpu:2")

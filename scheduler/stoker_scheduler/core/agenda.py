@@ -60,8 +60,11 @@ class Agenda:
         self._refreshed_at = cluster.now
 
     def begin_pass(self) -> None:
-        self.catch_up()
         self.passes += 1
+        self.refresh_due()
+
+    def refresh_due(self) -> None:
+        self.catch_up()
         lines, seconds = len(self.entries), abs(self._cluster.now - self._refreshed_at)
         due = lines if lines <= _FEW_LINES else min(1 + int(lines * seconds / _ROUND_SECONDS), _LARGEST_SLICE)
         self._refreshed_at = self._cluster.now

@@ -49,6 +49,8 @@ class Rehearsal:
     """For one pending job. It holds for as long as the cluster does not change."""
 
     def __init__(self, cluster: Cluster, job: Job) -> None:
+        # Priorities have drifted since the last pass, and the next one would begin with this.
+        cluster.agenda.refresh_due()
         self._cluster, self._job = cluster, job
         self._line = _alone(*review.place_of(cluster, job))
         self._judges: dict[Order, Judge | None] = {}

@@ -1,6 +1,7 @@
 """The answer about an array: its tasks by how they fare, and the one that most wants a look."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from stoker.exits import shell_status
@@ -44,7 +45,7 @@ def summarize(cluster: Cluster, dossiers: Sequence[Dossier]) -> tuple[Explanatio
     alike: dict[_Fate, list[Job]] = {}
     for dossier in dossiers:
         alike.setdefault(_fate(cluster, dossier), []).append(dossier.job)
-    tasks = {fate: IndexSet.parse(",".join(map(_indices, jobs))) for fate, jobs in alike.items()}
+    tasks = {fate: _tasks_of(jobs) for fate, jobs in alike.items()}
     fates = sorted(alike, key=lambda fate: (fate.urgency, -len(tasks[fate]), fate.summary))
     example = min(alike[fates[0]], key=lambda job: arrays.tasks_of(job).min)
 
@@ -63,8 +64,12 @@ def summarize(cluster: Cluster, dossiers: Sequence[Dossier]) -> tuple[Explanatio
     return answer, example
 
 
-def _indices(job: Job) -> str:
-    return job.array.tasks or str(job.array.task_id)
+def _tasks_of(jobs: list[Job]) -> IndexSet:
+    """A million waiting tasks are mostly one record, and need not be counted one by one."""
+    if len(jobs) == 1:
+        return arrays.tasks_of(jobs[0])
+    each = (arrays.tasks_of(job) if job.array.tasks else [job.array.task_id] for job in jobs)
+    return IndexSet.of(chain.from_iterable(each))
 
 
 def _fate(cluster: Cluster, dossier: Dossier) -> _Fate:

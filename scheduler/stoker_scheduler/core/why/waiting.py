@@ -77,7 +77,7 @@ def _queued(cluster: Cluster, answer: Explanation, job: Job, rehearsal: Rehearsa
         answer.expected_start = _foreseen(cluster, plan.start)
         answer.may_start_later = len(ahead) >= MOST_CLAIMS or any(cluster.jobs[each].array.tasks for each in ahead)
         if job.reason == "Resources" and job.id not in cluster.preemptors and (holders := _in_its_way(cluster, plan)):
-            answer.headline = f"It is first in line, and waits for {holders} to end."
+            answer.headline = f"It {'' if ahead else 'is first in line, and '}waits for {holders} to end."
         if not answer.expected_start:
             answer.evidence.append("When it starts cannot be told, for a job in its way has no time limit.")
 
