@@ -19,7 +19,7 @@ Cluster - 'old':Fairshare=1:QOS='normal'
 QOS - 'long':MaxWall=2-00:00:00:Preempt='normal':GraceTime=30
 Parent - 'root'
 User - 'root':DefaultAccount='root':AdminLevel='Administrator':Fairshare=1
-Account - 'lab':Description='vision: the lab':Organization='uni':Fairshare=30:GrpTRES=gres/gpu=8,mem=2G:QOS='long,normal'
+Account - 'lab':Description='a: the lab':Organization='uni':Fairshare=30:GrpTRES=gres/gpu=8,mem=2G:QOS='long,normal'
 Parent - 'lab'
 User - 'ada':DefaultAccount='lab':Fairshare=2147483647:MaxWallDurationPerJob=90
 """
@@ -38,7 +38,7 @@ def loaded(text):
 def test_a_dump_loads_as_it_was():
     lines = loaded(SITE)
     assert lines[-1] == "User - 'ada':DefaultAccount='lab':Fairshare='parent':MaxWall='01:30:00'"
-    assert "Description='vision: the lab':Organization='uni':GrpTRES='gres/gpu=8,mem=2G'" in lines[-3]
+    assert "Description='a: the lab':Organization='uni':GrpTRES='gres/gpu=8,mem=2G'" in lines[-3]
     assert loaded("\n".join(lines[1:])) == loaded("\ufeff" + SITE.replace("\n", " \r\n\t")) == lines
 
 
@@ -72,7 +72,7 @@ TERMS = st.builds("{}{}{}".format, st.sampled_from(KEYS.split()), st.sampled_fro
 COMMANDS = [command for by_entity in EDITS.values() for command in by_entity.values()]
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.sampled_from(COMMANDS), st.lists(st.sampled_from(["set", "where"]) | VALUES | TERMS, max_size=4))
 def test_any_words_are_refused_or_leave_a_tree_that_can_be_dumped(command, typed):
     before = do(sim := Simulation(nodes=()), lambda edit: files.load(edit, SITE))

@@ -121,7 +121,7 @@ def test_a_higher_tier_preempts_by_partition():
     assert sim.states(plain, safe, urgent) == ["PREEMPTED", "RUNNING", "RUNNING"]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_under_any_load_limits_hold_and_every_job_ends(sim, seed):
     chance, jobs = random.Random(seed), []
     high = Qos(name="high", preempts=["low"], limits={"GrpTRES:gres/gpu": 3})

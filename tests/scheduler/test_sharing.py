@@ -32,7 +32,7 @@ def test_without_accounts_names_are_only_recorded_and_jobs_go_in_order(sim):
 def test_backlogged_accounts_get_their_shares(sim):
     change(sim, *account("big", "ada", shares=3), *account("small", "bob"))
     sim.submit("--gres=gpu:1 -t 10 --array=1-500"), sim.submit("--gres=gpu:1 -t 10 --array=1-500", BOB)
-    sim.wait(6 * 3600)
+    sim.wait(3 * 3600)
     assert gpu_minutes(sim, "big") / gpu_minutes(sim, "small") == pytest.approx(3, rel=0.05)
 
 

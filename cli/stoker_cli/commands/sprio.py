@@ -92,7 +92,9 @@ async def run(call: Invocation) -> int:
         query = JobQuery(jobs=settings.jobs, users=settings.users, partitions=settings.partitions, states=[PENDING])
         query.with_priority_factors = True
         jobs = (await call.cluster.list_jobs(query)).jobs
-        rows = [_Row(job, weights, view.name) for job in jobs if job.eligible_at and not job.hold]
+        rows = [
+            _Row(job, weights, view.name) for job in jobs if job.eligible_at and not job.hold and not job.dependencies
+        ]
         if not rows and (settings.jobs or settings.users):
             await call.out("Unable to find jobs matching user/id(s) specified\n")
             return 1

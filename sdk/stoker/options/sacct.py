@@ -121,6 +121,6 @@ SACCT = Command(
         refused("--env-vars", "A job's environment goes only to its nodes; `stoker shell JOB -- env` prints it"),
         refused("-f --file=PATH", "Jobs are read from the controller, never from a file"),
         refused("-F --flags=LIST", "Which scheduler pass started a job is not recorded"),
-        refused("-x --associations=LIST", "There are no associations; use --user and --accounts"),
+        refused("-x --associations=LIST", "Associations have no ids; use --user and --accounts"),
     ],
 )

@@ -53,7 +53,7 @@ def _load_line(edit: Edit, line: str, parent: str) -> str:
         raise StokerError(f"{quoted(line)} is not like Account - 'name':Fairshare=10")
     kind, name, rest = match[1].lower(), parts[0].strip("\"' "), words.read([part.strip() for part in parts[1:]])
     if kind == "parent":
-        return name.lower()
+        return str(name).lower()
     if kind == "qos":
         qos = deepcopy(edit.tree.qos.get(name.lower())) or Qos(name=name.lower(), description=name.lower())
         properties.apply(qos, rest.conditions)
