@@ -27,6 +27,11 @@ _NODES_FOR_EACH_SECOND = 500
 Fits = Callable[[Collection[int]], bool]
 
 
+def is_on(cluster: Cluster) -> bool:
+    by = cluster.config.sharing.preempt
+    return cluster.books.tree.in_use if by == "qos" else by == "partition"
+
+
 def is_open_to(cluster: Cluster, shape: Shape) -> bool:
     by = cluster.config.sharing.preempt
     return bool(cluster.books.tree.qos_named(shape.qos).preempts) if by == "qos" else by == "partition"
