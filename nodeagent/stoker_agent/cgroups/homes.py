@@ -6,6 +6,7 @@ unit's own cgroup, so it cannot restart one that has such children, and jobs get
 
 import os
 import re
+import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -18,6 +19,7 @@ JOBS_UNIT = "stoker.slice/stoker-jobs.service"
 _DAEMONS = "stoker-daemons"
 # Each pass leaves only the children that were born during it.
 _VACATING_PASSES = 20
+_ANSWER_SECONDS = 10
 
 
 def find_homes() -> dict[str, Path]:
@@ -38,10 +40,12 @@ def find_homes() -> dict[str, Path]:
 
 def vacate(home: Path) -> None:
     """Move a v2 home's processes into a leaf, if it has been delegated. Any other is not ours to rearrange."""
+    if not members(home) or not _is_delegated(home):
+        return
+    (home / _DAEMONS).mkdir(exist_ok=True)
     for _ in range(_VACATING_PASSES):
-        if not (pids := members(home)) or not _is_delegated(home):
+        if not (pids := members(home)):
             return
-        (home / _DAEMONS).mkdir(exist_ok=True)
         for pid in pids:
             shelter(home, pid)
 
@@ -53,11 +57,16 @@ def shelter(home: Path, pid: int) -> None:
 
 
 def _is_delegated(cgroup: Path) -> bool:
-    """systemd marks what it delegates, though before version 251 only for root to see."""
+    """systemd marks what it delegates. An older one may not, above all for a user's own units, and is asked."""
     for mark in ("user.delegate", "trusted.delegate"):
         with suppress(OSError):
             return os.getxattr(cgroup, mark) == b"1"
-    return cgroup.match(JOBS_UNIT)
+    if cgroup.suffix in (".scope", ".service"):
+        manager = "--user" if any(part.startswith("user@") for part in cgroup.parent.parts) else "--system"
+        question = ["systemctl", manager, "show", "--property=Delegate", "--value", "--", cgroup.name]
+        with suppress(OSError, subprocess.TimeoutExpired):
+            return subprocess.run(question, capture_output=True, timeout=_ANSWER_SECONDS).stdout.strip() == b"yes"
+    return False
 
 
 def _mounts() -> Iterator[tuple[str, str, Path]]:
