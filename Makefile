@@ -15,6 +15,7 @@
 #   make bench [MEASURES=...]       time Stoker, beside real Slurm if that is installed
 #   make bench-flood                time one user's requests during another's flood
 #   make bench-containers           time a container's start, and look for leaks
+#   make replay [REPLAY=...]        a workload through the scheduler, under two policies; REPLAY=--help
 #   make format, make docs, make pins, make clean
 
 VENV := .venv
@@ -23,7 +24,7 @@ ANSIBLE_VENV := build/ansible
 INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --constraint constraints.txt
 ON_PATH := PATH="$$PWD/$(VENV)/bin:$$PATH"
 
-.PHONY: help install demo demo-container test test-faults chaos simulate fuzz vm-test lint lint-deploy format docs conformance clients bench bench-containers bench-flood pins clean
+.PHONY: replay help install demo demo-container test test-faults chaos simulate fuzz vm-test lint lint-deploy format docs conformance clients bench bench-containers bench-flood pins clean
 .NOTPARALLEL:
 
 help:
@@ -86,6 +87,9 @@ bench-flood: $(VENV)/has-test
 
 bench-containers: $(VENV)/has-test
 	$(ON_PATH) python -m benchmarks.containers
+
+replay: $(VENV)/has-plots
+	$(ON_PATH) python -m benchmarks.replay $(REPLAY)
 
 # Keeps the pins that still fit. `make pins UV_ARGUMENTS=--upgrade` moves them all forward.
 pins: $(VENV)/has-stoker

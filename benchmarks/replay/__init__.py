@@ -1,0 +1,1 @@
+"""Replays a workload through the controller's real core, on a clock of its own."""
