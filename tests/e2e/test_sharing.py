@@ -37,7 +37,7 @@ def test_accounts_from_their_making_to_the_bill(make_cluster):
     assert "DUE TO PREEMPTION" in cluster.log(low)
     assert cluster.out("squeue", "--start", "-h", "-o", "%i %Y").split() == [str(low), "node1"]
     (waiting,) = json.loads(cluster.out("sprio", "--json"))
-    assert int(waiting["priority"]) >= int(waiting["fairshare"]) > 0
+    assert abs(int(waiting["priority"]) - int(waiting["fairshare"])) <= 2 < int(waiting["fairshare"])
 
     cluster.kill_controller()
     cluster.up()
