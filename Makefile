@@ -114,7 +114,7 @@ $(VENV)/has-stoker: $(VENV)/has-pip pyproject.toml constraints.txt hatch_build.p
 	@$(INSTALL) --editable .
 	@touch $@
 
-$(VENV)/has-test $(VENV)/has-fuzz $(VENV)/has-lint: $(VENV)/has-%: $(VENV)/has-stoker
+$(VENV)/has-test $(VENV)/has-fuzz $(VENV)/has-plots $(VENV)/has-lint: $(VENV)/has-%: $(VENV)/has-stoker
 	@echo "Installing the $* tools"
 	@$(INSTALL) --editable '.[$*]'
 	@touch $@

@@ -19,6 +19,7 @@ def schedule(cluster: Cluster) -> None:
     agenda = cluster.agenda
     cluster.pass_at = None
     preemption.drop_void_promises(cluster)
+    cluster.priorities.promote_oldest()
     agenda.begin_pass()
     for line, found in verdicts(cluster, Judge(cluster)):
         if isinstance(found, Wait):

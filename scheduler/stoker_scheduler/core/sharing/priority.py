@@ -24,6 +24,7 @@ _HIGHEST_PRIORITY = 2**32 - 2
 _ITEMS_FOR_EACH_CHANGE = 32
 _ITEMS_FOR_EACH_SECOND = 20
 _HEAD_HELD_AFTER_SECONDS = 3600
+_PROMOTION_SECONDS = 24 * 3600
 
 
 class Factors(NamedTuple):
@@ -49,6 +50,7 @@ class Priorities:
         self._totals = (0, 0, 0)
         self._totalled_at = -inf
         self._heads: set[int] = set()
+        self._promoted_at = cluster.now
 
     @property
     def is_multifactor(self) -> bool:
@@ -98,6 +100,20 @@ class Priorities:
         if has_waited and self.is_multifactor and rank.job_id not in self._heads:
             self._heads = {rank.job_id, *filter(queue.is_first, self._heads)}
             queue.touched[line] = None
+
+    def promote_oldest(self) -> None:
+        """Once a day the oldest job gets the same, if it has waited twice as long as age counts for.
+
+        Its user's small jobs may keep them over their share for ever, by backfill. More often would undo the shares.
+        """
+        now = self._cluster.now
+        if now - self._promoted_at < _PROMOTION_SECONDS:
+            return
+        self._promoted_at = now
+        waiting = (line for line in self._cluster.queue.lines.values() if line.wait.is_for_nodes)
+        oldest = min(waiting, key=lambda line: line.ranks[0].merits.eligible_at, default=None)
+        if oldest and now - oldest.ranks[0].merits.eligible_at >= 2 * self._config.max_age_seconds:
+            self.note_head(oldest)
 
     def note_start(self, line: Line) -> None:
         """An array's next task has the same id, and must earn its place anew."""
