@@ -19,6 +19,7 @@ from stoker_protos.job_pb2 import (
     TIMEOUT,
     Exit,
     Job,
+    Share,
     State,
 )
 from stoker_scheduler.core import events, listing
@@ -102,7 +103,9 @@ class Referee:
         if key.step_id != BATCH_STEP and not run.step.spec.overlap:
             rivals = (each.step for each in active if each.step.attempt == run.step.attempt)
             steps = [run.step, *(step for step in rivals if step.id != BATCH_STEP and not step.spec.overlap)]
-            self._check_room(node, [share for step in steps for share in step.layout if share.node == node])
+            # A job's steps may share its memory and its shards.
+            shares = (share for step in steps for share in step.layout if share.node == node)
+            self._check_room(node, [Share(cpus=s.cpus, gpus=[g for g in s.gpus if not g.held_shards]) for s in shares])
         jobs = {(each.job.id, each.job.attempt): each.job for each in (run, *running)}
         self._check_room(node, [share for job in jobs.values() for share in job.allocation if share.node == node])
 
