@@ -65,7 +65,7 @@ def _program(denied: Iterable[Device]) -> list[_Instruction]:
 
 def _load(program: list[_Instruction]) -> int:
     code, licence = (_Instruction * len(program))(*program), ctypes.create_string_buffer(b"MIT")
-    addresses = map(ctypes.addressof, (code, licence))
+    addresses = ctypes.addressof(code), ctypes.addressof(licence)
     return _bpf(_PROG_LOAD, struct.pack("IIQQ", _PROG_TYPE_CGROUP_DEVICE, len(program), *addresses))
 
 
