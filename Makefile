@@ -13,6 +13,7 @@
 #   make conformance [CASES=...]    compare with what real Slurm printed
 #   make clients [CHECKS=...]       submitit, Dask, Snakemake, PyTorch, Lightning, TensorFlow and MPICH
 #   make bench [MEASURES=...]       time Stoker, beside real Slurm if that is installed
+#   make bench-scale [MEASURES=...] the controller with up to 10,000 simulated agents; [SCALE=0.1] [PLOT=FILE]
 #   make bench-flood                time one user's requests during another's flood
 #   make bench-containers           time a container's start, and look for leaks
 #   make replay [REPLAY=...]        a workload through the scheduler, under two policies; REPLAY=--help
@@ -24,7 +25,7 @@ ANSIBLE_VENV := build/ansible
 INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --constraint constraints.txt
 ON_PATH := PATH="$$PWD/$(VENV)/bin:$$PATH"
 
-.PHONY: replay help install demo demo-container test test-faults chaos simulate fuzz vm-test lint lint-deploy format docs conformance clients bench bench-containers bench-flood pins clean
+.PHONY: replay help install demo demo-container test test-faults chaos simulate fuzz vm-test lint lint-deploy format docs conformance clients bench bench-containers bench-flood bench-scale pins clean
 .NOTPARALLEL:
 
 help:
@@ -81,6 +82,9 @@ clients: $(VENV)/has-stoker $(CLIENTS_VENV)/has-clients
 
 bench: $(VENV)/has-stoker
 	$(ON_PATH) python benchmarks/compare.py $(MEASURES)
+
+bench-scale: $(VENV)/has-$(if $(PLOT),plots,stoker)
+	$(ON_PATH) python -m benchmarks.scale $(MEASURES) $(if $(SCALE),--scale $(SCALE)) $(if $(PLOT),--plot "$(PLOT)")
 
 bench-flood: $(VENV)/has-test
 	$(ON_PATH) python -m benchmarks.flood

@@ -44,6 +44,11 @@ class ControllerStub(object):
                 request_serializer=stoker__protos_dot_controller__pb2.Submission.SerializeToString,
                 response_deserializer=stoker__protos_dot_controller__pb2.Submitted.FromString,
                 _registered_method=True)
+        self.SubmitMany = channel.unary_unary(
+                '/stoker.v1.Controller/SubmitMany',
+                request_serializer=stoker__protos_dot_controller__pb2.Submissions.SerializeToString,
+                response_deserializer=stoker__protos_dot_controller__pb2.Receipts.FromString,
+                _registered_method=True)
         self.ListJobs = channel.unary_stream(
                 '/stoker.v1.Controller/ListJobs',
                 request_serializer=stoker__protos_dot_controller__pb2.JobQuery.SerializeToString,
@@ -191,6 +196,13 @@ class ControllerServicer(object):
 
     def Submit(self, request, context):
         """Replies once the job is on disk. Safe to repeat with the same request id.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SubmitMany(self, request, context):
+        """The same for up to 10,000 jobs, in order. Each is taken or refused by itself.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -378,6 +390,11 @@ def add_ControllerServicer_to_server(servicer, server):
                     request_deserializer=stoker__protos_dot_controller__pb2.Submission.FromString,
                     response_serializer=stoker__protos_dot_controller__pb2.Submitted.SerializeToString,
             ),
+            'SubmitMany': grpc.unary_unary_rpc_method_handler(
+                    servicer.SubmitMany,
+                    request_deserializer=stoker__protos_dot_controller__pb2.Submissions.FromString,
+                    response_serializer=stoker__protos_dot_controller__pb2.Receipts.SerializeToString,
+            ),
             'ListJobs': grpc.unary_stream_rpc_method_handler(
                     servicer.ListJobs,
                     request_deserializer=stoker__protos_dot_controller__pb2.JobQuery.FromString,
@@ -546,6 +563,33 @@ class Controller(object):
             '/stoker.v1.Controller/Submit',
             stoker__protos_dot_controller__pb2.Submission.SerializeToString,
             stoker__protos_dot_controller__pb2.Submitted.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SubmitMany(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Controller/SubmitMany',
+            stoker__protos_dot_controller__pb2.Submissions.SerializeToString,
+            stoker__protos_dot_controller__pb2.Receipts.FromString,
             options,
             channel_credentials,
             insecure,

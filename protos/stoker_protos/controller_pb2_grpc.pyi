@@ -24,6 +24,8 @@ class ControllerStub:
     def __init__(self, channel: _aio.Channel) -> None: ...
     Submit: _aio.UnaryUnaryMultiCallable[_controller_pb2.Submission, _controller_pb2.Submitted]
     """Replies once the job is on disk. Safe to repeat with the same request id."""
+    SubmitMany: _aio.UnaryUnaryMultiCallable[_controller_pb2.Submissions, _controller_pb2.Receipts]
+    """The same for up to 10,000 jobs, in order. Each is taken or refused by itself."""
     ListJobs: _aio.UnaryStreamMultiCallable[_controller_pb2.JobQuery, _controller_pb2.JobPage]
     AwaitJob: _aio.UnaryUnaryMultiCallable[_controller_pb2.JobWait, _job_pb2.Job]
     ControlJobs: _aio.UnaryUnaryMultiCallable[_controller_pb2.JobControl, _controller_pb2.JobControlOutcome]
@@ -67,6 +69,14 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
         context: _aio.ServicerContext[_controller_pb2.Submission, _abc.Awaitable[_controller_pb2.Submitted]],
     ) -> _abc.Awaitable[_controller_pb2.Submitted]:
         """Replies once the job is on disk. Safe to repeat with the same request id."""
+
+    @_abc_1.abstractmethod
+    def SubmitMany(
+        self,
+        request: _controller_pb2.Submissions,
+        context: _aio.ServicerContext[_controller_pb2.Submissions, _abc.Awaitable[_controller_pb2.Receipts]],
+    ) -> _abc.Awaitable[_controller_pb2.Receipts]:
+        """The same for up to 10,000 jobs, in order. Each is taken or refused by itself."""
 
     @_abc_1.abstractmethod
     def ListJobs(

@@ -30,6 +30,9 @@ from stoker_scheduler.store.database import Store
 from stoker_scheduler.store.search import Search
 
 _PAGE_JOBS = 1000
+MAX_SUBMISSIONS = 10_000
+# Others' events come between these slices of one call.
+_SUBMISSIONS_AT_ONCE = 250
 # srun hears of a step's end from its nodes, and may ask for the next before the controller has heard too.
 _BUSY_GRACE_SECONDS = 1
 
@@ -43,6 +46,17 @@ class UserService:
     async def Submit(self, request: api.Submission, caller: Caller) -> api.Submitted:
         accepted = await self._engine.send(events.JobSubmitted(caller, request))
         return api.Submitted(job=listing.explained(self._engine.cluster, accepted.job), hints=accepted.hints)
+
+    async def SubmitMany(self, request: api.Submissions, caller: Caller) -> api.Receipts:
+        submissions, reply = request.submissions, api.Receipts()
+        if len(submissions) > MAX_SUBMISSIONS:
+            raise StokerError(f"one call may submit at most {MAX_SUBMISSIONS} jobs; make several")
+        if not all(submission.request_id and not submission.test_only for submission in submissions):
+            raise StokerError("each of several submissions needs a request id, and none may be only a test")
+        for start in range(0, len(submissions), _SUBMISSIONS_AT_ONCE):
+            part = submissions[start : start + _SUBMISSIONS_AT_ONCE]
+            reply.receipts.extend(await self._engine.send(events.JobsSubmitted(caller, part)))
+        return reply
 
     async def ListJobs(self, request: api.JobQuery, caller: Caller) -> AsyncIterator[api.JobPage]:
         job_filter = JobFilter(request)

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -86,6 +86,11 @@ class Cluster:
             if was_sent and await self._connections.controller_has_gone():
                 raise Unavailable(f"{cause}. It may have taken the job: look in squeue before trying again") from None
             raise
+
+    async def submit_many(self, submissions: Iterable[pb.Submission]) -> Sequence[pb.Receipt]:
+        """A refusal of one is in its receipt. Each needs a request id, since the call may be made twice."""
+        request = pb.Submissions(submissions=submissions)
+        return (await self._call(lambda stub, metadata: stub.SubmitMany(request, metadata=metadata))).receipts
 
     async def list_jobs(self, query: pb.JobQuery) -> pb.JobPage:
         async def gather(stub: ControllerStub, metadata: Metadata) -> pb.JobPage:

@@ -29,7 +29,7 @@ class Load(Enum):
     """What a call counts as, in the limits on one user."""
 
     BRIEF = auto()
-    # Its work grows with the queue, the cluster or the history.
+    # Its work grows with the request, the queue, the cluster or the history.
     LISTING = auto()
     # It may stay open for as long as a job lasts, and does little meanwhile.
     WAIT = auto()
@@ -62,6 +62,7 @@ TRANSFERS = Rule(Proof.PERMIT, load=Load.TRANSFER)
 CALLS: dict[str, dict[str, Rule]] = {
     "Controller": {
         "Submit": LOOKS,
+        "SubmitMany": Rule(load=Load.LISTING),
         "ListJobs": LISTS,
         "AwaitJob": WAITS,
         "ControlJobs": CHANGES,
