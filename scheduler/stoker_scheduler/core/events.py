@@ -1,5 +1,6 @@
 """What can happen to the controller. The type parameter is what the sender gets back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -81,6 +82,12 @@ class StepBlocked:
 class JobSubmitted(Event[Accepted]):
     caller: Caller
     submission: api.Submission
+
+
+@dataclass(frozen=True)
+class JobsSubmitted(Event[list[api.Receipt]]):
+    caller: Caller
+    submissions: Sequence[api.Submission]
 
 
 @dataclass(frozen=True)

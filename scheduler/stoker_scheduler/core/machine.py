@@ -28,6 +28,7 @@ from stoker_scheduler.core.sharing import changes
 
 _HANDLERS: dict[type[Event[Any]], Callable[[Cluster, Any], Any]] = {
     events.JobSubmitted: submission.on_job_submitted,
+    events.JobsSubmitted: submission.on_jobs_submitted,
     events.StepSubmitted: steps.on_step_submitted,
     events.JobsControlled: control.on_jobs_controlled,
     events.NodesUpdated: administration.on_nodes_updated,

@@ -6,11 +6,12 @@ from datetime import timedelta, timezone
 from stoker import directives, script
 from stoker.errors import StokerError
 from stoker.indices import parse_array
-from stoker_protos.controller_pb2 import Submission
+from stoker.text import legible
+from stoker_protos.controller_pb2 import Receipt, Submission
 from stoker_protos.job_pb2 import Inheritance, Job, JobRequest
 from stoker_scheduler.core import arrays, dependencies, rehearsal, retries, vetting
 from stoker_scheduler.core.cluster import Cluster
-from stoker_scheduler.core.events import Accepted, JobSubmitted
+from stoker_scheduler.core.events import Accepted, JobsSubmitted, JobSubmitted
 from stoker_scheduler.core.prospects import prospects_of
 from stoker_scheduler.core.shape import shape_of
 
@@ -50,6 +51,17 @@ def on_job_submitted(cluster: Cluster, event: JobSubmitted) -> Accepted:
         cluster.log(job, "hint", hint)
     dependencies.split_for_ended_pairs(cluster, job)
     return Accepted(job, hints)
+
+
+def on_jobs_submitted(cluster: Cluster, event: JobsSubmitted) -> list[Receipt]:
+    receipts = []
+    for submission in event.submissions:
+        try:
+            accepted = on_job_submitted(cluster, JobSubmitted(event.caller, submission))
+            receipts.append(Receipt(job_id=accepted.job.id, hints=accepted.hints))
+        except StokerError as refusal:
+            receipts.append(Receipt(refusal=legible(str(refusal))))
+    return receipts
 
 
 def serialized(inheritance: Inheritance) -> bytes:
