@@ -122,7 +122,9 @@ class _Search:
         if any(job.preempted_by.job_id == self._job_id for job in candidates) or not self._fit(nodes, self._costs):
             return None
         if demand.may_use_one_node:
-            for name in nodes:
+            for floor, name in sorted(((self._least_possible(name), name) for name in nodes), key=lambda pair: pair[0]):
+                if floor >= self._least:
+                    break
                 self._improve(self._on([name]), self._fits_on([name]))
         if demand.max_nodes > 1:
             self._choose_for_several(nodes)
@@ -162,6 +164,18 @@ class _Search:
         """The possible victims there, the cheapest first."""
         found = {job_id for name in nodes for job_id in self._cluster.nodes[name].shares if job_id in self._costs}
         return sorted(found, key=lambda job_id: (self._costs[job_id], -job_id))
+
+    def _least_possible(self, name: str) -> float:
+        """What the GPUs that it lacks on one node would cost, if victims could be taken a GPU at a time."""
+        demand, shares = self._prospect.demand, self._cluster.nodes[name].shares
+        room = self._room(name, ())
+        if room is None or demand.shards:
+            return 0
+        lacking = max(demand.gpus, demand.least_gpus(demand.tasks or demand.least_tasks())) - room.gpus
+        each = (
+            self._costs[job_id] / len(shares[job_id].gpus) for job_id in self._on([name]) for _ in shares[job_id].gpus
+        )
+        return sum(sorted(each)[: max(0, lacking)])
 
     def _fits_on(self, nodes: list[str]) -> Fits:
         return lambda victims: bool(self._fit(nodes, set(victims)))
