@@ -1,0 +1,1 @@
+"""The real controller at scale, with simulated agents."""
