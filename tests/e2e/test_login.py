@@ -133,13 +133,22 @@ def test_an_operator_changes_nodes_and_jobs_but_reads_nothing_and_it_is_all_on_r
         assert "permission denied" in laptop.refusal(*command)
     laptop.run("scancel", job)
     laptop.run("scontrol", "update", f"NodeName={node}", "Comment=[bold]looked at")
-    cancel, update = audit(cluster, "--user", "olga")
+    *denied, cancel, update = audit(cluster, "--user", "olga")
+    assert [entry["action"] for entry in denied if entry["refusal"]] == ["GetScript", "ReadAudit", "AddUsers"]
     assert (cancel["action"], cancel["details"]) == ("ControlJobs", f"jobs {{ job_id: {job} }} cancel {{ }}")
     assert (update["role"], update["origin"]) == ("operator", f"token {token.token_id} at 127.0.0.1")
     assert "[bold]looked at" in cluster.out("stoker", "audit", "--last", "1")
 
     cluster.run("stoker", "user", "add", "olga", "--role", "user")
     assert "only an operator" in laptop.refusal("scontrol", "update", f"NodeName={node}", "Comment=again")
+    held = cluster.submit("--hold", "--wrap", "true")
+    assert "permission denied" in laptop.refusal("scancel", held)
+    assert [
+        (entry["action"], entry["role"], entry["refusal"]) for entry in audit(cluster, "-u", "olga", "-n", "2")
+    ] == [
+        ("UpdateNodes", "user", "Access/permission denied: only an operator or an admin may do this"),
+        ("ControlJobs", "user", f"Access/permission denied: job {held} belongs to {ME}"),
+    ]
 
 
 def test_a_user_is_let_in_by_being_added_and_loses_everything_by_being_removed(cluster, other_user):

@@ -88,6 +88,16 @@ def test_a_removed_user_is_refused_until_added_again_and_their_tokens_stay_dead(
         sim.submit(caller=Caller(ADA.user, token=token.id))
 
 
+@pytest.mark.parametrize("fall", [remove, lambda sim, name: add(sim, name, role=access.OPERATOR)])
+def test_a_former_admin_keeps_no_token_that_they_made_in_anothers_name(sim, fall):
+    add(sim, "eve", role=access.ADMIN)
+    as_root = access.TokenRequest(user=ADMIN.user, role=access.ADMIN)
+    kept_back = sim.apply(tokens.TokenAsked(Caller(User(name="eve"), access.ADMIN), as_root, "id", b"digest"))
+    roots_own = make_token(sim, ADMIN)
+    fall(sim, "eve")
+    assert [tokens.is_valid(token, sim.now) for token in (kept_back, roots_own)] == [False, True]
+
+
 def test_a_node_that_was_away_hears_of_revocations_when_it_returns(sim):
     add(sim, "ada", role=access.ADMIN)
     sim.disconnect("n2")
@@ -162,6 +172,15 @@ def test_an_audit_entry_says_whether_its_action_was_refused(sim):
         ("root", "ControlJobs", "1 failed. Invalid"),
         ("olga", "Submit", ""),
     ]
+
+
+def test_denials_cannot_fill_the_audit_log_or_crowd_out_another_users():
+    ration = auditing.DenialRation()
+    assert sum(ration.take("ada", now=5) for _ in range(500)) == auditing.DENIALS_PER_USER
+    assert (
+        sum(ration.take(f"user{n}", now=6) for n in range(2000)) == auditing.DENIALS_IN_ALL - auditing.DENIALS_PER_USER
+    )
+    assert ration.take("ada", now=3605)
 
 
 def test_a_long_request_is_cut_short_and_an_environment_is_left_out():

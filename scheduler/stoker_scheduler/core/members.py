@@ -57,6 +57,7 @@ def on_members_added(cluster: Cluster, event: MembersAdded) -> None:
         role = addition.role if addition.HasField("role") else member.role
         if member.role == ADMIN and role != ADMIN:
             _void_permits(cluster, member)
+            tokens.revoke(cluster, tokens.made_for_others(cluster, name))
         member.role, member.removed = role, False
 
 
@@ -66,7 +67,8 @@ def on_members_dismissed(cluster: Cluster, event: MembersDismissed) -> MembersRe
         member = _change(cluster, name, event.caller)
         member.role, member.removed = USER, True
         _void_permits(cluster, member)
-        outcome.tokens_revoked += tokens.revoke(cluster, tokens.held_by(cluster, name))
+        known_to_them = [*tokens.held_by(cluster, name), *tokens.made_for_others(cluster, name)]
+        outcome.tokens_revoked += tokens.revoke(cluster, known_to_them)
         _end_jobs(cluster, event.caller, name, outcome)
     return outcome
 

@@ -49,6 +49,11 @@ def held_by(cluster: Cluster, user: str) -> list[Token]:
     return [token for token in cluster.tokens.values() if token.user.name == user]
 
 
+def made_for_others(cluster: Cluster, admin: str) -> list[Token]:
+    """Their maker has seen them, and so can act as their users."""
+    return [token for token in cluster.tokens.values() if token.created_by == admin != token.user.name]
+
+
 def on_token_asked(cluster: Cluster, event: TokenAsked) -> Token:
     caller, request, policy = event.caller, event.request, cluster.config.access
     if caller.token and not caller.is_admin:

@@ -2,8 +2,9 @@
 
 import functools
 import inspect
+import time
 from collections.abc import Callable, Sequence
-from contextlib import aclosing, nullcontext
+from contextlib import aclosing, nullcontext, suppress
 from typing import Any
 
 import grpc
@@ -15,7 +16,7 @@ from stoker.trust.calls import CALLS, Load, Proof, Rule
 from stoker_protos.access_pb2 import ADMIN
 from stoker_protos.controller_pb2 import DESCRIPTOR
 from stoker_protos.job_pb2 import User
-from stoker_scheduler.core.events import Caller
+from stoker_scheduler.core.events import Audited, Caller
 from stoker_scheduler.engine import Engine
 from stoker_scheduler.rpc import auditing
 from stoker_scheduler.rpc.identity import Context, Identities
@@ -31,6 +32,7 @@ class Guarded:
         self._engine = engine
         self._identities = identities
         self._turns = turns
+        self._denials = auditing.DenialRation()
         for name in DESCRIPTOR.services_by_name["Controller"].methods_by_name:
             setattr(self, name, _refuse)
         for name, rule in CALLS["Controller"].items():
@@ -41,26 +43,42 @@ class Guarded:
         try:
             if rule.proof is Proof.IN_REQUEST:
                 return await method(request, Caller(User()))
-            caller = self._admit(rule, context)
-            audited = auditing.is_audited(self._engine.cluster, rule, caller, request)
-            entry = auditing.entry_for(caller, context.peer(), name, request) if audited else None
-            limits = self._engine.cluster.config.limits
-            lasts = rule.load is not Load.BRIEF
-            async with self._identities.open_calls.resting_on(caller) if lasts else nullcontext():
-                with auditing.recording(self._engine, entry) if entry else nullcontext():
-                    answer = self._answer(method, request, caller, context)
-                    return await self._turns.serve(caller.user.name, name, request.ByteSize(), limits, answer)
+            return await self._serve_user(name, rule, method, request, context)
         except StokerError as error:
             return await context.abort(*status_of(error))
 
-    def _admit(self, rule: Rule, context: Context) -> Caller:
-        caller = self._identities.caller(context)
+    async def _serve_user(self, name: str, rule: Rule, method: Method, request: Message, context: Context) -> object:
+        caller, entry = self._identities.caller(context), None
+        try:
+            self._check_role(rule, caller)
+            if auditing.is_audited(self._engine.cluster, rule, caller, request):
+                entry = auditing.entry_for(caller, context.peer(), name, request)
+            limits, lasts = self._engine.cluster.config.limits, rule.load is not Load.BRIEF
+            async with self._identities.open_calls.resting_on(caller) if lasts else nullcontext():
+                with auditing.recording(self._engine, entry) if entry else nullcontext():
+                    answer = self._answer(method, request, caller, context)
+                    reply = await self._turns.serve(caller.user.name, name, request.ByteSize(), limits, answer)
+        except NotPermitted as denial:
+            if not entry and auditing.minds_denials(rule):
+                await self._record_denial(caller, context, name, request, str(denial))
+            raise
+        if not entry and (cause := auditing.denial_in(reply)):
+            await self._record_denial(caller, context, name, request, cause)
+        return reply
+
+    def _check_role(self, rule: Rule, caller: Caller) -> None:
         if caller.role < rule.role:
             who = "an admin" if rule.role == ADMIN else "an operator or an admin"
             is_capped = self._identities.role_of(caller.user.name) >= rule.role
             advice = ", and only from a trusted node or with a token of that role" if is_capped else ""
             raise NotPermitted(f"Access/permission denied: only {who} may do this{advice}")
-        return caller
+
+    async def _record_denial(self, caller: Caller, context: Context, name: str, request: Message, cause: str) -> None:
+        if self._denials.take(caller.user.name, time.monotonic()):
+            entry = auditing.entry_for_denial(caller, context.peer(), name, request, cause)
+            # With a full disk the answer is still no.
+            with suppress(StokerError):
+                await self._engine.send(Audited(entry))
 
     async def _answer(self, method: Method, request: object, caller: Caller, context: Context) -> object:
         if self._identities.is_void(caller):

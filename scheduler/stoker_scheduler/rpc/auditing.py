@@ -1,5 +1,6 @@
 """Which calls go in the audit log, and what is said of them."""
 
+from collections import Counter
 from collections.abc import Iterator, MutableSequence
 from contextlib import contextmanager
 from urllib.parse import unquote
@@ -10,8 +11,8 @@ from google.protobuf.message import Message
 from stoker.errors import StokerError
 from stoker.text import legible
 from stoker.trust.calls import Audit, Rule
-from stoker_protos.access_pb2 import AuditEntry
-from stoker_protos.controller_pb2 import JobSelector
+from stoker_protos.access_pb2 import USER, AuditEntry
+from stoker_protos.controller_pb2 import JobControlOutcome, JobSelector
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import Audited, Caller
 from stoker_scheduler.engine import UNRECORDED, Engine
@@ -20,6 +21,26 @@ from stoker_scheduler.engine import UNRECORDED, Engine
 _LEFT_OUT = frozenset({"inheritance", "request_id"})
 _MAX_ITEMS = 200
 _MAX_DETAILS = 16_384
+_MAX_DENIAL_DETAILS = 1000
+DENIALS_PER_USER, DENIALS_IN_ALL = 60, 1000
+_RATION_SECONDS = 3600
+
+
+class DenialRation:
+    """Any user can have a call denied, and must not fill the store that way. A node can make up any number of users."""
+
+    def __init__(self) -> None:
+        self._used: Counter[str] = Counter()
+        self._renewed_at = 0.0
+
+    def take(self, user: str, now: float) -> bool:
+        """False if nothing is left of the hour's."""
+        if not self._used or now - self._renewed_at >= _RATION_SECONDS:
+            self._used, self._renewed_at = Counter(), now
+        if self._used[user] >= DENIALS_PER_USER or self._used.total() >= DENIALS_IN_ALL:
+            return False
+        self._used[user] += 1
+        return True
 
 
 def is_audited(cluster: Cluster, rule: Rule, caller: Caller, request: object) -> bool:
@@ -29,6 +50,22 @@ def is_audited(cluster: Cluster, rule: Rule, caller: Caller, request: object) ->
         job = cluster.find(selector.job_id) if isinstance(selector, JobSelector) else None
         return job is None or job.user.name != caller.user.name
     return rule.audit is Audit.PRIVILEGED and caller.is_operator
+
+
+def minds_denials(rule: Rule) -> bool:
+    return rule.audit is not Audit.NEVER or rule.role > USER
+
+
+def denial_in(reply: object) -> str:
+    """A control of jobs succeeds as a call, and lists those that were not the caller's to change."""
+    failures = reply.failures if isinstance(reply, JobControlOutcome) else ()
+    return next((failure.message for failure in failures if failure.cause == failure.NOT_PERMITTED), "")
+
+
+def entry_for_denial(caller: Caller, peer: str, action: str, request: object, cause: str) -> AuditEntry:
+    entry = entry_for(caller, peer, action, request)
+    entry.details, entry.refusal = _shortened(entry.details, _MAX_DENIAL_DETAILS), legible(cause)
+    return entry
 
 
 def entry_for(caller: Caller, peer: str, action: str, request: object) -> AuditEntry:
@@ -75,7 +112,9 @@ def _describe(request: Message) -> str:
         if isinstance(items, MutableSequence) and len(items) > _MAX_ITEMS:
             remarks += f" (and {len(items) - _MAX_ITEMS} more {field.name})"
             del items[_MAX_ITEMS:]
-    text = legible(text_format.MessageToString(shown, as_one_line=True)) + remarks
-    # The end too, since that is where a control of many jobs says what it does.
-    half = _MAX_DETAILS // 2
-    return text if len(text) <= _MAX_DETAILS else f"{text[:half]} ... {text[-half:]}"
+    return _shortened(legible(text_format.MessageToString(shown, as_one_line=True)) + remarks, _MAX_DETAILS)
+
+
+def _shortened(text: str, most: int) -> str:
+    """The end is kept too, since that is where a control of many jobs says what it does."""
+    return text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 2 :]}"
