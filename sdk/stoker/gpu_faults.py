@@ -3,6 +3,7 @@
 from stoker_protos.cluster_pb2 import Node
 from stoker_protos.job_pb2 import GpuFault
 
+OFF_THE_BUS = "off the bus"
 # Those that clusters meet most. NVIDIA's catalogue of Xids has the rest.
 _XIDS = {
     13: "a kernel raised an exception",
@@ -31,3 +32,11 @@ def describe_xid(xid: int) -> str:
 def standing_faults(node: Node) -> dict[str, GpuFault]:
     """Those that keep a GPU out of service, by its UUID."""
     return {fault.gpu.uuid: fault for fault in node.gpu_faults if not fault.returned_by}
+
+
+def set_fault(node: Node, uuid: str, fault: GpuFault | None) -> None:
+    """A node keeps only the latest of each GPU."""
+    for known in [known for known in node.gpu_faults if known.gpu.uuid == uuid]:
+        node.gpu_faults.remove(known)
+    if fault:
+        node.gpu_faults.append(fault)

@@ -184,7 +184,7 @@ class Simulation:
             shares = [*node.shares.values(), *node.kept.values()]
             used = Counter(("cpu", cpu) for share in shares for cpu in share.cpus)
             for gpu in (gpu for share in shares for gpu in share.gpus):
-                used["gpu", gpu.index] += Fraction(gpu.held_shards, gpu.shards) if gpu.held_shards else 1
+                used["gpu", gpu.uuid or gpu.index] += Fraction(gpu.held_shards, gpu.shards) if gpu.held_shards else 1
             assert max(used.values(), default=1) <= 1, f"{node.name} is oversubscribed"
             assert node.pool.free_memory_mb == node.record.memory_mb - sum(share.memory_mb for share in shares) >= 0
             assert len(node.pool.free_cpus) == node.record.cpus - sum(len(share.cpus) for share in shares)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stoker.config.model import HealthConfig, NodeConfig, PartitionConfig
+from stoker.config.model import GpuGroup, HealthConfig, NodeConfig, PartitionConfig
 from stoker.errors import StokerError
 from stoker.jobs import attempt_of
 from stoker_protos.cluster_pb2 import GpuDevice, Inventory
@@ -14,9 +14,10 @@ from tests.scheduler.simulation import ADMIN, Simulation
 
 
 class GpuNode(Simulation):
-    def __init__(self, *gpus, **changes):
+    def __init__(self, *gpus, declared=None, **changes):
         self.gpus = gpus or [Gpu(index=index, uuid=f"GPU-{index}") for index in range(2)]
-        super().__init__(nodes=(NodeConfig("n1"),), partitions=(PartitionConfig("main", default=True),), **changes)
+        nodes = (NodeConfig("n1", gpus=declared and (GpuGroup("", declared),)),)
+        super().__init__(nodes=nodes, partitions=(PartitionConfig("main", default=True),), **changes)
 
     def connect(self, node):
         super().connect(node, Inventory(cpus=8, memory_mb=8000, gpus=[GpuDevice(gpu=gpu) for gpu in self.gpus]))
@@ -116,3 +117,47 @@ def test_a_gpu_that_vanishes_from_the_inventory_first_still_ends_its_job():
     sim.connect("n1")
     sim.trouble(kind=GpuFault.OFF_THE_BUS)
     assert (sim.job(job).attempt, sim.job(job).allocation[0].gpus[0].uuid) == (1, "GPU-1")
+
+
+def numbered(*names):
+    return [Gpu(index=index, uuid=f"GPU-{name}") for index, name in enumerate(names)]
+
+
+def test_a_declared_gpu_that_vanishes_is_out_alone_until_it_is_back_and_returned():
+    sim = GpuNode(*numbered(0, 1, 2), declared=3, placeholders=False)
+    sim.gpus = numbered(1, 2)
+    sim.connect("n1")
+    sim.restart()
+    whole, rest = sim.submit("--gpus=3"), sim.submit("--gpus=2")
+    assert sim.states(whole, rest) == ["ReqNodeNotAvail, UnavailableNodes:n1", "RUNNING"]
+    with pytest.raises(StokerError, match="does not show GPU 2"):
+        sim.resume(2)
+    sim.end_step(rest)
+    sim.gpus = numbered(0, 1, 2)
+    sim.connect("n1")
+    assert not sim.job(whole).allocation
+    sim.resume(0)
+    assert sim.state(whole) == "RUNNING"
+
+
+def test_a_replacement_needs_no_return_but_a_node_that_has_lost_every_gpu_is_drained():
+    sim = GpuNode(declared=2, placeholders=False)
+    for names in ([1], [1, "new"]):
+        sim.gpus = numbered(*names)
+        sim.connect("n1")
+    assert sim.state(sim.submit("--gpus=2")) == "RUNNING"
+    sim.gpus = []
+    sim.connect("n1")
+    assert sim.cluster.nodes["n1"].record.reason == "Has 0 GPUs of the 2 declared"
+
+
+def test_a_running_jobs_gpu_is_not_given_out_again_under_a_new_number():
+    sim = GpuNode(*numbered(0, 1, 2))
+    first, second = sim.submit("--gpus=1"), sim.submit("--gpus=1")
+    sim.end_step(first)
+    sim.gpus = numbered(1, 2)
+    sim.connect("n1")
+    third, fourth = sim.submit("--gpus=1"), sim.submit("--gpus=1")
+    assert (sim.job(third).allocation[0].gpus[0].uuid, sim.state(fourth)) == ("GPU-2", "Resources")
+    sim.end_step(second)
+    assert sim.job(fourth).allocation[0].gpus[0].uuid == "GPU-1"

@@ -110,7 +110,7 @@ def gpus(
     view, jobs = asyncio.run(_ask())
     owners = _owners(jobs, Display.of(os.environ, view.name))
     listed = [
-        ListedGpu.of(node, gpu, owners[node.name, gpu.index]) for node in _chosen(view, nodes) for gpu in node.gpus
+        ListedGpu.of(node, gpu, owners[_identity(node.name, gpu)]) for node in _chosen(view, nodes) for gpu in node.gpus
     ]
     if as_json:
         print_json(list(map(asdict, listed)))
@@ -131,15 +131,20 @@ def _chosen(view: ClusterView, named: str | None) -> Iterator[Node]:
     return (node for node in view.nodes if wanted is None or node.name in wanted)
 
 
-def _owners(jobs: Iterable[Job], display: Display) -> defaultdict[tuple[str, int], list[Owner]]:
-    owners: defaultdict[tuple[str, int], list[Owner]] = defaultdict(list)
+def _identity(node: str, gpu: Gpu) -> object:
+    """A real GPU's number can change while a job holds it."""
+    return node, gpu.uuid or gpu.index
+
+
+def _owners(jobs: Iterable[Job], display: Display) -> defaultdict[object, list[Owner]]:
+    owners: defaultdict[object, list[Owner]] = defaultdict(list)
     for job in jobs:
         view = JobView(job, display)
         owner = Owner(view.label, job.user.name, job.HasField("hang") and not has_ended(job))
         for share in job.allocation:
             if not has_ended(job) or share.node in job.completing_nodes or view.kept_gpus:
-                for index in {gpu.index for gpu in share.gpus}:
-                    owners[share.node, index].append(owner)
+                for gpu in share.gpus:
+                    owners[_identity(share.node, gpu)].append(owner)
     return owners
 
 

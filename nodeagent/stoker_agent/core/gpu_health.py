@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from stoker.gpu_faults import describe_xid
+from stoker.gpu_faults import OFF_THE_BUS, describe_xid
 from stoker.jobs import whole_gpu
 from stoker.text import counted
 from stoker_agent.core.state import JobKey, Node, Phase
@@ -13,7 +13,6 @@ from stoker_protos.node_pb2 import GpuLedger, NodeSettings, Report
 # By the UUID of a whole GPU.
 Holders = Mapping[str, Sequence[JobKey]]
 _PIDS_NAMED = 5
-_OFF_THE_BUS = "off the bus"
 
 
 def holders_on(node: Node, but: JobKey | None = None) -> Holders:
@@ -90,11 +89,11 @@ def _conditions(survey: GpuSurvey, holders: Holders) -> Iterator[GpuFault]:
             yield _fault(GpuFault.ROW_REMAPPING_FAILED, device.gpu, "row remapping has failed")
     # A lost GPU does not say who it is, but the controller has it by its number.
     for index in survey.lost:
-        yield GpuFault(kind=GpuFault.OFF_THE_BUS, gpu=Gpu(index=index), description=_OFF_THE_BUS)
+        yield GpuFault(kind=GpuFault.OFF_THE_BUS, gpu=Gpu(index=index), description=OFF_THE_BUS)
     if survey.driver_version and not survey.faults:
         present = {whole_gpu(device.gpu) for device in survey.gpus}
         yield from (
-            _fault(GpuFault.OFF_THE_BUS, Gpu(uuid=uuid), _OFF_THE_BUS) for uuid in holders if uuid not in present
+            _fault(GpuFault.OFF_THE_BUS, Gpu(uuid=uuid), OFF_THE_BUS) for uuid in holders if uuid not in present
         )
 
 

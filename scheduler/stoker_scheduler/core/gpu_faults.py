@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from stoker.errors import NotFound, StokerError
-from stoker.gpu_faults import standing_faults
+from stoker.gpu_faults import set_fault, standing_faults
 from stoker.jobs import GPU_FAULT, has_ended, whole_gpu
 from stoker.text import legible
 from stoker_protos.job_pb2 import FAILED, NODE_FAIL, Gpu, GpuFault, Job
@@ -39,7 +39,9 @@ def on_trouble(cluster: Cluster, node: NodeState, trouble: Report.GpuTrouble) ->
         # A repeat of what an admin has dealt with since.
         return
     if not last or last.returned_by or last.kind == GpuFault.STRAY_PROCESSES:
-        _set_fault(cluster, node, fault.gpu.uuid, None if trouble.cleared else fault)
+        set_fault(node.record, fault.gpu.uuid, None if trouble.cleared else fault)
+        node.resize()
+        cluster.save_node(node)
     if fault.kind != GpuFault.STRAY_PROCESSES:
         for job in holders:
             _strike(cluster, job, fault)
@@ -72,16 +74,6 @@ def _fault_of(node: NodeState, number: int) -> GpuFault:
     if not (fault := standing_faults(node.record).get(whole_gpu(gpu))):
         raise StokerError(f"GPU {number} of {node.name} is not out of service")
     return fault
-
-
-def _set_fault(cluster: Cluster, node: NodeState, uuid: str, fault: GpuFault | None) -> None:
-    faults = node.record.gpu_faults
-    for known in [known for known in faults if known.gpu.uuid == uuid]:
-        faults.remove(known)
-    if fault:
-        faults.append(fault)
-    node.resize()
-    cluster.save_node(node)
 
 
 def _blame_application(cluster: Cluster, suspects: list[Job], fault: GpuFault) -> None:

@@ -3,11 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable
 from copy import copy
+from itertools import count
 
 from stoker import hostlist
 from stoker.config.model import GpuGroup, NodeConfig
+from stoker.gpu_faults import OFF_THE_BUS, set_fault, standing_faults
+from stoker.jobs import whole_gpu
 from stoker_protos.cluster_pb2 import Node
-from stoker_protos.job_pb2 import Gpu
+from stoker_protos.job_pb2 import Gpu, GpuFault
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.node import NodeState
 
@@ -30,6 +33,10 @@ def take_stock(cluster: Cluster, node: NodeState) -> str:
     record.cpus = found.cpus if declared.cpus is None else declared.cpus
     record.memory_mb = found.memory_mb if declared.memory_mb is None else declared.memory_mb
     gpus = _unclaimed_gpus(cluster, node)
+    promised = sum(group.count for group in declared.gpus or ())
+    if missing := _vanished_gpus(record, gpus)[: max(0, promised - len(gpus))]:
+        _mark_off_the_bus(record, missing, cluster.now)
+        gpus = sorted([*gpus, *missing], key=lambda gpu: gpu.index)
     lacks = ""
     if node.has_reported and not cluster.config.placeholders:
         lacks = _lack(declared, node, len(gpus))
@@ -55,6 +62,26 @@ def _unclaimed_gpus(cluster: Cluster, node: NodeState) -> list[Gpu]:
         for taken in (gpu for other in others if other.inventory.hostname == found.hostname for gpu in other.gpus):
             gpus.pop(taken.uuid, None)
     return [copy(gpu) for gpu in sorted(gpus.values(), key=lambda gpu: gpu.index)]
+
+
+def _vanished_gpus(record: Node, present: list[Gpu]) -> list[Gpu]:
+    """Those that it had. If all have gone, the fault is the machine's or the driver's and not a GPU's."""
+    cards, numbers = set(map(whole_gpu, present)), {gpu.index for gpu in present}
+    vanished = [copy(gpu) for gpu in record.gpus if present and gpu.uuid and whole_gpu(gpu) not in cards]
+    for gpu in vanished:
+        # The driver closes the gap, so another may have its number now.
+        if gpu.index in numbers:
+            gpu.index = next(number for number in count() if number not in numbers)
+        numbers.add(gpu.index)
+    return vanished
+
+
+def _mark_off_the_bus(record: Node, gpus: list[Gpu], now: float) -> None:
+    for gpu in gpus:
+        if (uuid := whole_gpu(gpu)) not in standing_faults(record):
+            fault = GpuFault(kind=GpuFault.OFF_THE_BUS, node=record.name, description=OFF_THE_BUS, at=now)
+            fault.gpu.CopyFrom(Gpu(index=gpu.index, uuid=uuid, type=gpu.type))
+            set_fault(record, uuid, fault)
 
 
 def _as_declared(groups: Iterable[GpuGroup], real: list[Gpu], first_unused: int) -> list[Gpu]:

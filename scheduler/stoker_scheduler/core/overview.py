@@ -48,7 +48,8 @@ def _add_load(cluster: Cluster, node: NodeState, shown: Node) -> None:
     shown.allocated_cpus = sum(len(share.cpus) for share in shares)
     shown.allocated_memory_mb = sum(share.memory_mb for share in shares)
     held = [gpu for share in (*shares, *node.kept.values()) for gpu in share.gpus]
-    shown.allocated_gpus.extend(sorted({gpu.index for gpu in held}))
+    taken = {gpu.uuid or gpu.index for gpu in held}
+    shown.allocated_gpus.extend(gpu.index for gpu in shown.gpus if (gpu.uuid or gpu.index) in taken)
     shown.allocated_shards = sum(gpu.held_shards for gpu in held)
     shown.completing = any(has_ended(cluster.jobs[job_id]) for job_id in node.shares)
 

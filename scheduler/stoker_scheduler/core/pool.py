@@ -8,6 +8,7 @@ from stoker_protos.job_pb2 import Gpu, Share
 from stoker_scheduler.core.topology import Topology
 
 _FLAT = Topology()
+_ABSENT = -1
 
 
 class Room(NamedTuple):
@@ -44,6 +45,7 @@ class Pool:
         self._memory_mb = memory_mb
         self._gpus = {gpu.index: copy(gpu) for gpu in gpus}
         self._types = {index: gpu.type for index, gpu in self._gpus.items()}
+        self._indices = {gpu.uuid: index for index, gpu in self._gpus.items()}
         self._topology = topology
         self.free_cpus = set(self._cpus)
         self.free_memory_mb = memory_mb
@@ -86,19 +88,20 @@ class Pool:
         self.free_cpus.difference_update(share.cpus)
         self.free_memory_mb -= share.memory_mb
         for gpu in share.gpus:
-            self.free_gpus.discard(gpu.index)
+            self.free_gpus.discard(index := self._index_of(gpu))
             if gpu.held_shards:
-                self._held_shards[gpu.index] = self._held_shards.get(gpu.index, 0) + gpu.held_shards
+                self._held_shards[index] = self._held_shards.get(index, 0) + gpu.held_shards
 
     def give_back(self, share: Share) -> None:
         # The node may have shrunk since the share was taken.
         self.free_cpus |= self._cpus.intersection(share.cpus)
         self.free_memory_mb += share.memory_mb
         for gpu in share.gpus:
-            if still_held := self._held_shards.pop(gpu.index, 0) - gpu.held_shards:
-                self._held_shards[gpu.index] = still_held
-            elif gpu.index in self._gpus:
-                self.free_gpus.add(gpu.index)
+            index = self._index_of(gpu)
+            if still_held := self._held_shards.pop(index, 0) - gpu.held_shards:
+                self._held_shards[index] = still_held
+            elif index in self._gpus:
+                self.free_gpus.add(index)
 
     def without(self, shares: Iterable[Share]) -> "Pool":
         """As it would be if these were given back."""
@@ -108,6 +111,10 @@ class Pool:
         for share in shares:
             pool.give_back(share)
         return pool
+
+    def _index_of(self, gpu: Gpu) -> int:
+        """A share has the numbers of when it was carved, and the driver gives new ones when a GPU vanishes."""
+        return self._indices.get(gpu.uuid, _ABSENT) if gpu.uuid else gpu.index
 
     def _choose_gpus(self, count: int, gpu_type: str, shards: int) -> tuple[int, ...]:
         usable = self._usable(gpu_type, shards)
