@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import resource
 import signal
 from contextlib import closing, nullcontext
 from functools import partial
@@ -16,6 +17,7 @@ from stoker.layout import Layout
 from stoker.trust.authority import Authority
 from stoker_protos.controller_pb2_grpc import ControllerServicer, add_ControllerServicer_to_server
 from stoker_protos.node_pb2_grpc import add_NodesServicer_to_server
+from stoker_scheduler import collector
 from stoker_scheduler.core.outcome import Effect, HangUp, Send
 from stoker_scheduler.engine import Engine
 from stoker_scheduler.housekeeping import keep_history_short
@@ -43,6 +45,10 @@ def run(layout: Layout, config: Config) -> None:
     """Serve until SIGTERM or SIGINT. Jobs go on without the controller."""
     # Before anything else in the folder is touched, since the store may be a newer release's.
     layout.controller.mkdir(mode=0o700, exist_ok=True)
+    collector.make_full_collections_rare()
+    # Each node and each user's command server holds a connection.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with closing(Store(layout.store)) as store:
         uvloop.run(_serve(layout, config, store, Authority.open(layout.controller)))
 
@@ -60,9 +66,17 @@ async def _serve(layout: Layout, config: Config, store: Store, authority: Author
             else:
                 notifier.send(effect)
 
-    engine = Engine(config, store, perform, on_reload=links.close_all)
+    def on_rolled_back() -> None:
+        links.close_all()
+        collector.collect_replaced_cluster()
+
+    def on_reconfigured(config: Config) -> None:
+        links.configure(config)
+        collector.collect_replaced_cluster()
+
+    engine = Engine(config, store, perform, on_reload=on_rolled_back)
     notifier = Notifier(engine, store)
-    reloader, epoch = Reloader(layout, engine, links.configure), store.begin_epoch()
+    reloader, epoch = Reloader(layout, engine, on_reconfigured), store.begin_epoch()
     # Two servers, because gRPC asks for a client's certificate on all of a port or not at all,
     # and offers each of a server's services on each of its ports.
     for_users, for_nodes = channels.new_server(), channels.new_server()

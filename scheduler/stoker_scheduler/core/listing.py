@@ -1,6 +1,7 @@
 """Which jobs a query asks for, and how much of them the caller may see."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from stoker.indices import IndexSet
 from stoker.jobs import has_ended
@@ -59,6 +60,8 @@ def live_jobs(cluster: Cluster, job_filter: JobFilter) -> Iterator[Job]:
     if asked := job_filter.job_ids:
         ids = asked.union(*(cluster.array_records[job_id] for job_id in asked))
         jobs = (cluster.jobs[job_id] for job_id in ids if job_id in cluster.jobs)
+    elif users := set(job_filter.query.users):
+        jobs = (cluster.jobs[job_id] for job_id in sorted(chain.from_iterable(cluster.by_user[user] for user in users)))
     return (explained(cluster, job) for job in job_filter.apply(jobs))
 
 

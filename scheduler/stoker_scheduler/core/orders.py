@@ -9,7 +9,6 @@ from stoker_protos.job_pb2 import (
     SUSPENDED,
     TIMEOUT,
     Attempt,
-    Inheritance,
     Job,
     Step,
 )
@@ -29,15 +28,22 @@ _NOTICES_BY_REASON = {GPU_FAULT: "DUE TO GPU FAULT", HUNG: "DUE TO A HANG"}
 
 
 def start_job(cluster: Cluster, job: Job) -> Order:
-    inheritance = Inheritance.FromString(cluster.blob(job.inheritance_digest))
-    return Order(start_job=Order.StartJob(job=job, inheritance=inheritance, volumes=volumes.named_by(cluster, job)))
+    # Filled in place, because each constructor would copy all that is inside it once more.
+    order = Order()
+    order.start_job.job.CopyFrom(job)
+    order.start_job.inheritance.MergeFromString(cluster.blob(job.inheritance_digest))
+    order.start_job.volumes.extend(volumes.named_by(cluster, job))
+    return order
 
 
 def start_step(cluster: Cluster, job: Job, step: Step) -> Order:
+    order = Order()
+    order.start_step.step.CopyFrom(step)
     if step.id == BATCH_STEP:
-        return Order(start_step=Order.StartStep(step=step, script=cluster.blob(job.script_digest)))
-    inheritance = Inheritance.FromString(cluster.blob(step.inheritance_digest))
-    return Order(start_step=Order.StartStep(step=step, inheritance=inheritance))
+        order.start_step.script = cluster.blob(job.script_digest)
+    else:
+        order.start_step.inheritance.MergeFromString(cluster.blob(step.inheritance_digest))
+    return order
 
 
 def signal_step(step: Step, signal: int) -> Order:

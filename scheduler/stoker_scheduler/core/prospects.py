@@ -15,7 +15,7 @@ from stoker_scheduler.core.node import NodeState
 from stoker_scheduler.core.placement import fit
 from stoker_scheduler.core.pool import Portion, Room, of_type
 from stoker_scheduler.core.queue import Wait
-from stoker_scheduler.core.shape import Shape
+from stoker_scheduler.core.shape import Shape, anybodys
 from stoker_scheduler.core.territory import Floors, Territory
 from stoker_scheduler.core.vacancies import SOME_SHARDS, Floor, Stock
 
@@ -56,10 +56,22 @@ def prospects_of(cluster: Cluster, shape: Shape) -> list[Prospect]:
     if (known := cluster.prospects.get(shape)) is None:
         if len(cluster.prospects) >= _MOST_SHAPES_REMEMBERED:
             cluster.prospects.clear()
-        partitions = [cluster.partitions[name] for name in shape.partitions if name in cluster.partitions]
-        partitions.sort(key=lambda partition: -partition.priority_tier)
-        known = cluster.prospects[shape] = [_prospect(cluster, shape, partition) for partition in partitions]
+        known = cluster.prospects[shape] = _as_for_anybody(cluster, shape) or _prospects(cluster, shape)
     return known
+
+
+def _as_for_anybody(cluster: Cluster, shape: Shape) -> list[Prospect] | None:
+    """Users share their prospects, unless a node is one user's own or a refusal may name them."""
+    if shape.user in ("", "root") or any(stock.sample.record.owner for stock in cluster.vacancies.stocks()):
+        return None
+    shared = prospects_of(cluster, anybodys(shape))
+    return None if any(prospect.hopeless for prospect in shared) else shared
+
+
+def _prospects(cluster: Cluster, shape: Shape) -> list[Prospect]:
+    partitions = [cluster.partitions[name] for name in shape.partitions if name in cluster.partitions]
+    partitions.sort(key=lambda partition: -partition.priority_tier)
+    return [_prospect(cluster, shape, partition) for partition in partitions]
 
 
 def _prospect(cluster: Cluster, shape: Shape, partition: Partition) -> Prospect:

@@ -1,12 +1,17 @@
 """All that decides where and when a job can run. Jobs of one shape wait in one line."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import Final
 
 from stoker import constraints, hostlist, licenses
 from stoker.images import placement_key
 from stoker_protos.job_pb2 import Job, JobRequest
 from stoker_scheduler.core.demand import Demand, asks_about_gpus, demand_of
+
+# These have no part in a shape.
+_OFTEN_UNIQUE: Final = ("name", "comment", "output", "error", "dependency")
+_MOST_BYTES_REMEMBERED = 2048
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,13 +63,24 @@ def _one_copy(shape: Shape) -> Shape:
 
 
 def shape_of(job: Job) -> Shape:
-    request = job.request
+    """A job is asked for it several times, and most jobs are like some other but for a few texts."""
+    request = JobRequest()
+    request.CopyFrom(job.request)
+    for name in _OFTEN_UNIQUE:
+        request.ClearField(name)
+    serialized = request.SerializeToString()
+    find = _remembered_shape if len(serialized) <= _MOST_BYTES_REMEMBERED else _shape
+    return find(job.user.name, bool(job.fixed_priority), serialized)
+
+
+def _shape(user: str, has_fixed_priority: bool, serialized_request: bytes) -> Shape:
+    request = JobRequest.FromString(serialized_request)
     demand, choice = demand_and_choice(request)
     shape = Shape(
-        user=job.user.name,
+        user=user,
         account=request.account,
         qos=request.qos,
-        has_fixed_priority=bool(job.fixed_priority),
+        has_fixed_priority=has_fixed_priority,
         demand=demand,
         takes_default_gpus=not asks_about_gpus(request),
         exclusive_to_user=request.exclusive_to_user,
@@ -72,12 +88,21 @@ def shape_of(job: Job) -> Shape:
         choice=choice,
         constraint=constraints.parse(request.constraint) if request.constraint else None,
         reservation=request.reservation,
-        licenses=licenses_of(job),
+        licenses=_licenses(request.licenses),
         minutes=request.time_limit_minutes if request.HasField("time_limit_minutes") else None,
         min_minutes=request.min_time_minutes,
         image_key=placement_key(request.container_image, request.directory) if request.container_image else "",
     )
     return _one_copy(shape)
+
+
+_remembered_shape = lru_cache(maxsize=1 << 15)(_shape)
+
+
+@lru_cache(maxsize=1 << 15)
+def anybodys(shape: Shape) -> Shape:
+    """The same request, from nobody in particular."""
+    return _one_copy(replace(shape, user="", account=""))
 
 
 def demand_and_choice(request: JobRequest) -> tuple[Demand, NodeChoice]:
@@ -89,7 +114,11 @@ def demand_and_choice(request: JobRequest) -> tuple[Demand, NodeChoice]:
 
 
 def licenses_of(job: Job) -> tuple[tuple[str, int], ...]:
-    return tuple(licenses.parse(job.request.licenses).items()) if job.request.licenses else ()
+    return _licenses(job.request.licenses)
+
+
+def _licenses(text: str) -> tuple[tuple[str, int], ...]:
+    return tuple(licenses.parse(text).items()) if text else ()
 
 
 def _names(hosts: str) -> frozenset[str]:

@@ -2,6 +2,7 @@
 
 import posixpath
 from datetime import timedelta, timezone
+from functools import lru_cache
 
 from stoker import directives, script
 from stoker.errors import StokerError
@@ -93,7 +94,16 @@ def _request(cluster: Cluster, submission: Submission, content: bytes) -> JobReq
     if not content or submission.skip_directives:
         return submission.overrides
     offset = max(-_MAX_UTC_OFFSET, min(submission.utc_offset, _MAX_UTC_OFFSET))
-    return directives.job_request(content, submission.overrides, cluster.now, timezone(timedelta(seconds=offset)))
+    header = content[: directives.header_length(content)]
+    return _read_header(header, submission.overrides.SerializeToString(), cluster.now, offset)
+
+
+@lru_cache(maxsize=1)
+def _read_header(header: bytes, overrides: bytes, now: float, utc_offset: int) -> JobRequest:
+    """Jobs that are submitted together tend to have the same."""
+    return directives.job_request(
+        header, JobRequest.FromString(overrides), now, timezone(timedelta(seconds=utc_offset))
+    )
 
 
 def _draft(cluster: Cluster, event: JobSubmitted, request: JobRequest) -> Job:

@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from functools import lru_cache
 from pathlib import Path
 
 from sqlite_utils import Database
@@ -16,6 +17,8 @@ from stoker_scheduler.core.history import ClockSetting, LiveState
 from stoker_scheduler.core.outcome import Changes
 from stoker_scheduler.store import schema
 
+# Room for the indexes of a long queue, which each commit touches here and there.
+_CACHE_KIB = 64 << 10
 _SAVE_JOB = """
     INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
         task_id = excluded.task_id, ended_at = excluded.ended_at, is_live = excluded.is_live,
@@ -43,10 +46,13 @@ class Store:
             self._db.enable_wal()
             # With anything less, a power cut can undo a submission that has been acknowledged.
             self._db.execute("PRAGMA synchronous = FULL")
+            self._db.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
             schema.migrations.apply(self._db)
         except sqlite3.Error as error:
             raise StokerError(f"cannot open the store {path}: {error}") from None
         self._sql: sqlite3.Connection = self._db.conn
+        # Jobs that start together often share a script and an environment, and a digest's content never changes.
+        self._recent_blob = lru_cache(maxsize=8)(self._read_blob)
 
     @property
     def connection(self) -> sqlite3.Connection:
@@ -160,6 +166,9 @@ class Store:
         return Step.FromString(records[0]) if records else None
 
     def blob(self, digest: bytes) -> bytes:
+        return self._recent_blob(digest)
+
+    def _read_blob(self, digest: bytes) -> bytes:
         return self._column("SELECT content FROM blobs WHERE digest = ?", digest)[0]
 
     def attempt(self, job_id: int, number: int) -> Job | None:
