@@ -18,22 +18,27 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from stoker import hostlist
 from stoker.config import toml
 from stoker.config.editing import with_host
 from stoker.config.ports import load_config, ports_file
 from stoker.config.source import read_text
-from stoker.daemons import ERROR_PREFIX
+from stoker.daemons import ERROR_PREFIX, running_pid
 from stoker.errors import StokerError
 from stoker.files import sync, write_durably
 from stoker.layout import Layout
 from stoker.text import counted, encode, legible
+from stoker.times import format_moment, zone_of
 from stoker.trust.authority import Authority
-from stoker_protos.access_pb2 import ADMIN, AuditEntry
+from stoker_protos.access_pb2 import ADMIN, USER, AuditEntry
 from stoker_scheduler.core import recovery
+from stoker_scheduler.core.history import LiveState
 from stoker_scheduler.core.outcome import Changes
 from stoker_scheduler.store.database import Store, read_only
 
 _FASTEST = 1
+# Among the archive's own headers, if the controller was running.
+_WAS_LIVE = "STOKER.live"
 
 
 def back_up(layout: Layout, target: Path) -> str:
@@ -46,10 +51,11 @@ def back_up(layout: Layout, target: Path) -> str:
         raise StokerError(f"there is no folder {target.parent}")
     with TemporaryDirectory(dir=target.parent, prefix=".stoker-backup-") as folder:
         snapshot, draft = Path(folder, "store.db"), Path(folder, "draft")
+        headers = {_WAS_LIVE: "yes"} if running_pid(layout.controller_pid) else {}
         with closing(read_only(layout.store)) as store:
             store.execute("VACUUM INTO ?", [str(snapshot)])
         draft.touch(0o600)
-        with tarfile.open(draft, "w:gz", compresslevel=_FASTEST, dereference=True) as archive:
+        with tarfile.open(draft, "w:gz", compresslevel=_FASTEST, dereference=True, pax_headers=headers) as archive:
             for name, path in _contents(layout).items():
                 if path.exists():
                     archive.add(snapshot if path == layout.store else path, name)
@@ -70,7 +76,12 @@ def restore(layout: Layout, source: Path, host: str, first_id: int, *, is_final:
         raise StokerError(f"{layout.controller} exists: stop that controller and move it away, or name another folder")
     with TemporaryDirectory(dir=layout.root, prefix=".stoker-restore-") as folder:
         draft = Layout(Path(folder))
-        _unpack(source, draft)
+        if _unpack(source, draft) and is_final:
+            raise StokerError(
+                f"{source} was made while the controller ran, so it is not final: leave --final out, or stop that "
+                "controller and back it up again"
+            )
+        made_at = draft.store.stat().st_mtime
         Authority.open(draft.controller)
         # One that is there already was put there for this machine.
         settings = layout.config if layout.config.exists() else draft.config
@@ -82,22 +93,37 @@ def restore(layout: Layout, source: Path, host: str, first_id: int, *, is_final:
             owner = settings if settings == layout.config else f"the backup's stoker.toml (one in {layout.root} wins)"
             raise StokerError(f"{owner}: {error}") from None
         with closing(Store(draft.store)) as store:
-            held, next_id = _cast_doubt(store, source, first_id, is_final=is_final)
+            live = store.load()
+            changes, next_id = _cast_doubt(store, live, source, first_id, is_final=is_final)
         if ports_file(draft).exists():
             write_durably(ports_file(layout), ports_file(draft).read_bytes(), 0o644)
         if text:
-            write_durably(layout.config, encode(text), 0o644)
+            write_durably(layout.config, encode(text))
         draft.controller.rename(layout.controller)
     sync(layout.root)
     lines = [f"Restored in {layout.root}, as {load_config(layout).controller.address}. The next job is {next_id}."]
-    if held:
+    if held := len(changes.events):
         lines.append(f"Held {counted(held, 'waiting job')}, which may have run since: `scontrol release` lets one go.")
+    if ended := len(changes.tokens):
+        lines.append(f"Revoked {counted(ended, 'token')}, since any may have been revoked after the backup.")
+    if not is_final:
+        lines += _whom_it_trusts(live, made_at)
     return "\n".join([*lines, "Make sure that the former controller is off, and start this one. It calls its nodes."])
 
 
-def _cast_doubt(store: Store, source: Path, first_id: int, *, is_final: bool) -> tuple[int, int]:
-    """Returns how many jobs it has held, and the next job's id."""
-    live = store.load()
+def _whom_it_trusts(live: LiveState, made_at: float) -> list[str]:
+    nodes = hostlist.fold(sorted(node.name for node in live.nodes if node.address))
+    staff = ", ".join(sorted(member.name for member in live.members if member.role > USER))
+    return [
+        f"Whoever was revoked, removed or demoted after {format_moment(made_at, zone_of(os.environ))} is let in again:"
+        " repeat each such `stoker revoke` and `stoker user` as soon as the controller runs.",
+        f"  Nodes: {nodes or 'none'}",
+        f"  Admins and operators: {staff or 'only those built in'}",
+    ]
+
+
+def _cast_doubt(store: Store, live: LiveState, source: Path, first_id: int, *, is_final: bool) -> tuple[Changes, int]:
+    """Returns what it has changed, and the next job's id."""
     if first_id and first_id <= live.highest_job_id:
         raise StokerError(f"--first-id must be above {live.highest_job_id}, the last job of the backup")
     next_id = first_id or live.highest_job_id + 1 + (0 if is_final else recovery.ID_GAP)
@@ -106,7 +132,7 @@ def _cast_doubt(store: Store, source: Path, first_id: int, *, is_final: bool) ->
     store.commit(changes)
     # By the clock, so that a second restore of one backup outranks the first.
     store.skip_ahead(next_id - 1, epoch=int(1000 * time.time()))
-    return len(changes.events), next_id
+    return changes, next_id
 
 
 def _contents(layout: Layout) -> dict[str, Path]:
@@ -130,8 +156,11 @@ def _reading(path: Path) -> Iterator[tarfile.TarFile]:
         raise StokerError(f"{path} is cut short or damaged, or is not from `stoker backup`") from None
 
 
-def _unpack(source: Path, draft: Layout) -> None:
-    """Only the files that a backup has are taken, so no name or link in it can lead elsewhere."""
+def _unpack(source: Path, draft: Layout) -> bool:
+    """Returns whether its controller was running.
+
+    Only the files that a backup has are taken, so no name or link in it can lead elsewhere.
+    """
     draft.controller.mkdir(0o700)
     wanted = _contents(draft)
     with _reading(source) as archive:
@@ -141,6 +170,7 @@ def _unpack(source: Path, draft: Layout) -> None:
                 path.touch(0o600)
                 with path.open("wb") as file:
                     shutil.copyfileobj(content, file)
+                os.utime(path, (member.mtime, member.mtime))
                 sync(path)
         # gzip checks its sum only at the very end.
         while archive.fileobj and archive.fileobj.read(1 << 20):
@@ -150,6 +180,7 @@ def _unpack(source: Path, draft: Layout) -> None:
     with closing(read_only(draft.store)) as store:
         if store.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
             raise StokerError(f"the store in {source} is damaged: use an earlier backup")
+    return _WAS_LIVE in archive.pax_headers
 
 
 def _entry(action: str, details: str) -> AuditEntry:

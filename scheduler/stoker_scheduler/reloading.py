@@ -10,6 +10,7 @@ from dataclasses import replace
 from stoker.config import keys
 from stoker.config.model import Config
 from stoker.config.ports import load_config
+from stoker.config.source import read_text
 from stoker.errors import StokerError
 from stoker.layout import Layout
 from stoker_protos.access_pb2 import ADMIN, AuditEntry
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 class Reloader:
     def __init__(self, layout: Layout, engine: Engine, on_reloaded: Callable[[Config], None]) -> None:
         self._layout, self._engine, self._on_reloaded = layout, engine, on_reloaded
-        self._had_file = layout.config.exists()
+        self._had_settings = _has_settings(layout)
         self.was_refused = False
 
     def reload(self) -> list[str]:
@@ -37,7 +38,7 @@ class Reloader:
             self.was_refused = True
             log.error("the configuration was refused, and the old one stays: %s", error)
             raise StokerError(f"{error}. The old configuration stays in force") from None
-        self.was_refused, self._had_file = False, self._layout.config.exists()
+        self.was_refused = False
         self._on_reloaded(config)
         # `stoker up` tells by this time whether the file has changed since it was read.
         with suppress(OSError):
@@ -56,10 +57,17 @@ class Reloader:
         self._engine.send(Audited(entry)).cancel()
 
     def _read(self) -> Config:
-        # To a starting controller, no file means the default cluster. Here it is an accident.
-        if self._had_file and not self._layout.config.exists():
-            raise StokerError(f"{self._layout.config} has gone: put it back")
-        return load_config(self._layout)
+        # To a starting controller, no settings mean the default cluster: open to all, and enforcing nothing.
+        # Here they are an accident, such as a file that is being saved.
+        has_settings = _has_settings(self._layout)
+        if self._had_settings and not has_settings:
+            raise StokerError(f"{self._layout.config} has gone, or is empty: put it back")
+        config, self._had_settings = load_config(self._layout), has_settings
+        return config
+
+
+def _has_settings(layout: Layout) -> bool:
+    return layout.config.exists() and bool(read_text(layout.config).strip())
 
 
 def _with_running_sockets(config: Config, running: Config) -> tuple[Config, list[str]]:

@@ -11,10 +11,12 @@ from stoker.errors import StokerError
 from stoker.layout import Layout
 from stoker.trust.authority import Authority
 from stoker.trust.node import NodeIdentity
+from stoker_protos.access_pb2 import ADMIN, Member, Token
 from stoker_scheduler import backup
+from stoker_scheduler.core.outcome import Changes
 from stoker_scheduler.store.database import Store
 from tests.support.cluster import STOKER, wait_until
-from tests.support.operations import TWO_NODES, audited, await_entry, until
+from tests.support.operations import TWO_NODES, assert_refused, audited, await_entry, until
 
 
 def test_the_nodes_follow_a_restored_controller_and_their_jobs_go_on(make_cluster):
@@ -38,7 +40,10 @@ def test_the_nodes_follow_a_restored_controller_and_their_jobs_go_on(make_cluste
         old.kill_controller()
         old.up()
 
-    assert "Held 1 waiting job" in new.out(STOKER, "restore", file, "--host", "127.0.0.2")
+    assert_refused(new.run(STOKER, "restore", file, "--final", check=False), "it is not final")
+    said = new.out(STOKER, "restore", file, "--host", "127.0.0.2")
+    assert "Held 1 waiting job" in said and "Nodes: n[1-2]" in said
+    assert new.layout.config.stat().st_mode & 0o077 == 0
     assert new.layout.config.read_text().startswith("# An admin's note.")
     with new.layout.controller_log.open("a") as log:
         new.start(STOKER, "controller", stderr=log)
@@ -95,6 +100,19 @@ def test_a_backup_replaces_an_earlier_one_and_nothing_else(source, tmp_path):
             backup.back_up(source, occupied)
     assert file.read_text() == "a thesis"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["backup", "source"]
+
+
+@pytest.mark.parametrize("is_final", [False, True])
+def test_only_a_final_backup_is_believed_about_tokens_and_admins(source, target, tmp_path, is_final):
+    with closing(Store(source.store)) as store:
+        eve, token = Member(name="eve", role=ADMIN), Token(id="stolen", expires_at=float("inf"))
+        store.commit(Changes(members={eve.name: eve}, tokens={token.id: token}))
+    backup.back_up(source, tmp_path / "backup")
+    said = backup.restore(target, tmp_path / "backup", "", 0, is_final=is_final)
+    with closing(Store(target.store)) as store:
+        (token,) = store.load().tokens
+    doubts = [bool(token.revoked_at), "Revoked 1 token" in said, "Admins and operators: eve" in said]
+    assert doubts == [not is_final] * 3
 
 
 def test_a_damaged_backup_restores_nothing(source, target, tmp_path):

@@ -73,12 +73,14 @@ def test_a_bad_file_is_refused_whole(cluster):
     config = cluster.layout.config
     config.write_text(f'name = "changed"\n{CONFIG}node_timeuot = "1m"\n')
     assert_refused(cluster.run("scontrol", "reconfigure", check=False), "did you mean node_timeout?")
+    config.write_text("\ufeff\r\n")
+    assert_refused(cluster.run("scontrol", "reconfigure", check=False), "is empty")
     config.unlink()
     hang_up(cluster.layout.controller_pid)
+    wait_until(lambda: audited(cluster)[-3:] == [("Reconfigure", False)] * 3, "the third refusal")
     assert await_entry(cluster.layout.controller_log, "has gone")["level"] == "error"
     assert "changed" not in cluster.out("scontrol", "show", "config")
     assert metrics(cluster)["stoker_config_refused",] == 1
-    assert audited(cluster)[-2:] == [("Reconfigure", False)] * 2
     cluster.run("srun", "-N2", "true")
 
 

@@ -46,4 +46,4 @@ def controller(
 def _keep_host(layout: Layout, host: str) -> None:
     if load_config(layout).controller.host != host:
         text = read_text(layout.config) if layout.config.exists() else _FIRST_CONFIG
-        write_durably(layout.config.resolve(), encode(with_host(text, host)), 0o644)
+        write_durably(layout.config.resolve(), encode(with_host(text, host)))

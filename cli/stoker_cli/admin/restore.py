@@ -18,7 +18,7 @@ def restore(
         str, typer.Option(metavar="ADDRESS", help="How nodes reach this machine, if not as they did the old one.")
     ] = "",
     final: Annotated[
-        bool, typer.Option("--final", help="The old controller did nothing after the backup: hold no job, skip no id.")
+        bool, typer.Option("--final", help="The old controller was stopped before the backup, for good: doubt nothing.")
     ] = False,
     first_id: Annotated[
         int | None,

@@ -13,7 +13,7 @@ from stoker.jobs import BATCH_STEP, has_ended, node_names
 from stoker.trust.scope import Scope
 from stoker_protos.job_pb2 import NODE_FAIL, PENDING, RUNNING, Job, JobEvent, JobRequest, Step
 from stoker_protos.node_pb2 import Hello, Recount
-from stoker_scheduler.core import arrays, lifecycle, retention
+from stoker_scheduler.core import arrays, lifecycle, retention, tokens
 from stoker_scheduler.core.cluster import Cluster, is_over
 from stoker_scheduler.core.history import LiveState
 from stoker_scheduler.core.node import NodeState
@@ -39,6 +39,10 @@ def doubt(live: LiveState, now: float, *, is_final: bool) -> Changes:
         elif job.state != PENDING:
             _skip_step_ids(job)
         changes.jobs[job.id, job.attempt] = job
+    for token in () if is_final else live.tokens:
+        if tokens.is_valid(token, now):
+            token.revoked_at = now
+            changes.tokens[token.id] = token
     return changes
 
 

@@ -2,6 +2,8 @@
 
 import sqlite3
 from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
 
 # What one slice looks at, and what it may delete.
 SLICE_JOBS = 200
@@ -13,6 +15,18 @@ _NEXT_JOBS = """
 _HAS_TASKS = "SELECT 1 FROM jobs WHERE array_id = :id AND id != :id LIMIT 1"
 # A job's own rows go last, so that nothing of it is orphaned if the controller stops halfway.
 _PARTS = (("events", "job_id"), ("steps", "job_id"), ("jobs", "id"))
+
+
+def last_id_beyond(path: Path, count: int) -> int:
+    """That of the newest job that is not among the newest `count`, or 0. It may take seconds, so call it in a thread.
+
+    Jobs are counted, since ids leap at a restore and when `first_id` is raised.
+    """
+    with closing(sqlite3.connect(path)) as sql:
+        (span,) = sql.execute("SELECT (SELECT max(id) FROM jobs) - (SELECT min(id) FROM jobs)").fetchone()
+        beyond = "SELECT DISTINCT id FROM jobs ORDER BY id DESC LIMIT 1 OFFSET ?"
+        row = sql.execute(beyond, (count,)).fetchone() if (span or 0) >= count else None
+    return int(row[0]) if row else 0
 
 
 def prune_jobs(

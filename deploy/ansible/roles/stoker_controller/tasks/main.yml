@@ -13,7 +13,7 @@
   ansible.builtin.template:
     src: "{{ stoker_config_file }}"
     dest: /var/lib/stoker/stoker.toml
-    mode: "0644"
+    mode: "0600"
     validate: /opt/stoker/bin/stoker reload --check %s
   notify: Reload the configuration
 
