@@ -59,7 +59,8 @@ class Catalogue(Generic[Row]):
         """From "JobID,Name:.30|": after the colon come a dot, a width and a suffix, each optional."""
         if text.lower() == "all":
             return self._every_letter(), []
-        columns, complaints = [], []
+        columns: list[Column[Row]] = []
+        complaints: list[str] = []
         for item in filter(None, text.split(",")):
             if len(complaints) == _MOST_COMPLAINTS:
                 raise StokerError(f"{complaints[0]}; and the format has many more such")
