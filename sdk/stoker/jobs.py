@@ -54,7 +54,9 @@ def time_limit_at(job: Job) -> float | None:
 
 
 def gpus_in(share: Share) -> float:
-    """For accounting: a slice or some shards count as that part of a GPU."""
-    return sum(
-        (gpu.part_of_parent or 1) * (gpu.held_shards / gpu.shards if gpu.held_shards else 1) for gpu in share.gpus
-    )
+    return sum(gpu_fraction(gpu, gpu.held_shards) for gpu in share.gpus)
+
+
+def gpu_fraction(gpu: Gpu, shards: int) -> float:
+    """For accounting: a slice, or so many shards, count as that part of a GPU."""
+    return (gpu.part_of_parent or 1) * (shards / gpu.shards if shards else 1)
