@@ -187,6 +187,8 @@ def test_a_long_request_is_cut_short_and_an_environment_is_left_out():
     control = JobControl(jobs=[JobSelector(job_id=n) for n in range(1, 200_001)], cancel=JobControl.Cancel())
     entry = auditing.entry_for(ADMIN, "ipv4:10.0.0.2:5", "ControlJobs", control)
     assert entry.details.endswith("jobs { job_id: 200 } cancel { } (and 199800 more jobs)")
+    denial = auditing.entry_for_denial(BOB, "ipv4:10.0.0.2:5", "ControlJobs", control, "not yours")
+    assert denial.details == f"({control.ByteSize()} bytes)"
     step = StepSubmission(job=JobSelector(job_id=7), inheritance=Inheritance(environment=[b"KEY=secret"]))
     assert auditing.entry_for(ADMIN, "ipv4:10.0.0.2:5", "StartStep", step).details == "job { job_id: 7 }"
 

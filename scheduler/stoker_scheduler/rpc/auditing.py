@@ -62,9 +62,11 @@ def denial_in(reply: object) -> str:
     return next((failure.message for failure in failures if failure.cause == failure.NOT_PERMITTED), "")
 
 
-def entry_for_denial(caller: Caller, peer: str, action: str, request: object, cause: str) -> AuditEntry:
-    entry = entry_for(caller, peer, action, request)
-    entry.details, entry.refusal = _shortened(entry.details, _MAX_DENIAL_DETAILS), legible(cause)
+def entry_for_denial(caller: Caller, peer: str, action: str, request: Message, cause: str) -> AuditEntry:
+    """Spelling a large request out would take seconds, and its caller has no right to them."""
+    entry, size = entry_for(caller, peer, action, None), request.ByteSize()
+    details = _describe(request) if size <= _MAX_DETAILS else f"({size} bytes)"
+    entry.details, entry.refusal = _shortened(details, _MAX_DENIAL_DETAILS), legible(cause)
     return entry
 
 
