@@ -1,7 +1,8 @@
 import pytest
 
-from stoker.config.model import PricesConfig, SharingConfig
+from stoker.config.model import NodeConfig, PartitionConfig, PricesConfig, SharingConfig
 from stoker.errors import StokerError
+from stoker_protos.cluster_pb2 import GpuDevice, Inventory
 from stoker_protos.controller_pb2 import JobControl
 from stoker_protos.job_pb2 import Gpu, Job, JobRequest, Share, Usage, User
 from stoker_protos.sharing_pb2 import Association, Qos, UsageQuery
@@ -220,3 +221,23 @@ def test_usage_is_divided_among_periods_and_priced_by_type(sim):
         (0, 1, 3 * 3600, 1.5 * 3600, 9),
         (1, 0, 3600, 1800, 3),
     ]
+
+
+@pytest.mark.parametrize(
+    ("limits", "gres", "running"),
+    [
+        ({"GrpTRES:gres/gpu": 1}, "gpu:1g.10gb:1", 7),
+        ({"GrpTRES:gres/gpu": 1}, "shard:a100:3", 1),
+        ({"GrpTRESMins:gres/gpu": 45}, "shard:a100:1", 3),
+        ({"GrpTRESMins:gres/gpu": 45}, "gpu:1g.10gb:1", 5),
+    ],
+)
+def test_a_slice_or_shard_counts_against_a_limit_as_what_it_is_charged(limits, gres, running):
+    sim = Simulation(nodes=(), partitions=(PartitionConfig("main", default=True),))
+    sim.cluster.declared["n1"] = NodeConfig("n1", shards_per_gpu=4)
+    gpus = [Gpu(index=n, uuid=f"GPU-{n}", type="a100") for n in range(2)]
+    gpus += [Gpu(index=n, uuid=f"MIG-{n}", type="1g.10gb", part_of_parent=1 / 7) for n in range(2, 16)]
+    sim.connect("n1", Inventory(cpus=16, memory_mb=8000, gpus=[GpuDevice(gpu=gpu) for gpu in gpus]))
+    change(sim, *account("lab", "ada", limits=limits))
+    jobs = [sim.submit(f"--gres={gres} -t60") for _ in range(9)]
+    assert sim.states(*jobs).count("RUNNING") == running

@@ -5,8 +5,10 @@ from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 
+from stoker.jobs import gpu_fraction
 from stoker.times import format_duration
 from stoker_scheduler.core.cluster import Cluster
+from stoker_scheduler.core.pool import of_type
 from stoker_scheduler.core.prospects import Prospect, prospects_of
 from stoker_scheduler.core.queue import Wait
 from stoker_scheduler.core.shape import Shape
@@ -35,13 +37,11 @@ _REASONS = {
     "MaxSubmitJobsPerAccount": "MaxSubmitJobsPerAccount",
     "MaxSubmitJobsPerUser": "QOSMaxSubmitJobPerUserLimit",
 }
-_UNITS = ("jobs", "CPUs", "MB", "nodes", "GPUs")
+_UNITS = ("job", "CPU", "MB", "node", "GPU")
 _ON_ONE_JOB = frozenset({"MaxTRES", "MaxTRESPerNode", "MaxTRESMins", "MaxWall", "MinTRES"})
 _ON_MINUTES = frozenset({"GrpTRESMins", "GrpTRESRunMins", "GrpWall", "MaxTRESMins", "MaxWall"})
 # Sums of fractions of a GPU are not exact.
-_SLACK = 1e-6
-# Some shards of a GPU need only that the limit has not been reached.
-_SHARDS_AS_GPUS = 1e-3
+_SLACK = 1e-4
 
 
 class Rule(NamedTuple):
@@ -118,7 +118,8 @@ def _allowed(
 ) -> Prospect | Wait:
     """It may have less time or fewer nodes, where the job leaves that open. Without `now`, no other job counts."""
     demand, outline = prospect.demand, prospect.outline or []
-    each = [(1, part.cpus, part.memory_mb, 1, _SHARDS_AS_GPUS if demand.shards else part.gpus) for part in outline]
+    fraction = _fraction_of_gpu(prospect)
+    each = [(1, part.cpus, part.memory_mb, 1, part.gpus * fraction) for part in outline]
     if not each:
         return prospect
     size = (1, *list(map(sum, zip(*each, strict=True)))[1:])
@@ -141,6 +142,16 @@ def _allowed(
         if wait:
             return wait
     return prospect if minutes in (inf, prospect.minutes) else replace(prospect, minutes=int(min(minutes, 2**31 - 1)))
+
+
+def _fraction_of_gpu(prospect: Prospect) -> float:
+    """What a slice or its shards will be charged as. Where nodes differ in that, the most."""
+    demand = prospect.demand
+    if not (demand.gpu_type or demand.shards):
+        return 1
+    records = (stock.sample.record for stock in prospect.territory.stocks)
+    gpus = (gpu for record in records for gpu in of_type(record.gpus, demand.gpu_type, demand.shards))
+    return max((gpu_fraction(gpu, demand.shards) for gpu in gpus), default=1)
 
 
 def _minutes_taken(rule: Rule, now: float) -> float:
@@ -168,4 +179,5 @@ def _excess(rule: Rule, size: Amounts, with_others: bool) -> Wait | None:
         return None
     if not rule.tres:
         return rule.breach(f"the number running is {held:.0f}")
-    return rule.breach(f"the job asks for {wanted:.10g} {unit}" + (f" beside the {held:.10g} in use" if held else ""))
+    asked = f"{round(wanted, 2):.10g} {unit}{'' if wanted == 1 or unit == 'MB' else 's'}"
+    return rule.breach(f"the job asks for {asked}" + (f" beside the {round(held, 2):.10g} in use" if held else ""))

@@ -95,6 +95,7 @@ def _in_its_way(cluster: Cluster, plan: Plan) -> str:
 def _request(job: Job) -> str:
     wanted = job.wanted
     parts = [counted(wanted.gpus, "GPU")] if wanted.gpus else []
+    parts += [counted(shards, "shard") + " of a GPU"] if (shards := job.request.gres_shards.count) else []
     parts += [
         counted(wanted.cpus, "CPU"),
         *([f"{format_bytes(wanted.memory_mb << 20)} of memory"] if wanted.memory_mb else []),
