@@ -33,6 +33,9 @@ def lab():
 def test_two_users_run_jobs_across_invited_nodes(lab):
     *setting_up, inviting = commands_after("On the controller's machine")
     lab["head"].sh("\n".join(setting_up))
+    # It has no agent, which is no reason to start another cluster there.
+    assert "no agent" in lab["head"].sh("STOKER_PATIENCE=0 /var/lib/stoker/bin/squeue", check=False).stderr
+    wait_until(lambda: "Cluster stoker" in lab["head"].sh("stoker status", check=False).stdout, "the status")
 
     def join(node):
         token = lab["head"].out(inviting.replace("gpu01", node.name)).removeprefix("stoker agent --join ")

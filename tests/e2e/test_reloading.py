@@ -84,6 +84,17 @@ def test_a_bad_file_is_refused_whole(cluster):
     cluster.run("srun", "-N2", "true")
 
 
+def test_what_an_admin_cannot_have_meant_is_refused(cluster):
+    (cluster.work / "empty.toml").touch()
+    for arguments, cause in (
+        (("reload", "--check", "empty.toml"), "is empty"),
+        (("invite", "desk", "--owner", "root"), "give --trusted"),
+        (("invite", "desk", "--owner", "Ada Lovelace"), "cannot be a login name"),
+        (("backup", "-"), "name a file"),
+    ):
+        assert_refused(cluster.run(STOKER, *arguments, check=False), cause)
+
+
 def test_keys_that_need_a_restart_are_named_and_the_rest_applied(cluster):
     cluster.layout.config.write_text(f'{TWO_NODES}[controller]\nport = 1\nnode_timeout = "77s"\n')
     assert cluster.out("scontrol", "reconfigure") == "Restart the controller to change port, metrics"

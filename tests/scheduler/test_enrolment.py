@@ -47,6 +47,12 @@ def test_a_revocation_outlasts_a_restart_and_what_the_node_had_already_sent(sim)
     assert sim.cluster.nodes["n2"].record.down
 
 
+def test_resuming_does_not_hide_that_a_node_is_revoked(sim):
+    revoke(sim, "n2")
+    with pytest.raises(StokerError, match="n2 is revoked"):
+        sim.apply(events.NodesUpdated(ADMIN, NodeUpdate(nodes=["n2"], state=NodeUpdate.RESUME)))
+
+
 def test_only_an_invitation_from_after_the_revocation_brings_the_name_back(sim):
     earlier = invitation(sim, "n2")
     sim.now += 1

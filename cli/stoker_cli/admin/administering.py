@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from stoker.client import Cluster
+from stoker.client.connections import Admitter
 from stoker.daemons import running_pid
 from stoker.errors import Unavailable
 from stoker.layout import Layout
@@ -26,6 +27,12 @@ def administer(directory: Path | None, call: Callable[[Cluster], Awaitable[Reply
             return await call(cluster)
 
     return asyncio.run(connect_and_call(folders.named_or_current(directory)))
+
+
+def admitter_without_agent(layout: Layout) -> Admitter | None:
+    """For a look at the cluster. Where a node has joined, the look goes by its agent, so as to try that too."""
+    is_bare = not folders.local_nodes(layout) and os.path.exists(layout.controller) and _is_ours(layout)
+    return partial(_admit_owner, layout) if is_bare else None
 
 
 def _is_ours(layout: Layout) -> bool:

@@ -46,7 +46,7 @@ def agent(
     node = _invited(token, name) if join else name or _only_node(layout)
     check_node_name(node)
     folders.make_folder(layout)
-    folders.install_user_files(layout)
+    folders.prepare_for_daemon(layout)
     identity = _identity(layout.node_identity(node), token, controller)
     is_running = bool(join or controller) and running_pid(layout.agent_pid(node))
     if join_only or is_running:

@@ -35,7 +35,7 @@ def controller(
     folders.make_folder(layout)
     if host:
         _keep_host(layout, host)
-    folders.install_user_files(layout)
+    folders.prepare_for_daemon(layout)
     if setup_only:
         say(f"{layout.root} is ready for a controller at {load_config(layout).controller.address}.")
         return

@@ -16,6 +16,7 @@ from stoker.client import Cluster, find_layout
 from stoker.errors import StokerError, Unavailable
 from stoker.layout import Layout
 from stoker.text import counted
+from stoker_cli.admin.administering import admitter_without_agent
 from stoker_cli.admin.listings import AsJson, print_json, print_table
 from stoker_cli.admin.processes import advice_on_outage, agent_command
 from stoker_cli.links import has_native_launcher
@@ -121,5 +122,5 @@ def _controller(layout: Layout) -> Finding:
 
 
 async def _describe(layout: Layout) -> ClusterView:
-    async with Cluster.at(layout, patience=_PATIENCE_SECONDS) as cluster:
+    async with Cluster.at(layout, _PATIENCE_SECONDS, admitter_without_agent(layout)) as cluster:
         return await cluster.describe_cluster()

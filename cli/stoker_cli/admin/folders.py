@@ -73,6 +73,13 @@ def user_name(uid: int) -> str:
         raise StokerError(f"user {uid} has no name on this machine, and Stoker knows users by name") from None
 
 
+def has_account(name: str) -> bool:
+    try:
+        return bool(pwd.getpwnam(name))
+    except KeyError:
+        return False
+
+
 def check_owner(layout: Layout) -> None:
     """Root too: it must not run daemons from a folder whose content another user decides."""
     if (owner := layout.root.stat().st_uid) != os.geteuid():
@@ -106,6 +113,12 @@ def install_user_files(layout: Layout) -> None:
         draft.replace(link)
     paths = {"root": shlex.quote(str(layout.root)), "bin": shlex.quote(str(layout.bin))}
     files.write_durably(layout.env, encode(_ENV.format(variable=DIRECTORY_VARIABLE, **paths)), 0o644)
+
+
+def prepare_for_daemon(layout: Layout) -> None:
+    """With DIR/run there, commands wait for an agent that is still starting, and do not advise `stoker up`."""
+    install_user_files(layout)
+    layout.run.mkdir(exist_ok=True)
 
 
 def locked(layout: Layout) -> AbstractContextManager[None]:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from stoker.config import toml
+from stoker.config.source import read_text
 from stoker.errors import StokerError
 from stoker_cli.admin import folders
 from stoker_cli.admin.administering import administer
@@ -22,6 +23,8 @@ def reload(
     if check:
         if not check.exists():
             raise StokerError(f"there is no file {check}")
+        if not read_text(check).strip():
+            raise StokerError(f"{check} is empty")
         toml.load(check)
         say(f"{check} is a valid configuration.")
         return

@@ -16,6 +16,7 @@ from stoker.jobs import LAUNCH_FAILURE, has_ended, node_names, run_seconds, whol
 from stoker.layout import Layout
 from stoker.text import counted, legible
 from stoker.times import format_duration
+from stoker_cli.admin.administering import admitter_without_agent
 from stoker_cli.admin.listings import AsJson, print_json, print_table
 from stoker_cli.admin.messages import say
 from stoker_cli.admin.processes import advice_on_outage
@@ -147,7 +148,7 @@ def status(as_json: AsJson = False) -> None:
 
 
 async def _ask(layout: Layout) -> tuple[ClusterView, list[Job]]:
-    async with Cluster.at(layout, patience=_PATIENCE_SECONDS) as cluster:
+    async with Cluster.at(layout, _PATIENCE_SECONDS, admitter_without_agent(layout)) as cluster:
         try:
             view = await cluster.describe_cluster()
             live = await cluster.list_jobs(JobQuery(users=[view.caller.name]))

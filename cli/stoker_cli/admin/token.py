@@ -13,7 +13,7 @@ from stoker.text import counted, encode, legible
 from stoker.times import format_moment, parse_period, zone_of
 from stoker.trust import login
 from stoker_cli.admin.administering import administer
-from stoker_cli.admin.folders import ClusterOption
+from stoker_cli.admin.folders import ClusterOption, has_account
 from stoker_cli.admin.listings import AsJson, print_json, print_table
 from stoker_cli.admin.messages import note, say
 from stoker_cli.admin.roles import RoleName, role_word
@@ -50,6 +50,8 @@ def create(
         return
     print(login.as_text(issued.login))
     note(f"token {made.id} is {made.user.name}'s, with the role {role_word(made.role)}, until {_when(made.expires_at)}")
+    if user and not has_account(made.user.name):
+        note(f"{made.user.name} has no account on this machine; jobs need one on the nodes")
     note("run `stoker login` on the other machine, and paste it there")
     if issued.login.controller_address.startswith(("127.", "localhost:", "[::1]")):
         note(f"only this machine can reach {issued.login.controller_address}; for others, set `listen` in [controller]")

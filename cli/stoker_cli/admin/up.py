@@ -93,7 +93,7 @@ def _apply(layout: Layout, imported: slurm.Conversion, nodes: list[str]) -> None
         )
     stop(filter(None, [running_pid(layout.controller_pid)]))
     if former is not None:
-        write_durably(backup := layout.config.with_suffix(".toml.old"), former, 0o644)
+        write_durably(backup := layout.config.with_suffix(".toml.old"), former)
         note(f"the former configuration is now {backup}")
     write_durably(layout.config, content, 0o644)
     if imported.omissions:

@@ -1,7 +1,6 @@
 """stoker user: who may use the cluster, and in what role."""
 
 import os
-import pwd
 from typing import Annotated
 
 import typer
@@ -11,7 +10,7 @@ from stoker.spelling import nearest, quoted
 from stoker.text import counted, legible
 from stoker.times import format_moment, zone_of
 from stoker_cli.admin.administering import administer
-from stoker_cli.admin.folders import ClusterOption
+from stoker_cli.admin.folders import ClusterOption, has_account
 from stoker_cli.admin.listings import AsJson, print_json, print_table
 from stoker_cli.admin.messages import note, say
 from stoker_cli.admin.roles import RoleName, role_word
@@ -36,7 +35,7 @@ def add(
     for member in administer(directory, lambda cluster: cluster.list_users()).members:
         if member.name in addition.names:
             say(f"{member.name} has the role {role_word(member.role)}.")
-            if not _has_account(member.name):
+            if not has_account(member.name):
                 note(f"{member.name} has no account on this machine; jobs need one on the nodes")
 
 
@@ -51,7 +50,7 @@ def remove(
     # A slip of the keys must not look like a removal.
     listed = [member.name for member in administer(directory, lambda cluster: cluster.list_users()).members]
     for name in () if force else removal.names:
-        if name not in listed and not _has_account(name):
+        if name not in listed and not has_account(name):
             advice = f"did you mean {close}?" if (close := nearest(name, listed)) else "--force shuts the name out"
             raise NotFound(f"Invalid user: {quoted(name)} is not listed, and has no account on this machine; {advice}")
     removed = administer(directory, lambda cluster: cluster.remove_users(removal))
@@ -86,10 +85,3 @@ def _document(member: Member) -> dict[str, object]:
 def _row(member: Member) -> tuple[str, str, str]:
     since = f"since {format_moment(member.changed_at, zone_of(os.environ))}, by {member.changed_by}"
     return member.name, "removed" if member.removed else role_word(member.role), "always" if member.built_in else since
-
-
-def _has_account(name: str) -> bool:
-    try:
-        return bool(pwd.getpwnam(name))
-    except KeyError:
-        return False

@@ -2,11 +2,10 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 from stoker import selectors
 from stoker.client.usage import usage_so_far
-from stoker.errors import NotFound, NotPermitted, StokerError
+from stoker.errors import NotFound, StokerError
 from stoker.jobs import has_ended, node_names, run_seconds
 from stoker.options.seff import SEFF
 from stoker.text import legible
@@ -25,7 +24,8 @@ async def run(call: Invocation) -> int:
         raise StokerError("name one job, as in: seff 7, or seff 7_3")
     view = await call.cluster.describe_cluster()
     job = await _find(call, operands, view.caller.name)
-    is_known = has_ended(job) or (job.state != PENDING and await _measure(call, job))
+    may_enter = view.caller_is_admin or job.user.name == view.caller.name
+    is_known = has_ended(job) or (job.state != PENDING and may_enter and await _measure(call, job))
     names = set(node_names(job))
     lines = _report(job, view.name, [node for node in view.nodes if node.name in names], is_known)
     await call.out("".join(f"{legible(line)}\n" for line in lines))
@@ -49,12 +49,10 @@ async def _find(call: Invocation, operands: Sequence[str], user: str) -> Job:
 
 
 async def _measure(call: Invocation, job: Job) -> bool:
-    with suppress(NotPermitted):
-        access = await call.cluster.access_job(AccessRequest(job=JobSelector(job_id=job.id)))
-        if measured := await usage_so_far(call.cluster, access):
-            job.usage.CopyFrom(measured)
-            return True
-    return False
+    access = await call.cluster.access_job(AccessRequest(job=JobSelector(job_id=job.id)))
+    if measured := await usage_so_far(call.cluster, access):
+        job.usage.CopyFrom(measured)
+    return bool(measured)
 
 
 def _report(job: Job, cluster_name: str, nodes: Sequence[Node], is_known: bool) -> Iterator[str]:

@@ -44,6 +44,9 @@ def _check_node_update(cluster: Cluster, node: NodeState, update: NodeUpdate) ->
     healthy = not record.drain and not (record.down and update.state == NodeUpdate.RESUME)
     if update.state in (NodeUpdate.RESUME, NodeUpdate.UNDRAIN) and healthy:
         raise StokerError(f"Invalid node state transition: {node.name} is neither down nor drained")
+    is_revoked = record.HasField("inventory") and not record.address
+    if is_revoked and update.state in (NodeUpdate.RESUME, NodeUpdate.IDLE):
+        raise StokerError(f"Invalid node state transition: {node.name} is revoked; `stoker invite` lets it join again")
     if update.state in _RETURNS_TO_SERVICE and (lacks := inventory.take_stock(cluster, node)):
         raise StokerError(f"Invalid node state transition: mend {node.name} or its declaration first. {lacks}")
     if update.state in _RETURNS_TO_SERVICE and record.responding and record.troubles:

@@ -2,12 +2,12 @@
 
 import time
 
-from stoker.errors import Untrusted
+from stoker.errors import StokerError, Untrusted
 from stoker.trust.authority import Authority
 from stoker.trust.scope import Scope
 from stoker_protos import controller_pb2 as api
 from stoker_protos.access_pb2 import AuditEntry
-from stoker_scheduler.core import enrolment, events
+from stoker_scheduler.core import enrolment, events, members
 from stoker_scheduler.core.events import Caller
 from stoker_scheduler.engine import Engine
 from stoker_scheduler.reloading import Reloader
@@ -20,6 +20,12 @@ class OperationsService:
         self._reloader = reloader
 
     async def Invite(self, request: api.InvitationRequest, caller: Caller) -> api.Invited:
+        if request.owner:
+            members.check_name(request.owner)
+        if request.owner == "root" and not request.trusted:
+            raise StokerError(
+                "a node that speaks for root can run jobs as root elsewhere: give --trusted, or no --owner"
+            )
         cluster = self._engine.cluster
         own = cluster.config.controller
         serial = enrolment.next_serial(cluster, request.node, time.time())
