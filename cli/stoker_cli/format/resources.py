@@ -58,10 +58,11 @@ def tres_requests(request: JobRequest) -> dict[str, str]:
     }
 
 
-def gres(gpus: Collection[Gpu]) -> str:
+def gres(gpus: Iterable[Gpu]) -> str:
     """As in "gpu:a100:2,shard:8"."""
+    gpus = list(gpus)
     counts = [f"{_gpu_name(kind)}:{count}" for kind, count in Counter(gpu.type for gpu in gpus).items()]
-    shards = sum(gpu.shards for gpu in gpus)
+    shards = sum(gpu.held_shards or gpu.shards for gpu in gpus)
     return ",".join([*counts, f"shard:{shards}"] if shards else counts)
 
 

@@ -194,7 +194,7 @@ def _settings(config: Config) -> NodeSettings:
         kill_wait_seconds=config.jobs.kill_wait_seconds,
         enforce=config.enforce,
         max_processes=config.jobs.max_processes,
-        strays=(config.health.strays or ("left" if config.personal else "any")).upper(),
+        strays=NodeSettings.Strays.Value((config.health.strays or ("left" if config.personal else "any")).upper()),
         idle_seconds=config.health.idle_after_seconds,
         waiting_seconds=config.health.waiting_after_seconds,
         prolog=config.jobs.prolog,
