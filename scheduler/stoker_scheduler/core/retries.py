@@ -20,6 +20,12 @@ def name_checkpoint_directory(cluster: Cluster, job: Job) -> None:
         job.checkpoint_directory = posixpath.join(job.request.directory, b"checkpoints/%d-%d" % (job.id, cluster.now))
 
 
+def hints(job: Job) -> list[str]:
+    if 0 < 60 * job.time_limit_minutes <= job.request.checkpoint.seconds:
+        return ["The grace of --checkpoint-signal is its whole time limit, so it is signalled as soon as it has begun."]
+    return []
+
+
 def consider(cluster: Cluster, job: Job) -> None:
     """For a job that has just been given its end state. Requeues for any other cause use up no retry."""
     has_failed = job.state in (FAILED, OUT_OF_MEMORY) and not job.will_requeue

@@ -75,6 +75,8 @@ def verdicts(
 
 def wait_of(cluster: Cluster, job_id: int) -> Wait:
     """A pass notes why the lines that it tries wait. The others learn of it when one of their jobs is shown."""
+    if job_id in cluster.preemptors:
+        return preemption.LEAVING
     agenda, line = cluster.agenda, cluster.queue.line_of(job_id)
     if (entry := agenda.entries.get(line)) and entry.explained_in != agenda.passes:
         limit = _allowed(cluster, line)

@@ -5,7 +5,7 @@ from stoker.errors import NotPermitted, StokerError
 from stoker.spelling import nearest, quoted
 from stoker_protos.cluster_pb2 import Partition
 from stoker_protos.job_pb2 import Job, JobRequest, Totals
-from stoker_scheduler.core import mail, retention, volumes, webhooks
+from stoker_scheduler.core import mail, retention, retries, volumes, webhooks
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.demand import GPU_FIELDS, INVALID_GRES, Per
 from stoker_scheduler.core.events import Caller
@@ -50,7 +50,7 @@ def vet(cluster: Cluster, job: Job) -> list[str]:
     job.time_limit_minutes = best.minutes
     by_default = best.demand.memory_per is Per.CPU and shape.demand.memory_per is Per.PROPORTION
     job.default_memory_per_cpu_mb = best.demand.memory_mb if by_default else 0
-    return hints + admission.check_limits(cluster, job, shape, best) + _mail_hints(cluster, job)
+    return hints + admission.check_limits(cluster, job, shape, best) + _mail_hints(cluster, job) + retries.hints(job)
 
 
 def priority_of(job: Job) -> int:
