@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, MutableSequence
 from contextlib import contextmanager
-from urllib.parse import unquote
 
 from google.protobuf import text_format
 from google.protobuf.message import Message
@@ -16,6 +15,7 @@ from stoker_protos.controller_pb2 import JobControlOutcome, JobSelector
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import Audited, Caller
 from stoker_scheduler.engine import UNRECORDED, Engine
+from stoker_scheduler.rpc.identity import host_of
 
 # An environment is its user's secret even from the log, and a request id says nothing.
 _LEFT_OUT = frozenset({"inheritance", "request_id"})
@@ -72,7 +72,7 @@ def entry_for_denial(caller: Caller, peer: str, action: str, request: Message, c
 
 def entry_for(caller: Caller, peer: str, action: str, request: object) -> AuditEntry:
     entry = caller.did(action, _describe(request) if isinstance(request, Message) else "")
-    entry.origin += f" at {unquote(peer).partition(':')[2].rpartition(':')[0]}"
+    entry.origin += f" at {host_of(peer)}"
     return entry
 
 

@@ -7,6 +7,7 @@ import os
 import pwd
 import time
 from typing import Any
+from urllib.parse import unquote
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -73,6 +74,11 @@ class Identities:
             raise Untrusted(CREDENTIAL_EXPIRED)
         role = self.role_of(credential.user.name)
         return Caller(credential.user, role if scope.trusted else USER, scope.node, serial=scope.serial)
+
+
+def host_of(peer: str) -> str:
+    """From gRPC's name for a caller, such as ipv4:10.0.0.2:40312."""
+    return unquote(peer).partition(":")[2].rpartition(":")[0]
 
 
 def _own_name() -> str:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator
-from urllib.parse import unquote
 
 import grpc
 from cryptography import x509
@@ -19,7 +18,7 @@ from stoker_protos.node_pb2_grpc import NodesServicer
 from stoker_scheduler.core.events import NodeConnected, NodeDisconnected, NodeReported
 from stoker_scheduler.core.outcome import Send
 from stoker_scheduler.engine import Engine
-from stoker_scheduler.rpc.identity import Context
+from stoker_scheduler.rpc.identity import Context, host_of
 
 # An order can carry a script and an environment, so the bound on a message is kept by size.
 _MESSAGE_BYTES = 8 << 20
@@ -183,7 +182,7 @@ def _reachable(address: str, peer: str) -> str:
     """An agent that listens on every address is reached at the one that it calls from."""
     host, _, port = address.rpartition(":")
     if host in ("0.0.0.0", "[::]"):
-        host = unquote(peer).partition(":")[2].rpartition(":")[0]
+        host = host_of(peer)
     return f"{host}:{port}"
 
 
