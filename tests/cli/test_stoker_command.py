@@ -50,7 +50,7 @@ def test_import_prints_a_configuration_that_ends_with_what_was_left_behind(stoke
         ("down", {}, "there is no cluster in"),
         ("status", {}, "start it with `stoker up`"),
         ("link bin", {}, "there is no cluster in"),
-        ("invite n1", {}, "no controller has run in"),
+        ("invite n1", {}, "no cluster is running in"),
         ("agent", {}, "give --join TOKEN"),
         ("agent --join abc", {}, "not a whole token"),
     ],
