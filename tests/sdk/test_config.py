@@ -172,7 +172,7 @@ def test_every_field_has_a_key(table, model):
 
 
 def test_every_key_is_in_the_admin_guide():
-    guide = "".join((PROJECT / "docs" / f"{page}.md").read_text() for page in ("admin", "access", "limits"))
+    guide = "".join((PROJECT / "docs" / f"{page}.md").read_text() for page in ("admin", "access", "limits", "why"))
     assert [key for table in keys.TABLES.values() for key in table if f"`{key}`" not in guide] == []
 
 
