@@ -11,8 +11,10 @@ from tests.scheduler.simulation import ADA, BOB, Simulation
 HOUR = 3600
 
 
-@pytest.mark.parametrize(("adas_shares", "most_hours"), [(1, 20), (0, 4 * 24)])
-def test_a_wide_job_starts_among_endless_small_ones(adas_shares, most_hours):
+@pytest.mark.parametrize(
+    ("adas_shares", "most_hours", "restarts"), [(1, 20, False), (0, 4 * 24, False), (0, 4 * 24, True)]
+)
+def test_a_wide_job_starts_among_endless_small_ones(adas_shares, most_hours, restarts):
     sim = Simulation(sharing=SharingConfig(max_age_seconds=24 * HOUR))
     accounts = [Association(account="a", parent="root", shares=adas_shares), Association(account="b", parent="root")]
     users = [Association(account="a", user="ada"), Association(account="b", user="bob")]
@@ -23,6 +25,8 @@ def test_a_wide_job_starts_among_endless_small_ones(adas_shares, most_hours):
     wide = sim.submit("-N2 --gres=gpu:2 -t60", ADA)
     for caller in (ADA, BOB):
         sim.submit("--gres=gpu:1 -t290 --array=1-1000", caller)
-    for _ in range(most_hours):
+    for hour in range(most_hours):
         sim.wait(HOUR)
+        if restarts and hour % 20 == 0:
+            sim.restart()
     assert sim.job(wide).state != PENDING

@@ -15,6 +15,7 @@ from stoker_protos.node_pb2 import Report
 from stoker_protos.why_pb2 import Explanation
 from stoker_scheduler.core import listing
 from stoker_scheduler.core.outcome import Verdict
+from tests.scheduler.accounts import account, change
 from tests.scheduler.simulation import ADA, BOB, Simulation
 
 TRACEBACK = ["Traceback (most recent call last):", "ValueError: bad batch"]
@@ -236,3 +237,13 @@ def test_a_webhook_hears_of_a_job_as_asked_and_of_an_array_once(hooked):
 def test_a_job_can_name_only_a_webhook_that_is_open_to_its_user(hooked, options, caller, refusal):
     with pytest.raises(StokerError, match=refusal):
         hooked.submit(options, caller)
+
+
+@pytest.mark.parametrize(
+    ("minutes", "advice"), [(40, "Ask for more, as with --time=01:00:00."), (60, "Account lab allows no more.")]
+)
+def test_more_time_is_advised_only_as_far_as_limits_allow(sim, minutes, advice):
+    change(sim, *account("lab", "ada", limits={"MaxWall": 60}))
+    job = sim.submit(f"-t{minutes}")
+    sim.wait(3700)
+    assert sim.why(job).advice[0].text == advice

@@ -11,6 +11,7 @@ from stoker_protos.controller_pb2 import JobControl, NodeUpdate
 from stoker_protos.sharing_pb2 import AccountsChange, Association, Qos
 from stoker_protos.why_pb2 import Explanation
 from stoker_scheduler.core.sharing.changes import AccountsChanged
+from tests.scheduler.accounts import account, change, open_qos
 from tests.scheduler.simulation import ADA, ADMIN, BOB, Simulation
 
 
@@ -167,3 +168,35 @@ def test_an_array_is_summed_up_and_its_waiting_tasks_explained(sim):
 def test_another_users_job_is_not_explained(sim):
     with pytest.raises(NotPermitted):
         sim.why(sim.submit(), BOB)
+
+
+def test_a_preemptor_is_told_of_its_victims_exemption_and_then_of_their_grace(sim):
+    open_qos(sim, Qos(name="spare", exempt_seconds=600, grace_seconds=60), Qos(name="high", preempts=["spare"]))
+    sim.submit("-N2 --gres=gpu:2 -q spare -t600", BOB)
+    sim.submit("--gpus=1 -t30")
+    job = sim.submit("--gpus=1 -q high -t30")
+    assert "exempt for only 10 min more" in sim.why(job).evidence[-1]
+    sim.wait(600)
+    assert sim.why(job).headline == "It has preempted other jobs, and waits for them to leave."
+
+
+def test_a_start_that_is_too_late_for_the_deadline_is_pointed_out(sim):
+    sim.submit("-N2 --gres=gpu:2 -t60")
+    late, early = (sim.submit(f"--gpus=1 -t30 --deadline=1970-01-12T{at}") for at in ("15:00", "16:00"))
+    assert ["--deadline" in sim.why(job).evidence[-1] for job in (late, early)] == [True, False]
+
+
+def test_a_job_that_is_held_at_the_head_is_not_said_to_lead_by_its_factors(sim):
+    change(sim, *account("a", "ada"), *account("b", "bob"))
+    sim.submit("-N2 --gres=gpu:2 -t600"), sim.submit("-N2 --gres=gpu:2 -t60")
+    sim.wait(4000)
+    sim.submit("-t1")
+    assert sim.why(sim.submit("--gpus=1", BOB)).ahead[0].cause == "it has waited long, and keeps its place"
+
+
+def test_no_time_is_offered_that_the_grace_for_a_checkpoint_would_eat(sim):
+    sim.submit("-N2 --gres=gpu:1 -t12"), sim.submit("-N2 --gres=gpu:2 -t60")
+    jobs = [sim.submit(f"--gpus=1 -t120 --checkpoint-signal=USR1@{grace}") for grace in (60, 600)]
+    assert [len(commands(sim.why(job))) for job in jobs] == [1, 0]
+    sim.submit("-t10 --checkpoint-signal=USR1@600")
+    assert "signalled as soon as it has begun" in sim.hints[0]

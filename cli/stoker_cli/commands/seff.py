@@ -69,7 +69,8 @@ def _report(job: Job, cluster_name: str, nodes: Sequence[Node], is_known: bool) 
         yield f"Nodes: {(count := len(job.allocation) or job.wanted.nodes or 1)}"
         yield f"Cores per node: {cores // count}"
     if not job.allocation or not is_known:
-        why = "has not run" if not job.allocation else "is running, and its nodes did not tell you what it has used"
+        waits = "waits to run again" if job.attempt and job.state == PENDING else "has not run"
+        why = "is running, and its nodes did not tell you what it has used" if job.allocation else waits
         yield f"Efficiency not available: the job {why}."
         return
 

@@ -78,6 +78,19 @@ def terms(cluster: Cluster, qos_name: str, partition_name: str) -> tuple[str, in
     return mode or config.preempt_mode, grace, qos.exempt_seconds or config.preempt_exempt_seconds
 
 
+def outranked(cluster: Cluster, shape: Shape, partition: str) -> Iterator[tuple[Job, float]]:
+    """The jobs that it may preempt there, each with the time until which it is exempt."""
+    tree, tier = cluster.books.tree, cluster.partitions[partition].priority_tier
+    for (qos, theirs), jobs in cluster.books.running.items():
+        if cluster.config.sharing.preempt == "qos":
+            yields = tree.qos_named(qos).name in tree.qos_named(shape.qos).preempts
+        else:
+            yields = theirs in cluster.partitions and cluster.partitions[theirs].priority_tier < tier
+        mode, _, exempt = terms(cluster, qos, theirs)
+        if yields and mode != "off":
+            yield from ((job, job.started_at + exempt if exempt else 0) for job in jobs.values())
+
+
 def _preempt(cluster: Cluster, victim: Job, job: Job) -> None:
     mode, grace, _ = terms(cluster, victim.request.qos, victim.partition)
     by_qos = cluster.config.sharing.preempt == "qos"
@@ -132,19 +145,12 @@ class _Search:
         return victims, self._fit(nodes, victims) or []
 
     def _candidates(self) -> Iterator[Job]:
-        cluster, tree = self._cluster, self._cluster.books.tree
-        tier = cluster.partitions[self._prospect.partition].priority_tier
-        for (qos, partition), jobs in cluster.books.running.items():
-            if cluster.config.sharing.preempt == "qos":
-                yields = tree.qos_named(qos).name in tree.qos_named(self._shape.qos).preempts
+        cluster = self._cluster
+        for job, safe_until in outranked(cluster, self._shape, self._prospect.partition):
+            if cluster.now < safe_until:
+                cluster.look_again_by(safe_until)
             else:
-                yields = partition in cluster.partitions and cluster.partitions[partition].priority_tier < tier
-            mode, _, exempt = terms(cluster, qos, partition)
-            for job in jobs.values() if yields and mode != "off" else ():
-                if exempt and cluster.now < job.started_at + exempt:
-                    cluster.look_again_by(job.started_at + exempt)
-                else:
-                    yield job
+                yield job
 
     def _work_lost(self, job: Job) -> float:
         """One that saves its state when it is told to loses only the time for that."""

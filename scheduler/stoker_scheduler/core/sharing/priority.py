@@ -50,7 +50,8 @@ class Priorities:
         self._totals = (0, 0, 0)
         self._totalled_at = -inf
         self._heads: set[int] = set()
-        self._promoted_at = cluster.now
+        # Neither is stored, so a controller that starts or reloads must not wait out another day.
+        self._promoted_at = -inf
 
     @property
     def is_multifactor(self) -> bool:
@@ -114,6 +115,9 @@ class Priorities:
         oldest = min(waiting, key=lambda line: line.ranks[0].merits.eligible_at, default=None)
         if oldest and now - oldest.ranks[0].merits.eligible_at >= 2 * self._config.max_age_seconds:
             self.note_head(oldest)
+
+    def keeps_its_place(self, job: Job) -> bool:
+        return job.id in self._heads
 
     def note_start(self, line: Line) -> None:
         """An array's next task has the same id, and must earn its place anew."""

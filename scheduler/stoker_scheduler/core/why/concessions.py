@@ -140,7 +140,8 @@ def _time(cluster: Cluster, job: Job) -> Scale:
         return Change(f"with --time={length}", f"TimeLimit={length}", JobRequest(time_limit_minutes=minutes), loss)
 
     lengths = {*_MINUTES, *time_caps(cluster, job)}
-    least = max(1, job.request.min_time_minutes)
+    # A job that checkpoints is to have as long for its work as for saving it.
+    least = max(1, job.request.min_time_minutes, 2 * job.request.checkpoint.seconds / 60)
     return Scale(
         sorted((each for each in lengths if least <= each and (not asked or each < asked)), reverse=True), change
     )

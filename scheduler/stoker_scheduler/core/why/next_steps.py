@@ -6,12 +6,14 @@ from signal import SIGABRT, SIGBUS, SIGILL, SIGKILL, SIGSEGV
 from stoker.jobs import BATCH_STEP
 from stoker.times import format_clock
 from stoker.units import format_bytes, format_memory
-from stoker.why.words import label
+from stoker.why.words import label, sentence
 from stoker_protos.job_pb2 import OUT_OF_MEMORY, Job, Step
 from stoker_protos.why_pb2 import Explanation
 from stoker_scheduler.core import lifecycle
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.node import NodeState
+from stoker_scheduler.core.sharing import limits
+from stoker_scheduler.core.sharing.books import payer_of
 from stoker_scheduler.core.why.ended import was_at_its_limit
 from stoker_scheduler.core.why.failures import has_culprit
 
@@ -90,11 +92,13 @@ def _more_memory(cluster: Cluster, job: Job, step: Step) -> Advice:
 
 def _more_time(cluster: Cluster, job: Job) -> Iterator[Advice]:
     partition = cluster.partitions.get(job.partition)
-    most = partition.max_time_minutes if partition else 0
-    if (minutes := min(2 * job.time_limit_minutes, most or 2 * job.time_limit_minutes)) > job.time_limit_minutes:
+    caps = {rule.owner: rule.bound for rule in limits.rules_of(cluster.books, payer_of(job)) if rule.name == "MaxWall"}
+    if partition and partition.max_time_minutes:
+        caps[f"partition {job.partition}"] = partition.max_time_minutes
+    if (minutes := min([2 * job.time_limit_minutes, *caps.values()])) > job.time_limit_minutes:
         yield Advice(text=f"Ask for more, as with --time={format_clock(60 * minutes)}.")
-    else:
-        yield Advice(text=f"Partition {job.partition} allows no more.")
+    elif caps:
+        yield Advice(text=sentence(f"{min(caps, key=caps.__getitem__)} allows no more"))
     if job.kind == Job.BATCH and not job.request.HasField("checkpoint"):
         yield Advice(text="With --checkpoint-signal=USR1@120 it is warned in time to save its state, and requeued.")
 

@@ -7,7 +7,7 @@ from stoker.jobs import node_names, run_seconds, time_limit_at
 from stoker.text import legible
 from stoker.why import words
 from stoker.why.words import sentence
-from stoker_protos.job_pb2 import SUSPENDED, Job, Step
+from stoker_protos.job_pb2 import SUSPENDED, TIMEOUT, Job, Step
 from stoker_protos.why_pb2 import Explanation
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.why import failures
@@ -34,7 +34,8 @@ def judge(cluster: Cluster, answer: Explanation, job: Job, steps: Sequence[Step]
         answer.evidence.append(f"Nothing is heard from {_listed(silent)}; the job is taken to run on for now.")
     if job.HasField("eviction"):
         grace = words.length((job.eviction.deadline or limit or now) - now)
-        answer.evidence.append(f"{job.eviction.explanation} It has {grace} left to save its state.")
+        cause = "It has been warned of its time limit." if job.eviction.state == TIMEOUT else job.eviction.explanation
+        answer.evidence.append(f"{cause} It has {grace} left to save its state.")
     if stuck := next((step for step in steps if step.running_nodes and step.HasField("failed_rank")), None):
         rank = f"Rank {stuck.failed_rank.rank} of step {stuck.id} {words.ending(stuck.failed_rank.exit)}"
         answer.evidence.extend([] if job.HasField("hang") else [f"{rank}, and the rest of the step still runs."])

@@ -11,11 +11,11 @@ from stoker_scheduler.core import listing, review
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.forecast import Plan
 from stoker_scheduler.core.judge import MOST_CLAIMS
-from stoker_scheduler.core.prospects import prospects_of
+from stoker_scheduler.core.prospects import Prospect, prospects_of
 from stoker_scheduler.core.queue import Wait
 from stoker_scheduler.core.rehearsal import Rehearsal, foretell
 from stoker_scheduler.core.shape import shape_of
-from stoker_scheduler.core.sharing import limits
+from stoker_scheduler.core.sharing import limits, preemption
 from stoker_scheduler.core.vacancies import YEAR_MINUTES
 from stoker_scheduler.core.why import dependencies, refusals
 from stoker_scheduler.core.why.remedies import remedies
@@ -80,6 +80,18 @@ def _queued(cluster: Cluster, answer: Explanation, job: Job, rehearsal: Rehearsa
             answer.headline = f"It {'' if ahead else 'is first in line, and '}waits for {holders} to end."
         if not answer.expected_start:
             answer.evidence.append("When it starts cannot be told, for a job in its way has no time limit.")
+        elif 0 < job.request.deadline < plan.start + 60 * (job.request.min_time_minutes or job.time_limit_minutes):
+            answer.evidence.append("Unless jobs in its way end early, it will miss its --deadline and never run.")
+    if exempt_until := _end_of_exemption(cluster, job, prospects):
+        left = words.length(exempt_until - cluster.now)
+        answer.evidence.append(f"It may start sooner: a job that it can preempt is exempt for only {left} more.")
+
+
+def _end_of_exemption(cluster: Cluster, job: Job, prospects: list[Prospect]) -> float:
+    if job.id in cluster.preemptors or not preemption.is_open_to(cluster, shape := shape_of(job)):
+        return 0
+    ends = (end for each in prospects for _, end in preemption.outranked(cluster, shape, each.partition))
+    return min((end for end in ends if end > cluster.now), default=0)
 
 
 def _in_its_way(cluster: Cluster, plan: Plan) -> str:
@@ -95,7 +107,7 @@ def _in_its_way(cluster: Cluster, plan: Plan) -> str:
 def _request(job: Job) -> str:
     wanted = job.wanted
     parts = [counted(wanted.gpus, "GPU")] if wanted.gpus else []
-    parts += [counted(shards, "shard") + " of a GPU"] if (shards := job.request.gres_shards.count) else []
+    parts += [counted(wanted.shards, "GPU shard")] if wanted.shards else []
     parts += [
         counted(wanted.cpus, "CPU"),
         *([f"{format_bytes(wanted.memory_mb << 20)} of memory"] if wanted.memory_mb else []),
@@ -119,6 +131,8 @@ def _precedence(cluster: Cluster, rival: Job, job: Job) -> str:
     if cluster.priorities.yields(job.request.qos) > cluster.priorities.yields(rival.request.qos):
         return f"QOS {job.request.qos} can be preempted, and so goes last"
     if (higher := cluster.priorities.of(rival)) != (lower := cluster.priorities.of(job)):
+        if cluster.priorities.keeps_its_place(rival):
+            return "it has waited long, and keeps its place"
         factor = cluster.priorities.deciding_factor(rival, job)
         return f"priority {higher} against {lower}" + (f", mostly by {factor}" if factor else "")
     return "submitted earlier"
