@@ -143,7 +143,9 @@ def status(as_json: AsJson = False) -> None:
     _print_some(("NODE", "STATE", "CPUS", "MEMORY", "GPUS", "NOTE"), [node.row() for node in nodes], "node", "sinfo")
     rows = [job.row(display.now) for job in jobs]
     _print_some(("JOB", "NAME", "STATE", "TIME", "NODES", "NOTE"), rows, "job", "squeue --me")
-    if not jobs:
+    if not nodes:
+        print("\nNo node has joined. Try: stoker invite NODE")
+    elif not jobs:
         print("\nYou have no jobs. Try: srun hostname")
 
 
