@@ -5,6 +5,7 @@ Figures that end in _cpu_s, and peak_mb, are the controller's. Times are those o
 
 import argparse
 import json
+import signal
 import sys
 from pathlib import Path
 
@@ -23,6 +24,8 @@ def main() -> None:
         parser.error(f"there is no measure {unknown[0]}; there are: {', '.join(MEASURES)}")
     if min(arguments.scale) < 0.01:
         parser.error("--scale must be at least 0.01")
+    # So that the measure under way is ended too.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     results = []
     for scale in arguments.scale:
         for name in arguments.measures or MEASURES:

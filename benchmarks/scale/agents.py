@@ -10,6 +10,7 @@ from contextlib import suppress
 import grpc
 
 from stoker import __version__
+from stoker.abridgement import unabridged
 from stoker.channels import CONTROLLER_TLS_NAME, open_channel
 from stoker.compatibility import PROTOCOL
 from stoker.jobs import attempt_of
@@ -64,7 +65,7 @@ class Agent:
         self._report(Report(step_ended=Report.StepEnded(attempt=attempt, step_id=step_id, ended_at=time.time())))
 
     def gone(self, job_id: int) -> asyncio.Future[None]:
-        """Done when the controller has acknowledged that the job has left. Whatever takes its place has come by then."""
+        """Done when its JobGone has been acknowledged. Whatever takes its place has come by then."""
         return self._leaving.setdefault(job_id, asyncio.get_running_loop().create_future())
 
     async def stay_connected(self) -> None:
@@ -111,7 +112,7 @@ class Agent:
                     self._report(Report(inventory=self._inventory))
 
     def _obey(self, orders: Orders) -> None:
-        for order in orders.orders:
+        for order in map(unabridged, orders.orders):
             if order.HasField("start_job"):
                 attempt = self.attempts[order.start_job.job.id] = attempt_of(order.start_job.job)
                 self.jobs_started += 1

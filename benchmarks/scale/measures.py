@@ -54,7 +54,7 @@ async def lifecycles(bed: Testbed, scale: float) -> None:
 
 
 async def busy(bed: Testbed, scale: float) -> None:
-    """A full cluster with a long queue. Twenty jobs come and twenty end in each second; then the controller is killed."""
+    """A full cluster with a long queue. In each second 20 jobs come and 20 end; then the controller is killed."""
     nodes = round(10_000 * scale)
     bed.note(nodes=nodes)
     bed.start()

@@ -47,7 +47,9 @@ class Testbed:
         """With a connection and a credential of their own, and already connected."""
         admit = partial(self._authority.admit, User(name=name), f"127.0.0.1:{self._port}")
         client = await self._clients.enter_async_context(Cluster.at(self.layout, patience=120, admit=admit))
-        await client.describe_cluster(brief=True)
+        answer = asyncio.create_task(client.describe_cluster(brief=True))
+        await self.until(answer.done)
+        answer.result()
         return client
 
     async def fleet(self, nodes: int, *, steps_end_at_once: bool = False) -> Fleet:

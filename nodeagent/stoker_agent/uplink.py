@@ -8,6 +8,7 @@ from contextlib import suppress
 import grpc
 
 from stoker import __version__, clock
+from stoker.abridgement import unabridged
 from stoker.channels import CONTROLLER_TLS_NAME, open_channel
 from stoker.compatibility import PROTOCOL
 from stoker.trust.node import NodeIdentity
@@ -142,6 +143,6 @@ class Uplink:
             if orders.settings.enforce and (lax := ENFORCEABLE - agent.site.cgroups.enforces()):
                 log.warning("this node's cgroups cannot hold jobs to their %s", ", ".join(sorted(lax)))
         for order in orders.orders:
-            agent.handle(order)
+            agent.handle(unabridged(order))
         for report in agent.outbox.acknowledge(orders.acknowledged):
             agent.handle(Acknowledged(report))

@@ -985,6 +985,35 @@ class Order(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class Abridged(_message.Message):
+        """A StartJob or StartStep for many nodes; see stoker.abridgement."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        COMMON_FIELD_NUMBER: _builtins.int
+        OWN_FIELD_NUMBER: _builtins.int
+        POSITION_FIELD_NUMBER: _builtins.int
+        common: _builtins.bytes
+        """The Order, without the UUIDs of its GPUs, compressed with zlib."""
+        position: _builtins.int
+        @_builtins.property
+        def own(self) -> _job_pb2.Share:
+            """This node's share in full, and its place among the others."""
+
+        def __init__(
+            self,
+            *,
+            common: _builtins.bytes = ...,
+            own: _job_pb2.Share | None = ...,
+            position: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["own", b"own"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["common", b"common", "own", b"own", "position", b"position"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     START_JOB_FIELD_NUMBER: _builtins.int
     START_STEP_FIELD_NUMBER: _builtins.int
     SIGNAL_STEP_FIELD_NUMBER: _builtins.int
@@ -994,6 +1023,7 @@ class Order(_message.Message):
     DUMP_STACKS_FIELD_NUMBER: _builtins.int
     REVOKE_FIELD_NUMBER: _builtins.int
     CLOCK_SET_FIELD_NUMBER: _builtins.int
+    ABRIDGED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def start_job(self) -> Global___Order.StartJob: ...
     @_builtins.property
@@ -1012,6 +1042,8 @@ class Order(_message.Message):
     def revoke(self) -> _access_pb2.Revocation: ...
     @_builtins.property
     def clock_set(self) -> Global___Order.ClockSet: ...
+    @_builtins.property
+    def abridged(self) -> Global___Order.Abridged: ...
     def __init__(
         self,
         *,
@@ -1024,12 +1056,13 @@ class Order(_message.Message):
         dump_stacks: Global___Order.DumpStacks | None = ...,
         revoke: _access_pb2.Revocation | None = ...,
         clock_set: Global___Order.ClockSet | None = ...,
+        abridged: Global___Order.Abridged | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["clock_set", b"clock_set", "dump_stacks", b"dump_stacks", "end_job", b"end_job", "order", b"order", "revoke", b"revoke", "signal_step", b"signal_step", "start_job", b"start_job", "start_step", b"start_step", "stop_step", b"stop_step", "suspend_job", b"suspend_job"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["abridged", b"abridged", "clock_set", b"clock_set", "dump_stacks", b"dump_stacks", "end_job", b"end_job", "order", b"order", "revoke", b"revoke", "signal_step", b"signal_step", "start_job", b"start_job", "start_step", b"start_step", "stop_step", b"stop_step", "suspend_job", b"suspend_job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock_set", b"clock_set", "dump_stacks", b"dump_stacks", "end_job", b"end_job", "order", b"order", "revoke", b"revoke", "signal_step", b"signal_step", "start_job", b"start_job", "start_step", b"start_step", "stop_step", b"stop_step", "suspend_job", b"suspend_job"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abridged", b"abridged", "clock_set", b"clock_set", "dump_stacks", b"dump_stacks", "end_job", b"end_job", "order", b"order", "revoke", b"revoke", "signal_step", b"signal_step", "start_job", b"start_job", "start_step", b"start_step", "stop_step", b"stop_step", "suspend_job", b"suspend_job"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_order: _TypeAlias = _typing.Literal["start_job", "start_step", "signal_step", "stop_step", "suspend_job", "end_job", "dump_stacks", "revoke", "clock_set"]  # noqa: Y015
+    _WhichOneofReturnType_order: _TypeAlias = _typing.Literal["start_job", "start_step", "signal_step", "stop_step", "suspend_job", "end_job", "dump_stacks", "revoke", "clock_set", "abridged"]  # noqa: Y015
     _WhichOneofArgType_order: _TypeAlias = _typing.Literal["order", b"order"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_order) -> _WhichOneofReturnType_order | None: ...
 

@@ -8,7 +8,7 @@ from stoker import __version__
 from stoker.errors import StokerError
 from stoker_protos.node_pb2 import Hello
 
-# 1: heartbeats are sent, certificates are renewed, and a restored controller is given a recount.
+# 1: heartbeats are sent, certificates are renewed, wide orders are abridged, and a restored controller is given a recount.
 PROTOCOL = 1
 
 
@@ -20,6 +20,10 @@ def check_agent(hello: Hello) -> None:
 
 
 def can_recount(hello: Hello) -> bool:
+    return hello.protocol >= 1
+
+
+def reads_abridged_orders(hello: Hello) -> bool:
     return hello.protocol >= 1
 
 

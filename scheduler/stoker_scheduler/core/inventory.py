@@ -1,5 +1,6 @@
 """What a node offers: what its agent finds, unless the configuration declares otherwise."""
 
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable
 from copy import copy
@@ -20,9 +21,8 @@ def add_node(cluster: Cluster, record: Node) -> NodeState:
     cluster.node_altered(node)
     for name in cluster.open_partitions:
         members = cluster.partitions[name].nodes
-        members.append(record.name)
-        if len(members) > 1 and hostlist.sort_key(members[-2]) > hostlist.sort_key(record.name):
-            members.sort(key=hostlist.sort_key)
+        is_last = not members or hostlist.sort_key(members[-1]) < node.order
+        members.insert(len(members) if is_last else bisect(members, node.order, key=hostlist.sort_key), node.name)
     return node
 
 

@@ -95,6 +95,7 @@ def _adopt(cluster: Cluster, holding: Recount.Holding) -> None:
         cluster.queue.discard(known.id)
         cluster.forget(known)
     _take_from_array(cluster, job)
+    _name_gpus(cluster, job)
     del job.preparing_nodes[:]
     _skip_step_ids(job)
     job.inheritance_digest = cluster.save_blob(holding.inheritance.SerializeToString())
@@ -110,6 +111,15 @@ def _adopt(cluster: Cluster, holding: Recount.Holding) -> None:
     cluster.save(job)
     cluster.moved.append(job)
     cluster.to_review.add(job.id)
+
+
+def _name_gpus(cluster: Cluster, job: Job) -> None:
+    """A node of a wide job is not told the UUIDs of the others' GPUs."""
+    for share in job.allocation:
+        known = {gpu.index: gpu for gpu in cluster.nodes[share.node].record.gpus}
+        for gpu in share.gpus:
+            if not gpu.uuid and gpu.index in known:
+                gpu.uuid, gpu.parent_uuid = known[gpu.index].uuid, known[gpu.index].parent_uuid
 
 
 def _next_attempt(cluster: Cluster, job: Job) -> Job:

@@ -9,6 +9,7 @@ import grpc
 from cryptography import x509
 
 from stoker import compatibility
+from stoker.abridgement import abridged
 from stoker.channels import status_of
 from stoker.config.model import Config
 from stoker.errors import StokerError, Unavailable
@@ -32,7 +33,8 @@ log = logging.getLogger(__name__)
 class _Link:
     """What is waiting to be written to one agent."""
 
-    def __init__(self) -> None:
+    def __init__(self, hello: Hello) -> None:
+        self.reads_abridged = compatibility.reads_abridged_orders(hello)
         self._orders: list[Order] = []
         self._acknowledged = 0
         self._settings: NodeSettings | None = None
@@ -78,9 +80,9 @@ class Links:
         self.by_node: dict[str, _Link] = {}
 
     def deliver(self, send: Send) -> None:
-        for node in send.nodes:
+        for node, short in zip(send.nodes, abridged(send.order, send.nodes), strict=True):
             if link := self.by_node.get(node):
-                link.order(send.order)
+                link.order(short if link.reads_abridged else send.order)
 
     def configure(self, config: Config) -> None:
         settings = _settings(config)
@@ -116,7 +118,7 @@ class NodeService(NodesServicer):
             yield Orders(epoch=self._epoch, wants_recount=True)
             return
         first.hello.address = _reachable(first.hello.address, context.peer())
-        link = _Link()
+        link = _Link(first.hello)
         if replaced := self._links.get(scope.node):
             replaced.close()
         self._links[scope.node] = link
