@@ -8,7 +8,8 @@ from stoker import __version__
 from stoker.errors import StokerError
 from stoker_protos.node_pb2 import Hello
 
-# 1: heartbeats are sent, certificates are renewed, wide orders are abridged, and a restored controller is given a recount.
+# 1: heartbeats are sent, certificates are renewed, wide orders are abridged,
+# and a restored controller is given a recount.
 PROTOCOL = 1
 
 

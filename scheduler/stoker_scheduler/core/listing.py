@@ -84,8 +84,9 @@ def show_priorities(cluster: Cluster, copies: Iterable[Job], *, with_factors: bo
 
 def explained(cluster: Cluster, job: Job) -> Job:
     """A pass notes why each line waits, and does not visit its jobs; they learn of it when they are shown."""
-    if job.id in cluster.queue:
-        job.reason, job.explanation = scheduling.wait_of(cluster, job.id)
+    # Each assignment takes memory for as long as the job lives.
+    if job.id in cluster.queue and (wait := scheduling.wait_of(cluster, job.id)) != (job.reason, job.explanation):
+        job.reason, job.explanation = wait
     return job
 
 

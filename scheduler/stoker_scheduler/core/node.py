@@ -6,7 +6,7 @@ from stoker import hostlist
 from stoker.gpu_faults import standing_faults
 from stoker.jobs import whole_gpu
 from stoker.trust.scope import Scope
-from stoker_protos.cluster_pb2 import Node
+from stoker_protos.cluster_pb2 import Inventory, Node
 from stoker_protos.job_pb2 import Share
 from stoker_scheduler.core.pool import Pool
 from stoker_scheduler.core.topology import Topology
@@ -50,6 +50,13 @@ class NodeState:
 
     def may_run(self, user: str) -> bool:
         return not self.has_reported or Scope(self.name, self.record.owner, self.record.trusted).covers(user)
+
+    def note_load(self, found: Inventory) -> None:
+        """The record is made anew, because a message never frees what its fields used to hold."""
+        self.record.inventory.CopyFrom(found)
+        record = Node()
+        record.CopyFrom(self.record)
+        self.record = record
 
     def resize(self) -> None:
         """Follow the record, after what the node offers has changed."""

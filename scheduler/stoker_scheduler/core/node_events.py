@@ -175,7 +175,7 @@ def _on_report(cluster: Cluster, node: NodeState, report: Report) -> None:
             if _stock(report.inventory) != _stock(node.record.inventory):
                 restock(cluster, node, report.inventory)
             else:
-                node.record.inventory.CopyFrom(report.inventory)
+                node.note_load(report.inventory)
 
 
 def _on_job_failed(cluster: Cluster, node: NodeState, report: Report.JobFailed) -> None:
