@@ -5,6 +5,7 @@ Run it from the repository's root, as `python -m benchmarks.replay`.
 
 import argparse
 import json
+import re
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -47,13 +48,14 @@ def own_history(options: argparse.Namespace) -> tuple[Config, list[Work], dict[s
     shares = dict.fromkeys(sorted({job.account for job in jobs}), 1)
     for item in filter(None, options.shares.split(",")):
         account, _, count = item.strip().lower().partition("=")
-        if account not in shares or not count.isdigit():
-            raise StokerError(f"--shares has {item!r}; write ACCOUNT=N, for accounts among {', '.join(shares)}")
+        if account not in shares or not re.fullmatch("[0-9]{1,9}", count):
+            among = ", ".join(shares)
+            raise StokerError(f"--shares has {item!r}; write ACCOUNT=N, with up to 9 digits, for any of {among}")
         shares[account] = int(count)
     return config, jobs, shares
 
 
-def main() -> None:
+def read_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.replay", description=__doc__.partition("\n")[0])
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=100_000)
@@ -63,6 +65,18 @@ def main() -> None:
     parser.add_argument("--shares", default="", help="with --sacct: as in vision=2,speech=1; others have 1")
     parser.add_argument("--plot", type=Path, help="a picture to write")
     options = parser.parse_args()
+    if not options.sacct and (options.config or options.shares):
+        parser.error("--config and --shares go with --sacct")
+    if options.jobs < 1 or options.gpus < 1 or options.gpus % workload.GPUS_PER_NODE:
+        parser.error(f"give --jobs from 1, and --gpus as a multiple of {workload.GPUS_PER_NODE}")
+    # A replay takes minutes, so what would fail at its end fails now.
+    if options.plot and not (options.plot.suffix in (".png", ".svg", ".pdf") and options.plot.parent.is_dir()):
+        parser.error("--plot takes a .png, .svg or .pdf file in a folder that exists")
+    return options
+
+
+def main() -> None:
+    options = read_options()
     if options.sacct:
         config, jobs, shares = own_history(options)
     else:

@@ -65,6 +65,7 @@ class Driver:
         accounts = [Association(account=name, parent=ROOT, shares=n) for name, n in shares.items() if name != ROOT]
         users = [Association(account=account, user=user) for account, user in sorted(members)]
         self.apply(AccountsChanged(AccountsChange(save=[*accounts, *users])))
+        self._settle()
 
     def apply(self, event: events.Event[events.Reply]) -> events.Reply:
         return machine.apply(self.cluster, event, _EPOCH + self._now)

@@ -22,7 +22,8 @@ def read(path: Path) -> tuple[list[Work], Counter[str]]:
     content = path.read_bytes()
     is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
     text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-    heading, *lines = [line for line in re.split("[\r\n]+", text) if line.strip()] or [""]
+    # A copy from a terminal has the command above the table, and a prompt below it.
+    heading, *lines = [line for line in re.split("[\r\n]+", text) if "|" in line] or [""]
     columns = [name.strip().lower() for name in heading.split("|")]
     if lacking := [name for name in _NEEDED if name not in columns]:
         raise StokerError(f"{path} has no column {lacking[0]}; write it with `{COMMAND}`")

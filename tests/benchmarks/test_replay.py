@@ -53,3 +53,15 @@ def test_every_job_of_a_seeded_workload_runs():
     assert [(figures["jobs"], figures["never_started"]) for figures in replay("--jobs=300", "--gpus=32")] == [
         (300, 0)
     ] * 2
+
+
+def test_history_may_be_copied_from_a_terminal(tmp_path):
+    (path := tmp_path / "history").write_text(f"$ {history.COMMAND}\n{HISTORY}$ ")
+    assert len(history.read(path)[0]) == 3
+
+
+@pytest.mark.parametrize("option", ["--gpus=0", "--plot=picture.txt", "--shares=vision=2"])
+def test_an_option_that_cannot_work_is_refused_before_the_replay(option):
+    with pytest.raises(subprocess.CalledProcessError) as refused:
+        replay("--jobs=1", option)
+    assert option.partition("=")[0] in refused.value.stderr.decode().splitlines()[-1]
