@@ -8,6 +8,7 @@ from stoker.errors import NotFound, NotPermitted, StokerError
 from stoker.indices import IndexSet
 from stoker.jobs import BATCH_STEP, has_ended, state_name, step_name
 from stoker.text import legible
+from stoker.why.words import signal_name
 from stoker_protos.controller_pb2 import JobControl, JobControlOutcome, JobSelector
 from stoker_protos.job_pb2 import CANCELLED, PENDING, REQUEUED, RUNNING, SUSPENDED, Job, Step
 from stoker_scheduler.core import arrays, job_update, lifecycle, orders, retention, vetting
@@ -117,7 +118,7 @@ def _signal(cluster: Cluster, caller: Caller, job: Job, action: JobControl.Signa
             cluster.send(step.running_nodes, orders.signal_step(step, SIGKILL))
         return
     _require_started(job)
-    cluster.log(job, "signalled", f"with signal {action.number} by {caller.user.name}")
+    cluster.log(job, "signalled", f"with {signal_name(action.number)} by {caller.user.name}")
     for step in cluster.steps_of(job):
         if action.to_script if step.id == BATCH_STEP else action.to_steps:
             cluster.send(step.running_nodes, orders.signal_step(step, action.number))

@@ -7,6 +7,7 @@ from math import inf
 
 from stoker.jobs import has_ended
 from stoker.times import format_clock
+from stoker.why.words import signal_name
 from stoker_protos.job_pb2 import RUNNING, TIMEOUT, Eviction, Job, State
 from stoker_scheduler.core import lifecycle, orders
 from stoker_scheduler.core.cluster import Cluster
@@ -62,7 +63,7 @@ def _begin(cluster: Cluster, job: Job, eviction: Eviction, grace: float) -> None
     job.eviction.since = cluster.now
     cluster.save(job)
     if grace > 0 and job.request.HasField("checkpoint"):
-        told = f"with signal {job.request.checkpoint.signal}, and given {format_clock(grace)} to save its state"
+        told = f"with {signal_name(job.request.checkpoint.signal)}, and given {format_clock(grace)} to save its state"
         cluster.log(job, "signalled", f"{told} ({eviction.reason})" if eviction.reason else told)
         for step in cluster.steps_of(job):
             cluster.send(step.running_nodes, orders.checkpoint_step(job, step))

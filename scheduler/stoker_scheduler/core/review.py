@@ -10,6 +10,7 @@ from typing import NamedTuple
 from stoker import dependencies as syntax
 from stoker.jobs import BATCH_STEP, has_ended, time_limit_at
 from stoker.times import format_clock
+from stoker.why.words import signal_name
 from stoker_protos.job_pb2 import CANCELLED, DEADLINE, FAILED, PENDING, RUNNING, TIMEOUT, Job, Step
 from stoker_scheduler.core import (
     arrays,
@@ -207,7 +208,7 @@ def _give_notice(cluster: Cluster, job: Job, name: str, limit: float) -> None:
         mail.notify(cluster, job, name, f"Reached {_TIME_MAILS[name]:.0%} of time limit")
         return
     warning = job.request.warning
-    cluster.log(job, "signalled", f"with signal {warning.signal}, ahead of its time limit")
+    cluster.log(job, "signalled", f"with {signal_name(warning.signal)}, ahead of its time limit")
     for step in cluster.steps_of(job):
         if (step.id == BATCH_STEP) == warning.batch_only:
             cluster.send(step.running_nodes, orders.signal_step(step, warning.signal))

@@ -33,8 +33,11 @@ def ending(exit: Exit, plural: bool = False) -> str:
     """ "exited with status 3", "was killed by SIGSEGV"."""
     if not exit.signal:
         return f"exited with status {exit.code}"
-    name = Signals(exit.signal).name if exit.signal in set(Signals) else f"signal {exit.signal}"
-    return f"{'were' if plural else 'was'} killed by {name}"
+    return f"{'were' if plural else 'was'} killed by {signal_name(exit.signal)}"
+
+
+def signal_name(number: int) -> str:
+    return Signals(number).name if number in set(Signals) else f"signal {number}"
 
 
 def size(wanted: Totals) -> str:
