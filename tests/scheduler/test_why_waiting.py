@@ -200,3 +200,11 @@ def test_no_time_is_offered_that_the_grace_for_a_checkpoint_would_eat(sim):
     assert [len(commands(sim.why(job))) for job in jobs] == [1, 0]
     sim.submit("-t10 --checkpoint-signal=USR1@600")
     assert "signalled as soon as it has begun" in sim.hints[0]
+
+
+def test_a_limit_names_the_jobs_that_count_against_it(sim):
+    change(sim, *account("lab", "ada", "bob", limits={"GrpTRES:gres/gpu": 2}))
+    sim.submit("-t5"), sim.submit("--gpus=1 -t5", ADMIN), sim.submit("--gpus=1")
+    first = sim.submit("--gpus=1 -t30", BOB)
+    told = sim.why(sim.submit("--gpus=1")).evidence[-1]
+    assert told == f"Running against that limit: job {first} (bob) and 1 other; the first ends within 30 min."

@@ -117,6 +117,11 @@ class Books:
     def held_by(self, job: Job) -> Amounts:
         return self._holdings[job.id].held
 
+    def holders(self, tally: Tally, kind: int) -> list[Job]:
+        """The jobs that hold some of that kind on this tally. It costs as much as there are running jobs."""
+        holdings = self._holdings.values()
+        return [each.job for each in holdings if each.held[kind] and tally in self._tallies_of(each.payer)]
+
     def release(self, job: Job) -> None:
         """It has left its last node, so it is now known whether it is to be charged."""
         holding = self._holdings.pop(job.id)

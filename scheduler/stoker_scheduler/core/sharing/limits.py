@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from stoker.jobs import gpu_fraction
 from stoker.times import format_duration
+from stoker_protos.job_pb2 import Job
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.pool import of_type
 from stoker_scheduler.core.prospects import Prospect, prospects_of
@@ -37,6 +38,7 @@ _REASONS = {
     "MaxSubmitJobsPerAccount": "MaxSubmitJobsPerAccount",
     "MaxSubmitJobsPerUser": "QOSMaxSubmitJobPerUserLimit",
 }
+REASON_PREFIXES = ("Assoc", "QOS", "Max")
 _UNITS = ("job", "CPU", "MB", "node", "GPU")
 _ON_ONE_JOB = frozenset({"MaxTRES", "MaxTRESPerNode", "MaxTRESMins", "MaxWall", "MinTRES"})
 _ON_MINUTES = frozenset({"GrpTRESMins", "GrpTRESRunMins", "GrpWall", "MaxTRESMins", "MaxWall"})
@@ -85,6 +87,14 @@ def lasting_obstacle(cluster: Cluster, shape: Shape, prospect: Prospect) -> Wait
         cluster, rules_of(cluster.books, Payer(shape.account, shape.user, shape.qos)), shape, prospect, None
     )
     return found if isinstance(found, Wait) else None
+
+
+def jobs_in_the_way(cluster: Cluster, shape: Shape, prospect: Prospect) -> list[Job]:
+    """Those that count against the first limit that keeps it waiting."""
+    for rule in rules_of(cluster.books, Payer(shape.account, shape.user, shape.qos)):
+        if isinstance(_allowed(cluster, [rule], shape, prospect, cluster.now), Wait):
+            return [] if rule.name in _ON_ONE_JOB else cluster.books.holders(rule.tally, rule.kind)
+    return []
 
 
 def eases_with_time(wait: Wait) -> bool:

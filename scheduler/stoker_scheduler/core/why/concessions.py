@@ -64,7 +64,9 @@ def alternatives(cluster: Cluster, job: Job) -> Iterator[Change]:
         risk = ", in which it can be preempted" if cluster.priorities.yields(name) else ""
         yield Change(f"with --qos={name}{risk}", f"QOS={name}", JobRequest(qos=name), _LOSS_OF_QOS)
     if (field := _gpu_field(request)) and (gpus := getattr(request, field)).type:
-        phrase = f"with any type of GPU instead of {gpus.type}"
+        others = (gpu for stock in cluster.vacancies.stocks() for gpu in stock.sample.record.gpus)
+        risk = ", perhaps a MIG slice" if any(gpu.parent_uuid and gpu.type != gpus.type for gpu in others) else ""
+        phrase = f"with any type of GPU instead of {gpus.type}{risk}"
         yield Change(phrase, *_asking_for_gpus(field, GpuCount(count=gpus.count)))
 
 

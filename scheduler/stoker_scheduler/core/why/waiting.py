@@ -1,7 +1,9 @@
 """Why a job waits: what blocks it, who is ahead, when it should start, and what would start it now."""
 
 from itertools import islice
+from math import inf
 
+from stoker.jobs import time_limit_at
 from stoker.text import counted
 from stoker.units import format_bytes
 from stoker.why import words
@@ -57,6 +59,8 @@ def _queued(cluster: Cluster, answer: Explanation, job: Job, rehearsal: Rehearsa
     if job.reason in _HOPELESS or all(limits.lasting_obstacle(cluster, shape, each) for each in prospects):
         answer.verdict, answer.headline = Explanation.NEVER_STARTS, f"It cannot start as it is. {job.explanation}"
     if not Wait(job.reason).is_for_nodes:
+        if answer.verdict == Explanation.WAITING and job.reason.startswith(limits.REASON_PREFIXES):
+            answer.evidence.extend(_at_the_limit(cluster, limits.jobs_in_the_way(cluster, shape, prospects[0])))
         return
     answer.nodes.extend(refusals.summary(cluster, job, rehearsal))
     if all(prospect.obstacle for prospect in prospects):
@@ -87,6 +91,15 @@ def _queued(cluster: Cluster, answer: Explanation, job: Job, rehearsal: Rehearsa
         answer.evidence.append(f"It may start sooner: a job that it can preempt is exempt for only {left} more.")
 
 
+def _at_the_limit(cluster: Cluster, holders: list[Job]) -> list[str]:
+    if not holders:
+        return []
+    holders.sort(key=lambda job: time_limit_at(job) or inf)
+    end = time_limit_at(holders[0])
+    soon = f"; {'the first' if holders[1:] else 'it'} ends within {words.length(end - cluster.now)}" if end else ""
+    return [f"Running against that limit: {_named(holders)}{soon}."]
+
+
 def _end_of_exemption(cluster: Cluster, job: Job, prospects: list[Prospect]) -> float:
     if job.id in cluster.preemptors or not preemption.is_open_to(cluster, shape := shape_of(job)):
         return 0
@@ -98,10 +111,12 @@ def _in_its_way(cluster: Cluster, plan: Plan) -> str:
     holders = {job_id for portion in plan.portions for job_id in cluster.nodes[portion.node].shares}
     ends = sorted(((cluster.vacancies.expected_end(job_id), job_id) for job_id in holders), reverse=True)
     leaving = [cluster.jobs[job_id] for end, job_id in ends if end <= plan.start]
-    if not leaving:
-        return ""
-    others = f" and {counted(len(leaving) - 1, 'other')}" if len(leaving) > 1 else ""
-    return f"job {words.label(leaving[0])} ({leaving[0].user.name}){others}"
+    return _named(leaving) if leaving else ""
+
+
+def _named(jobs: list[Job]) -> str:
+    others = f" and {counted(len(jobs) - 1, 'other')}" if len(jobs) > 1 else ""
+    return f"job {words.label(jobs[0])} ({jobs[0].user.name}){others}"
 
 
 def _request(job: Job) -> str:
