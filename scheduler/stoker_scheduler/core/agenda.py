@@ -10,14 +10,14 @@ line which it is about to try; with few lines the slice is all of them.
 import heapq
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from sortedcontainers import SortedList
 
 from stoker_scheduler.core.queue import PRIORITY, Line, Wait
-from stoker_scheduler.core.shape import Shape
+from stoker_scheduler.core.shape import Shape, anybodys
 
 if TYPE_CHECKING:
     from stoker_scheduler.core.cluster import Cluster
@@ -112,7 +112,7 @@ class Agenda:
             entry.group.lines.remove((entry.order, line))
             return entry.group
         # Nodes that are not trusted run everybody but root.
-        shape = line.shape if line.shape.user == "root" else replace(line.shape, user="", account="")
+        shape = line.shape if line.shape.user == "root" else anybodys(line.shape)
         return self._groups.get(shape) or self._groups.setdefault(shape, Group(shape))
 
 

@@ -3,7 +3,6 @@
 from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable
-from copy import copy
 from itertools import count
 
 from stoker import hostlist
@@ -14,6 +13,7 @@ from stoker_protos.cluster_pb2 import Node
 from stoker_protos.job_pb2 import Gpu, GpuFault
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.node import NodeState
+from stoker_scheduler.core.pool import copies_of
 
 
 def add_node(cluster: Cluster, record: Node) -> NodeState:
@@ -61,7 +61,7 @@ def _unclaimed_gpus(cluster: Cluster, node: NodeState) -> list[Gpu]:
         others = (other.record for other in cluster.nodes.values() if other is not node)
         for taken in (gpu for other in others if other.inventory.hostname == found.hostname for gpu in other.gpus):
             gpus.pop(taken.uuid, None)
-    return [copy(gpu) for gpu in sorted(gpus.values(), key=lambda gpu: gpu.index)]
+    return copies_of(sorted(gpus.values(), key=lambda gpu: gpu.index))
 
 
 def _vanished_gpus(record: Node, present: list[Gpu]) -> list[Gpu]:

@@ -19,8 +19,6 @@ from stoker_protos.job_pb2 import (
     SUSPENDED,
     Exit,
     Job,
-    JobRequest,
-    Share,
     State,
     Step,
     Usage,
@@ -72,7 +70,8 @@ def hold_resources(cluster: Cluster, job: Job) -> None:
         if not has_ended(job) or share.node in job.completing_nodes:
             cluster.nodes[share.node].hold(job.id, share)
     cluster.books.hold(job)
-    cluster.licenses_in_use.update(dict(licenses_of(job)))
+    for name, count in licenses_of(job):
+        cluster.licenses_in_use[name] += count
     cluster.master_ports.add((job.master_address, job.master_port))
     if job.HasField("array"):
         cluster.array_started.add(job.array.job_id, job.id)
@@ -206,7 +205,8 @@ def job_left_node(cluster: Cluster, job: Job, node: str) -> None:
     cluster.pass_due = True
     if not job.completing_nodes:
         cluster.books.release(job)
-        cluster.licenses_in_use.subtract(dict(licenses_of(job)))
+        for name, count in licenses_of(job):
+            cluster.licenses_in_use[name] -= count
         cluster.master_ports.discard((job.master_address, job.master_port))
         cluster.array_started.discard(job.array.job_id, job.id)
         _retire(cluster, job)
@@ -247,12 +247,13 @@ def add_usage(total: Usage, more: Usage) -> None:
 
 
 def add_batch_step(cluster: Cluster, job: Job) -> None:
-    share = Share()
+    step = Step(id=BATCH_STEP)
+    step.request.name, step.request.directory = b"batch", job.request.directory
+    share = step.layout.add()
     share.CopyFrom(job.allocation[0])
     share.tasks = 1
     share.ranks.append(0)
-    request = JobRequest(name=b"batch", directory=job.request.directory)
-    add_step(cluster, job, Step(id=BATCH_STEP, request=request, layout=[share]))
+    add_step(cluster, job, step)
 
 
 def _end_with_step(cluster: Cluster, job: Job, step: Step) -> None:

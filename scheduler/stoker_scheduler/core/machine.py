@@ -90,6 +90,8 @@ def settle(cluster: Cluster, now: float) -> Outcome:
             schedule(cluster)
 
     outcome, cluster.outcome = cluster.outcome, Outcome()
+    # An emptied set keeps its size, and each pop() would search all of that.
+    cluster.to_review.clear()
     cluster.requests.clear()
     cluster.just_over.clear()
     return outcome

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from copy import copy
+from functools import lru_cache
 from typing import NamedTuple
 
 from stoker_protos.job_pb2 import Gpu, Share
@@ -36,14 +37,25 @@ def of_type(gpus: Iterable[Gpu], gpu_type: str, shards: int = 0) -> list[Gpu]:
     return [gpu for gpu in gpus if (not gpu_type or gpu.type == gpu_type) and gpu.shards >= shards]
 
 
+def copies_of(gpus: Iterable[Gpu]) -> list[Gpu]:
+    """Within one message, which is several times quicker and smaller than one by one."""
+    return list(Share(gpus=gpus).gpus)
+
+
+@lru_cache(maxsize=256)
+def _one_copy(cpus: frozenset[int]) -> frozenset[int]:
+    """Most nodes have the same."""
+    return cpus
+
+
 class Pool:
     def __init__(
         self, node: str, cpus: Iterable[int], memory_mb: int, gpus: Iterable[Gpu], topology: Topology = _FLAT
     ) -> None:
         self.node = node
-        self._cpus = frozenset(cpus)
+        self._cpus = _one_copy(frozenset(cpus))
         self._memory_mb = memory_mb
-        self._gpus = {gpu.index: copy(gpu) for gpu in gpus}
+        self._gpus = {gpu.index: gpu for gpu in copies_of(gpus)}
         self._types = {index: gpu.type for index, gpu in self._gpus.items()}
         self._indices = {gpu.uuid: index for index, gpu in self._gpus.items()}
         self._topology = topology
@@ -63,7 +75,7 @@ class Pool:
         return any(map(self._spare_shards, self._held_shards))
 
     def capacity(self, gpu_type: str, shards: int = 0) -> Room:
-        cpus, gpus = len(self._cpus), len(of_type(self.gpus, gpu_type, shards))
+        cpus, gpus = len(self._cpus), len(of_type(self.gpus, gpu_type, shards) if gpu_type or shards else self._gpus)
         return Room(self.node, cpus, self._memory_mb, gpus, cpus, self._memory_mb)
 
     def room(self, gpu_type: str, shards: int = 0) -> Room:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from stoker_protos.cluster_pb2 import GpuDevice
 
 _MOST_CHOICES_COMPARED = 128
+_UNKNOWN = GpuDevice()
 
 
 class Topology(NamedTuple):
@@ -21,11 +22,10 @@ class Topology(NamedTuple):
     @staticmethod
     def of(devices: Iterable[GpuDevice]) -> "Topology":
         by_index = {device.gpu.index: device for device in devices if device.distances or device.near_cpus}
+        in_order = [by_index.get(index, _UNKNOWN) for index in range(max(by_index, default=-1) + 1)]
         return _shared(
-            tuple(tuple(by_index[n].distances) if n in by_index else () for n in range(max(by_index, default=-1) + 1)),
-            tuple(
-                frozenset(by_index[n].near_cpus if n in by_index else ()) for n in range(max(by_index, default=-1) + 1)
-            ),
+            tuple(tuple(device.distances[:]) for device in in_order),
+            tuple(frozenset(device.near_cpus[:]) for device in in_order),
         )
 
     def closest_gpus(self, free: tuple[int, ...], count: int) -> tuple[int, ...]:

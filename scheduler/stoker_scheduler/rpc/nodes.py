@@ -25,6 +25,7 @@ from stoker_scheduler.rpc.identity import Context, host_of
 _MESSAGE_BYTES = 8 << 20
 # A stream that has missed this many heartbeats is taken to be broken, and `node_timeout` runs from then.
 _MISSED_HEARTBEATS = 3
+_LOAD_REPORTS_PER_ANSWER = 8
 _SHORTEST_HEARTBEAT_SECONDS, _LONGEST_HEARTBEAT_SECONDS = 1, 15
 
 log = logging.getLogger(__name__)
@@ -149,11 +150,18 @@ class NodeService(NodesServicer):
             while message := await _next_within(_patience(self._engine.cluster.config, first.hello), rest):
                 if message.reports:
                     await self._engine.send(NodeReported(scope.node, list(message.reports)))
-                    link.acknowledge(message.sequence)
+                    if _wants_answer(message):
+                        link.acknowledge(message.sequence)
         except StokerError as error:
             log.warning("dropping the stream of node %s: %s", scope.node, error, extra={"node": scope.node})
         finally:
             link.close()
+
+
+def _wants_answer(message: Reports) -> bool:
+    """An agent never repeats its load figures. Now and then they are answered all the same, to tell it the time."""
+    is_only_load = all(report.HasField("inventory") for report in message.reports)
+    return not is_only_load or message.sequence % _LOAD_REPORTS_PER_ANSWER == 0
 
 
 def certificate_of(context: Context) -> x509.Certificate:

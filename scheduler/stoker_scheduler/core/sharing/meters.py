@@ -14,7 +14,9 @@ NOTHING: Amounts = (0.0,) * 6
 
 
 def plus(first: Amounts, second: Amounts, times: float = 1) -> Amounts:
-    return [a + times * b for a, b in zip(first, second, strict=True)]
+    """Spelt out, because each start and end of a job does this a dozen times."""
+    (a, b, c, d, e, f), (u, v, w, x, y, z) = first, second
+    return a + times * u, b + times * v, c + times * w, d + times * x, e + times * y, f + times * z
 
 
 def fading(half_life: float, seconds: float) -> tuple[float, float]:
@@ -51,9 +53,11 @@ class Tally:
         return max(0, self._ends[kind] - self._limited[kind] * now)
 
     def add_usage(self, amounts: Amounts, seconds: float, now: float) -> None:
-        left, added = fading(self.half_life, now - self._at)
-        parts = zip(self._used, self.charged, amounts, strict=True)
-        self._used, self._at = [used * left + rate * added + seconds * more for used, rate, more in parts], now
+        if now != self._at:
+            left, added = fading(self.half_life, now - self._at)
+            self._used, self._at = plus(plus(NOTHING, self._used, left), self.charged, added), now
+        if seconds:
+            self._used = plus(self._used, amounts, seconds)
 
     def hold(self, held: Amounts, charged: Amounts, ends_at: float, sign: int) -> None:
         """Bring the usage up to date first."""
