@@ -3,6 +3,7 @@
 from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable
+from copy import copy
 from itertools import count
 
 from stoker import hostlist
