@@ -10,7 +10,7 @@ from stoker.abridgement import abridged, unabridged
 from stoker.config.model import Config
 from stoker_protos.cluster_pb2 import Inventory
 from stoker_protos.controller_pb2 import JobQuery, JobSelector, Submission
-from stoker_protos.job_pb2 import RUNNING, User
+from stoker_protos.job_pb2 import User
 from stoker_protos.node_pb2 import Order
 from stoker_scheduler.core import events, listing, recovery
 from stoker_scheduler.core.events import Caller
@@ -73,7 +73,7 @@ def submit(sim):
 
 
 def refill(sim):
-    sim.end_step(min(job.id for job in sim.cluster.jobs.values() if job.state == RUNNING))
+    sim.end_step(next(iter(sim.cluster.jobs)))
 
 
 def reconnect(sim):
@@ -98,7 +98,9 @@ def list_own(sim):
 def test_a_cluster_of_eight_times_the_size_takes_no_more_work(small_and_large, action):
     counts = []
     for sim in small_and_large:
-        action(sim)
+        # Indexes are built when they are first needed.
+        for _ in range(3):
+            action(sim)
         with counting_calls() as calls:
             for _ in range(3):
                 action(sim)
