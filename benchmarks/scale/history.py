@@ -48,10 +48,16 @@ def write(path: Path, count: int) -> None:
     with closing(Store(path)) as store:
         sql = store.connection
         sql.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -500000")
+        # An index is quicker built than kept up, and these rows give the triggers nothing to do.
+        extras = sql.execute("SELECT type, name, sql FROM sqlite_schema WHERE type != 'table' AND sql > ''").fetchall()
         with sql:
+            for kind, name, _ in extras:
+                sql.execute(f"DROP {kind} {name}")
             sql.executemany(
                 "INSERT INTO jobs (id, user, submitted_at, ended_at, record, attempt, is_live, is_retained) "
                 "VALUES (?, ?, ?, ?, ?, 0, 0, 0)",
                 jobs(),
             )
             sql.executemany("INSERT INTO steps (job_id, id, record, attempt, is_live) VALUES (?, ?, ?, 0, 0)", steps())
+            for _, _, definition in extras:
+                sql.execute(definition)
