@@ -25,6 +25,7 @@ from stoker_protos.node_pb2_grpc import NodesStub
 CPUS, GPUS = 64, 8
 # As the real agent's.
 _INVENTORY_SECONDS, _REDIAL_SECONDS = 10, 0.05
+_HANDSHAKES_AT_ONCE = 1000
 
 
 class Fleet:
@@ -38,6 +39,9 @@ class Fleet:
         # By the controller's epoch: those whose hello it has acknowledged.
         self.connected: defaultdict[int, set[Agent]] = defaultdict(set)
         self.jobs_gone = 0
+        # These two keep the agents' own dialling from taking the cores that the controller is measured on.
+        self.may_dial = asyncio.Event()
+        self.handshakes = asyncio.Semaphore(_HANDSHAKES_AT_ONCE)
         self.on_step: Callable[[Agent, Order.StartStep], None] = lambda *_: None
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -70,17 +74,18 @@ class Agent:
 
     async def stay_connected(self) -> None:
         fleet = self._fleet
+        authority = fleet.authority.certificate_pem
+        channel = open_channel(fleet.address, CONTROLLER_TLS_NAME, authority, fleet.key, self._certificate)
         while True:
-            async with open_channel(
-                fleet.address, CONTROLLER_TLS_NAME, fleet.authority.certificate_pem, fleet.key, self._certificate
-            ) as channel:
+            await fleet.may_dial.wait()
+            async with fleet.handshakes:
                 await channel.channel_ready()
-                call = NodesStub(channel).Connect()
-                sender = asyncio.create_task(self._send(call))
-                with suppress(grpc.aio.AioRpcError):
-                    async for orders in call:
-                        self._obey(orders)
-                sender.cancel()
+            call = NodesStub(channel).Connect()
+            sender = asyncio.create_task(self._send(call))
+            with suppress(grpc.aio.AioRpcError):
+                async for orders in call:
+                    self._obey(orders)
+            sender.cancel()
             await asyncio.sleep(_REDIAL_SECONDS)
 
     async def _send(self, call: "grpc.aio.StreamStreamCall[Reports, Orders]") -> None:

@@ -73,11 +73,13 @@ async def busy(bed: Testbed, scale: float) -> None:
     with bed.phase("churn"):
         await _churn(bed, fleet, users)
 
+    fleet.may_dial.clear()
     bed.kill()
     bed.start()
     with bed.phase("nodes_back"):
         with bed.phase("accepting"):
             await users[0].submit(mixed())
+        fleet.may_dial.set()
         await bed.until(lambda: len(fleet.connected[2]) == nodes)
 
 

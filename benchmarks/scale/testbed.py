@@ -56,6 +56,7 @@ class Testbed:
         await self.user("admin")
         fleet = Fleet(self._authority, f"127.0.0.1:{self._node_port}", steps_end_at_once=steps_end_at_once)
         fleet.add(nodes)
+        fleet.may_dial.set()
         await self.until(lambda: len(fleet.connected[1]) == nodes)
         return fleet
 

@@ -98,9 +98,9 @@ def _request(cluster: Cluster, submission: Submission, content: bytes) -> JobReq
     return _read_header(header, submission.overrides.SerializeToString(), cluster.now, offset)
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=32)
 def _read_header(header: bytes, overrides: bytes, now: float, utc_offset: int) -> JobRequest:
-    """Jobs that are submitted together tend to have the same."""
+    """Jobs that are submitted together tend to have few between them."""
     return directives.job_request(
         header, JobRequest.FromString(overrides), now, timezone(timedelta(seconds=utc_offset))
     )

@@ -19,6 +19,7 @@ from stoker_protos.node_pb2_grpc import NodesServicer
 from stoker_scheduler.core.events import NodeConnected, NodeDisconnected, NodeReported
 from stoker_scheduler.core.outcome import Send
 from stoker_scheduler.engine import Engine
+from stoker_scheduler.rpc.gathering import Gathering
 from stoker_scheduler.rpc.identity import Context, host_of
 
 # An order can carry a script and an environment, so the bound on a message is kept by size.
@@ -104,12 +105,14 @@ class Links:
 class NodeService(NodesServicer):
     def __init__(self, engine: Engine, links: Links, epoch: int) -> None:
         self._engine, self._links, self._epoch = engine, links.by_node, epoch
+        self._newcomers = Gathering()
 
     async def Connect(self, request_iterator: AsyncIterator[Reports], context: Context) -> AsyncIterator[Orders]:
         first = await anext(request_iterator, None)
         if first is None or not first.HasField("hello"):
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "a node's stream must begin with a hello")
         scope = Scope.of(certificate_of(context))
+        await self._newcomers.wait_for_others()
         try:
             self._engine.cluster.check_enrolled(scope)
             compatibility.check_agent(first.hello)
