@@ -19,6 +19,7 @@ from tests.support.cluster import STOKER, wait_until
 from tests.support.operations import TWO_NODES, assert_refused, audited, await_entry, until
 
 
+@pytest.mark.timeout(300)
 def test_the_nodes_follow_a_restored_controller_and_their_jobs_go_on(make_cluster):
     new, old = make_cluster(start=False), make_cluster(config=f"# An admin's note.\n{TWO_NODES}")
     file = old.work / "backup.tar.gz"
