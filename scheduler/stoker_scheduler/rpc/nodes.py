@@ -128,6 +128,8 @@ class NodeService(NodesServicer):
         self._links[scope.node] = link
         log.info("node %s connected from %s", scope.node, first.hello.address, extra={"node": scope.node})
         reading = asyncio.create_task(self._read(scope, first, request_iterator, link))
+        # Each message that is held on to takes 10 kB for every node.
+        del first
         try:
             yield Orders(epoch=self._epoch, now=time.time(), settings=_settings(self._engine.cluster.config))
             async for message in link.messages():
@@ -150,11 +152,14 @@ class NodeService(NodesServicer):
         try:
             await self._engine.send(NodeConnected(scope, first.hello, list(first.reports)))
             link.acknowledge(first.sequence)
-            while message := await _next_within(_patience(self._engine.cluster.config, first.hello), rest):
+            beats = compatibility.sends_heartbeats(first.hello)
+            del first
+            while message := await _next_within(_patience(self._engine.cluster.config, beats), rest):
                 if message.reports:
                     await self._engine.send(NodeReported(scope.node, list(message.reports)))
                     if _wants_answer(message):
                         link.acknowledge(message.sequence)
+                del message
         except StokerError as error:
             log.warning("dropping the stream of node %s: %s", scope.node, error, extra={"node": scope.node})
         finally:
@@ -181,8 +186,8 @@ async def _next_within(seconds: float, messages: AsyncIterator[Reports]) -> Repo
         raise Unavailable(f"it has been silent for {seconds:.0f} s") from None
 
 
-def _patience(config: Config, hello: Hello) -> float:
-    beat = _heartbeat_seconds(config) if compatibility.sends_heartbeats(hello) else _LONGEST_HEARTBEAT_SECONDS
+def _patience(config: Config, sends_heartbeats: bool) -> float:
+    beat = _heartbeat_seconds(config) if sends_heartbeats else _LONGEST_HEARTBEAT_SECONDS
     return _MISSED_HEARTBEATS * beat
 
 
