@@ -33,7 +33,7 @@ def recipients(job: Job) -> str:
 
 
 def on_start(cluster: Cluster, job: Job) -> None:
-    if _speaks_for_itself(job) or job.array.task_id == job.array.min:
+    if job.request.mail_types and (_speaks_for_itself(job) or job.array.task_id == job.array.min):
         notify(cluster, job, "BEGIN", f"Began, Queued time {format_clock(job.started_at - job.submitted_at)}")
 
 

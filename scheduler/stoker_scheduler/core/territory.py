@@ -1,11 +1,12 @@
 """The nodes that a shape may use in a partition, as stocks and exceptions in place of a list."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
 from functools import cached_property
 from itertools import chain, islice
 from math import inf
+from typing import Any
 
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.node import NodeState
@@ -82,12 +83,12 @@ class Territory:
         """Those in service that may have room now. The fullest come first, so that whole nodes stay free."""
         if self.listed is not None:
             return sorted(self._serving(floors), key=_fullness)
-        return self._allowed(heapq.merge(*(stock.tightest(floor) for stock, floor in floors.items()), key=_fullness))
+        return self._allowed(_merged([stock.tightest(floor) for stock, floor in floors.items()], _fullness))
 
     def roomiest(self, floors: Floors) -> Iterable[NodeState]:
         if self.listed is not None:
             return sorted(self._serving(floors), key=_emptiness)
-        return self._allowed(heapq.merge(*(stock.roomiest(floor) for stock, floor in floors.items()), key=_emptiness))
+        return self._allowed(_merged([stock.roomiest(floor) for stock, floor in floors.items()], _emptiness))
 
     def soonest(self, floors: Floors) -> Iterator[tuple[float, NodeState]]:
         """Those in service, each with a moment before which it will have no room, the earliest first."""
@@ -133,6 +134,10 @@ class Awaited:
                 has_new = has_new or any(n.name not in territory.excluded and n not in self for n in stock.nodes)
                 self._stocks[stock] = territory.excluded if spared is None else spared & territory.excluded
         return has_new
+
+
+def _merged(runs: list[Iterator[NodeState]], key: Callable[[NodeState], Any]) -> Iterable[NodeState]:
+    return runs[0] if len(runs) == 1 else heapq.merge(*runs, key=key)
 
 
 def _preferred_first(nodes: Iterable[NodeState]) -> list[NodeState]:

@@ -38,8 +38,11 @@ def check(cluster: Cluster, job: Job) -> None:
 def resolve(cluster: Cluster, job: Job) -> None:
     """Fill in `job.volumes`. At a path that both name, the job's own volume beats its partition's."""
     partition = cluster.partitions.get(job.partition)
-    wanted = {volume.target: volume for volume in (*(partition.volumes if partition else ()), *job.request.volumes)}
-    named = _by_name(cluster) if wanted else {}
+    of_partition = partition.volumes if partition else ()
+    if not (of_partition or job.request.volumes or job.volumes):
+        return
+    wanted = {volume.target: volume for volume in (*of_partition, *job.request.volumes)}
+    named = _by_name(cluster)
     del job.volumes[:]
     for volume in wanted.values():
         config = named.get(volume.source)
@@ -54,6 +57,8 @@ def open_to(cluster: Cluster, user: str) -> list[NamedVolume]:
 
 
 def named_by(cluster: Cluster, job: Job) -> list[NamedVolume]:
+    if not job.volumes:
+        return []
     sources = {volume.source for volume in job.volumes}
     return _messages(config for config in cluster.config.volumes if config.name in sources)
 

@@ -166,7 +166,8 @@ class Books:
     def _enter(self, holding: _Holding, sign: int, *, with_past: bool = False) -> None:
         seconds = self._age(holding) if with_past else 0
         for tally in self._tallies_of(holding.payer):
-            tally.add_usage(holding.charged, sign * fading(tally.half_life, seconds)[1], self._cluster.now)
+            past = sign * fading(tally.half_life, seconds)[1] if seconds else 0
+            tally.add_usage(holding.charged, past, self._cluster.now)
             tally.hold(holding.held, holding.charged, holding.ends_at, sign)
         self.version += 1
 
