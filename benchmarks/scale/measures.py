@@ -48,7 +48,7 @@ async def lifecycles(bed: Testbed, scale: float) -> None:
     cpu_before = bed.cpu_seconds
     with bed.phase("all"):
         await submit_all(user, count, script)
-        await bed.until(lambda: fleet.jobs_gone == count)
+        await bed.until(lambda: fleet.jobs_gone >= count)
     bed.note(per_cpu_second=count / (bed.cpu_seconds - cpu_before))
     assert len((await user.list_jobs(JobQuery(include_ended=True, states=[COMPLETED]))).jobs) == count
 
@@ -73,6 +73,7 @@ async def busy(bed: Testbed, scale: float) -> None:
     with bed.phase("churn"):
         await _churn(bed, fleet, users)
 
+    # The agents come back once the first job has been taken.
     fleet.may_dial.clear()
     bed.kill()
     bed.start()
@@ -146,7 +147,7 @@ async def wide(bed: Testbed, scale: float) -> None:
         for agent in launched:
             agent.end_step(started.step.attempt, started.step.id)
         await user.control_jobs(JobControl(jobs=[JobSelector(job_id=job.id)], finish=JobControl.Finish()))
-        await bed.until(lambda: fleet.jobs_gone == nodes)
+        await bed.until(lambda: fleet.jobs_gone >= nodes)
 
 
 async def accounting(bed: Testbed, scale: float) -> None:

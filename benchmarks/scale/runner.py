@@ -45,7 +45,7 @@ def run(name: str, scale: float, patience: float) -> dict[str, Any]:
     # gRPC does not survive a fork.
     processes = multiprocessing.get_context("spawn")
     figures, theirs = processes.Pipe(duplex=False)
-    with tempfile.TemporaryDirectory(prefix="stoker-scale-") as folder:
+    with tempfile.TemporaryDirectory(prefix="stoker-scale-", ignore_cleanup_errors=True) as folder:
         process = processes.Process(target=take, args=(name, scale, Path(folder), theirs))
         process.start()
         theirs.close()

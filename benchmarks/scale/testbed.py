@@ -24,8 +24,8 @@ class Testbed:
     def __init__(self, folder: Path, report: Callable[[dict[str, float]], None]) -> None:
         self.layout, self._report = Layout(folder), report
         self._authority = Authority.open(self.layout.controller)
-        with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
-            self._port, self._node_port = one.getsockname()[1], other.getsockname()[1]
+        self._reserved = _reserve_port(), _reserve_port()
+        self._port, self._node_port = (each.getsockname()[1] for each in self._reserved)
         self.layout.config.write_text(
             f"personal = false\n[controller]\nport = {self._port}\nnode_port = {self._node_port}\n"
         )
@@ -87,6 +87,14 @@ class Testbed:
     def note_spread(self, name: str, milliseconds: Sequence[float]) -> None:
         ordered = sorted(milliseconds)
         self.note(**{f"{name}_p{rank}_ms": ordered[len(ordered) * rank // 100] for rank in (50, 99)})
+
+
+def _reserve_port() -> socket.socket:
+    """While this is open the kernel gives the port to nobody, and the controller may still listen on it."""
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    return reservation
 
 
 async def timed(work: Awaitable[object]) -> float:
