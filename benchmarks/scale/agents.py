@@ -25,7 +25,7 @@ from stoker_protos.node_pb2_grpc import NodesStub
 CPUS, GPUS = 64, 8
 # As the real agent's.
 _INVENTORY_SECONDS, _REDIAL_SECONDS = 10, 0.05
-_HANDSHAKES_AT_ONCE = 1000
+_HANDSHAKES_AT_ONCE = 200
 
 
 class Fleet:
