@@ -209,3 +209,15 @@ def test_a_submission_that_cannot_be_stored_is_not_acknowledged_and_harms_no_job
     assert cluster.out("squeue", "-h", "-o", "%i") == running
     (cluster.work / "stop").touch()
     assert cluster.finish(running) == "COMPLETED"
+
+
+def test_many_submissions_are_the_callers_own_and_are_refused_whole_past_the_limit(node):
+    def submit(count, **fields):
+        job = api.Submission(script=b"#!/bin/sh\n#SBATCH --hold\n", submit_directory=b"/", **fields)
+        return call(node, node.vouch(User(name="sweeper")), "SubmitMany", api.Submissions(submissions=[job] * count))
+
+    assert submit(10_001, request_id=b"a") == submit(1) == Code.FAILED_PRECONDITION
+    assert submit(1, request_id=b"a", test_only=True) == Code.FAILED_PRECONDITION
+    first, repeated = submit(2, request_id=b"a").receipts
+    page = call(node, node.vouch(User(name="sweeper")), "ListJobs", api.JobQuery(users=["sweeper"]))
+    assert [job.id for job in page.jobs] == [first.job_id] == [repeated.job_id]
