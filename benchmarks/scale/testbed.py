@@ -30,6 +30,8 @@ class Testbed:
             f"personal = false\n[controller]\nport = {self._port}\nnode_port = {self._node_port}\n"
         )
         self._clients = AsyncExitStack()
+        # Over all of its restarts.
+        self._peak_mb = 0.0
 
     def note(self, **figures: float) -> None:
         """They are told at once, and so outlast a failure later in the measure."""
@@ -72,8 +74,7 @@ class Testbed:
         fields = Path(f"/proc/{self._process.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
-    @property
-    def peak_mb(self) -> float:
+    def _process_peak_mb(self) -> float:
         status = Path(f"/proc/{self._process.pid}/status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
@@ -82,7 +83,8 @@ class Testbed:
         began, cpu_before = time.perf_counter(), self.cpu_seconds
         yield
         seconds, cpu_seconds = time.perf_counter() - began, self.cpu_seconds - cpu_before
-        self.note(**{f"{name}_s": seconds, f"{name}_cpu_s": cpu_seconds}, peak_mb=self.peak_mb)
+        self._peak_mb = max(self._peak_mb, self._process_peak_mb())
+        self.note(**{f"{name}_s": seconds, f"{name}_cpu_s": cpu_seconds}, peak_mb=self._peak_mb)
 
     def note_spread(self, name: str, milliseconds: Sequence[float]) -> None:
         ordered = sorted(milliseconds)
