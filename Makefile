@@ -3,6 +3,8 @@
 #   make demo [MNIST=mnist.npz]     train on MNIST through sbatch, on a cluster of its own
 #   make demo-container [MNIST=...] the same in a TensorFlow image, with the data and the log in a bucket
 #   make test [TESTS=...]           the tests; TESTS goes to pytest
+#   make test-examples [TESTS=...]  the examples of training runs and sweeps, with TensorFlow and R
+#   make test-browser [TESTS=...]   the console and the reports, in Chromium
 #   make simulate [SEEDS=1000]      the controller and the agents through seeded faults
 #   make test-faults [TESTS=...]    as root: kills, partitions, full disks and more, on hosts made of namespaces
 #   make chaos [SEED=1]             as root: 2,000 jobs through 100 kills and partitions
@@ -12,10 +14,12 @@
 #   make lint-deploy                systemd-analyze on the units, ansible-lint on the roles
 #   make conformance [CASES=...]    compare with what real Slurm printed
 #   make clients [CHECKS=...]       submitit, Dask, Snakemake, PyTorch, Lightning, TensorFlow and MPICH
-#   make bench [MEASURES=...]       time Stoker, beside real Slurm if that is installed
+#   make bench [MEASURES=...]       time Stoker beside HyperQueue, xargs and, if it is installed, real Slurm
 #   make bench-scale [MEASURES=...] the controller with up to 10,000 simulated agents; [SCALE=0.1] [PLOT=FILE]
 #   make bench-flood                time one user's requests during another's flood
 #   make bench-containers           time a container's start, and look for leaks
+#   make bench-web                  time the console with 100,000 jobs and a log of 1 GB
+#   make bench-sweep [MNIST=...]    the epochs that early stopping saves a sweep, and what it costs in accuracy
 #   make replay [REPLAY=...]        a workload through the scheduler, under two policies; REPLAY=--help
 #   make format, make docs, make pins, make clean
 
@@ -25,7 +29,7 @@ ANSIBLE_VENV := build/ansible
 INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --constraint constraints.txt
 ON_PATH := PATH="$$PWD/$(VENV)/bin:$$PATH"
 
-.PHONY: replay help install demo demo-container test test-faults chaos simulate fuzz vm-test lint lint-deploy format docs conformance clients bench bench-containers bench-flood bench-scale pins clean
+.PHONY: replay help install demo demo-container test test-examples test-browser test-faults chaos simulate fuzz vm-test lint lint-deploy format docs conformance clients bench bench-containers bench-flood bench-scale bench-sweep bench-web pins clean
 .NOTPARALLEL:
 
 help:
@@ -41,6 +45,12 @@ demo-container: $(VENV)/has-digits
 
 test: $(VENV)/has-test $(VENV)/has-tensorflow
 	$(ON_PATH) pytest --numprocesses=auto --maxprocesses=4 --dist=loadgroup -ra $(TESTS)
+
+test-examples: $(VENV)/has-test $(VENV)/has-tensorflow
+	$(ON_PATH) pytest --numprocesses=2 --timeout=300 -ra tests/examples $(TESTS)
+
+test-browser: $(VENV)/has-test
+	$(ON_PATH) pytest -ra tests/browser $(TESTS)
 
 simulate: $(VENV)/has-test
 	$(ON_PATH) python -m tests.simulation $(SEEDS)
@@ -80,8 +90,14 @@ conformance: $(VENV)/has-test
 clients: $(VENV)/has-stoker $(CLIENTS_VENV)/has-clients
 	PATH="$$PWD/$(CLIENTS_VENV)/bin:$$PWD/$(VENV)/bin:$$PATH" tests/clients/run $(CHECKS)
 
-bench: $(VENV)/has-stoker
-	$(ON_PATH) python benchmarks/compare.py $(MEASURES)
+bench: $(VENV)/has-bench
+	$(ON_PATH) python -m benchmarks.compare $(MEASURES)
+
+bench-web: $(VENV)/has-test
+	$(ON_PATH) python -m benchmarks.web
+
+bench-sweep: $(VENV)/has-test $(VENV)/has-tensorflow
+	$(ON_PATH) python -m benchmarks.sweep $(if $(MNIST),--data "$(MNIST)")
 
 bench-scale: $(VENV)/has-$(if $(PLOT),plots,stoker)
 	$(ON_PATH) python -m benchmarks.scale $(MEASURES) $(if $(SCALE),--scale $(SCALE)) $(if $(PLOT),--plot "$(PLOT)")
@@ -118,7 +134,7 @@ $(VENV)/has-stoker: $(VENV)/has-pip pyproject.toml constraints.txt hatch_build.p
 	@$(INSTALL) --editable .
 	@touch $@
 
-$(VENV)/has-test $(VENV)/has-fuzz $(VENV)/has-plots $(VENV)/has-lint: $(VENV)/has-%: $(VENV)/has-stoker
+$(VENV)/has-test $(VENV)/has-bench $(VENV)/has-fuzz $(VENV)/has-plots $(VENV)/has-lint: $(VENV)/has-%: $(VENV)/has-stoker
 	@echo "Installing the $* tools"
 	@$(INSTALL) --editable '.[$*]'
 	@touch $@

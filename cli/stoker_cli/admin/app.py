@@ -16,7 +16,9 @@ from stoker.text import legible
 
 # In the order of --help. Each is the function or group of its name, in the module of its name.
 SUBCOMMANDS = {
-    "Jobs": ("status", "why", "logs", "gpus", "usage", "volume", "check"),
+    "Jobs": ("status", "why", "logs", "gpus", "usage", "volume", "check", "web"),
+    "Training runs": ("train", "sweep", "rerun", "machines", "workspace", "experiment"),
+    "Their results": ("runs", "files", "collect", "view", "compare", "tensorboard"),
     "Inside a running or retained job": ("shell", "stacks", "cp", "forward", "retain", "retained", "release"),
     "Access": ("login", "logout", "token", "user", "audit"),
     "A cluster on this machine": ("up", "down", "link", "doctor", "completion"),

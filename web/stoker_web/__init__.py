@@ -1,0 +1,1 @@
+"""The web console: one more client of the public API."""
