@@ -25,47 +25,47 @@ _sym_db = _symbol_database.Default()
 from stoker_protos import job_pb2 as stoker__protos_dot_job__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1astoker_protos/access.proto\x12\tstoker.v1\x1a\x17stoker_protos/job.proto\"\x94\x01\n\x06Member\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1d\n\x04role\x18\x02 \x01(\x0e\x32\x0f.stoker.v1.Role\x12\x0f\n\x07removed\x18\x03 \x01(\x08\x12\x12\n\nchanged_at\x18\x04 \x01(\x01\x12\x12\n\nchanged_by\x18\x05 \x01(\t\x12\x10\n\x08\x62uilt_in\x18\x06 \x01(\x08\x12\x12\n\nrevoked_at\x18\x07 \x01(\x01\"\xce\x01\n\x05Token\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1d\n\x04user\x18\x02 \x01(\x0b\x32\x0f.stoker.v1.User\x12\x1d\n\x04role\x18\x03 \x01(\x0e\x32\x0f.stoker.v1.Role\x12\r\n\x05label\x18\x04 \x01(\t\x12\x12\n\ncreated_at\x18\x05 \x01(\x01\x12\x12\n\ncreated_by\x18\x06 \x01(\t\x12\x0c\n\x04node\x18\x07 \x01(\t\x12\x12\n\nexpires_at\x18\x08 \x01(\x01\x12\x12\n\nrevoked_at\x18\t \x01(\x01\x12\x0e\n\x06\x64igest\x18\n \x01(\x0c\"\x90\x01\n\x05Login\x12\x10\n\x08token_id\x18\x01 \x01(\t\x12\x0e\n\x06secret\x18\x02 \x01(\x0c\x12\x1a\n\x12\x63ontroller_address\x18\x03 \x01(\t\x12\x11\n\tauthority\x18\x04 \x01(\x0c\x12\x0c\n\x04home\x18\x05 \x01(\x0c\x12\x12\n\nhome_inode\x18\x06 \x01(\x04\x12\x14\n\x0cshares_files\x18\x07 \x01(\x08\"F\n\nRevocation\x12\x0e\n\x04user\x18\x01 \x01(\tH\x00\x12\x12\n\x08token_id\x18\x02 \x01(\tH\x00\x12\n\n\x02\x61t\x18\x03 \x01(\x01\x42\x08\n\x06holder\"\x87\x01\n\nAuditEntry\x12\n\n\x02\x61t\x18\x01 \x01(\x01\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x1d\n\x04role\x18\x03 \x01(\x0e\x32\x0f.stoker.v1.Role\x12\x0e\n\x06origin\x18\x04 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x05 \x01(\t\x12\x0f\n\x07\x64\x65tails\x18\x06 \x01(\t\x12\x0f\n\x07refusal\x18\x07 \x01(\t\"\r\n\x0bMemberQuery\";\n\x07Members\x12\"\n\x07members\x18\x01 \x03(\x0b\x32\x11.stoker.v1.Member\x12\x0c\n\x04open\x18\x02 \x01(\x08\"L\n\x0eMemberAddition\x12\r\n\x05names\x18\x01 \x03(\t\x12\"\n\x04role\x18\x02 \x01(\x0e\x32\x0f.stoker.v1.RoleH\x00\x88\x01\x01\x42\x07\n\x05_role\"\x1e\n\rMemberRemoval\x12\r\n\x05names\x18\x01 \x03(\t\"W\n\x0eMembersRemoved\x12\x16\n\x0ejobs_cancelled\x18\x01 \x01(\r\x12\x15\n\rjobs_released\x18\x02 \x01(\r\x12\x16\n\x0etokens_revoked\x18\x03 \x01(\r\"z\n\x0cTokenRequest\x12\x1d\n\x04user\x18\x01 \x01(\x0b\x32\x0f.stoker.v1.User\x12\r\n\x05label\x18\x02 \x01(\t\x12\x0f\n\x07seconds\x18\x03 \x01(\r\x12\"\n\x04role\x18\x04 \x01(\x0e\x32\x0f.stoker.v1.RoleH\x00\x88\x01\x01\x42\x07\n\x05_role\"O\n\x0bTokenIssued\x12\x1f\n\x05token\x18\x01 \x01(\x0b\x32\x10.stoker.v1.Token\x12\x1f\n\x05login\x18\x02 \x01(\x0b\x32\x10.stoker.v1.Login\"\x1f\n\nTokenQuery\x12\x11\n\tall_users\x18\x01 \x01(\x08\"*\n\x06Tokens\x12 \n\x06tokens\x18\x01 \x03(\x0b\x32\x10.stoker.v1.Token\"\x1e\n\x0fTokenRevocation\x12\x0b\n\x03ids\x18\x01 \x03(\t\":\n\nAuditQuery\x12\r\n\x05users\x18\x01 \x03(\t\x12\r\n\x05since\x18\x02 \x01(\x01\x12\x0e\n\x06latest\x18\x03 \x01(\r\"3\n\tAuditPage\x12&\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x15.stoker.v1.AuditEntry*)\n\x04Role\x12\x08\n\x04USER\x10\x00\x12\x0c\n\x08OPERATOR\x10\x01\x12\t\n\x05\x41\x44MIN\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1astoker_protos/access.proto\x12\tstoker.v1\x1a\x17stoker_protos/job.proto\"\x94\x01\n\x06Member\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1d\n\x04role\x18\x02 \x01(\x0e\x32\x0f.stoker.v1.Role\x12\x0f\n\x07removed\x18\x03 \x01(\x08\x12\x12\n\nchanged_at\x18\x04 \x01(\x01\x12\x12\n\nchanged_by\x18\x05 \x01(\t\x12\x10\n\x08\x62uilt_in\x18\x06 \x01(\x08\x12\x12\n\nrevoked_at\x18\x07 \x01(\x01\"\x8c\x02\n\x05Token\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1d\n\x04user\x18\x02 \x01(\x0b\x32\x0f.stoker.v1.User\x12\x1d\n\x04role\x18\x03 \x01(\x0e\x32\x0f.stoker.v1.Role\x12\r\n\x05label\x18\x04 \x01(\t\x12\x12\n\ncreated_at\x18\x05 \x01(\x01\x12\x12\n\ncreated_by\x18\x06 \x01(\t\x12\x0c\n\x04node\x18\x07 \x01(\t\x12\x12\n\nexpires_at\x18\x08 \x01(\x01\x12\x12\n\nrevoked_at\x18\t \x01(\x01\x12\x0e\n\x06\x64igest\x18\n \x01(\x0c\x12\x13\n\x0blink_digest\x18\x0b \x01(\x0c\x12\x17\n\x0fsession_ends_at\x18\x0c \x01(\x01\x12\x0e\n\x06parent\x18\r \x01(\t\"\x90\x01\n\x05Login\x12\x10\n\x08token_id\x18\x01 \x01(\t\x12\x0e\n\x06secret\x18\x02 \x01(\x0c\x12\x1a\n\x12\x63ontroller_address\x18\x03 \x01(\t\x12\x11\n\tauthority\x18\x04 \x01(\x0c\x12\x0c\n\x04home\x18\x05 \x01(\x0c\x12\x12\n\nhome_inode\x18\x06 \x01(\x04\x12\x14\n\x0cshares_files\x18\x07 \x01(\x08\"F\n\nRevocation\x12\x0e\n\x04user\x18\x01 \x01(\tH\x00\x12\x12\n\x08token_id\x18\x02 \x01(\tH\x00\x12\n\n\x02\x61t\x18\x03 \x01(\x01\x42\x08\n\x06holder\"\x87\x01\n\nAuditEntry\x12\n\n\x02\x61t\x18\x01 \x01(\x01\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x1d\n\x04role\x18\x03 \x01(\x0e\x32\x0f.stoker.v1.Role\x12\x0e\n\x06origin\x18\x04 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x05 \x01(\t\x12\x0f\n\x07\x64\x65tails\x18\x06 \x01(\t\x12\x0f\n\x07refusal\x18\x07 \x01(\t\"\r\n\x0bMemberQuery\";\n\x07Members\x12\"\n\x07members\x18\x01 \x03(\x0b\x32\x11.stoker.v1.Member\x12\x0c\n\x04open\x18\x02 \x01(\x08\"L\n\x0eMemberAddition\x12\r\n\x05names\x18\x01 \x03(\t\x12\"\n\x04role\x18\x02 \x01(\x0e\x32\x0f.stoker.v1.RoleH\x00\x88\x01\x01\x42\x07\n\x05_role\"\x1e\n\rMemberRemoval\x12\r\n\x05names\x18\x01 \x03(\t\"W\n\x0eMembersRemoved\x12\x16\n\x0ejobs_cancelled\x18\x01 \x01(\r\x12\x15\n\rjobs_released\x18\x02 \x01(\r\x12\x16\n\x0etokens_revoked\x18\x03 \x01(\r\"\x8b\x01\n\x0cTokenRequest\x12\x1d\n\x04user\x18\x01 \x01(\x0b\x32\x0f.stoker.v1.User\x12\r\n\x05label\x18\x02 \x01(\t\x12\x0f\n\x07seconds\x18\x03 \x01(\r\x12\"\n\x04role\x18\x04 \x01(\x0e\x32\x0f.stoker.v1.RoleH\x00\x88\x01\x01\x12\x0f\n\x07\x61s_link\x18\x05 \x01(\x08\x42\x07\n\x05_role\"d\n\x0bTokenIssued\x12\x1f\n\x05token\x18\x01 \x01(\x0b\x32\x10.stoker.v1.Token\x12\x1f\n\x05login\x18\x02 \x01(\x0b\x32\x10.stoker.v1.Login\x12\x13\n\x0b\x63onsole_url\x18\x03 \x01(\t\"\x1f\n\nTokenQuery\x12\x11\n\tall_users\x18\x01 \x01(\x08\"*\n\x06Tokens\x12 \n\x06tokens\x18\x01 \x03(\x0b\x32\x10.stoker.v1.Token\"\x1e\n\x0fTokenRevocation\x12\x0b\n\x03ids\x18\x01 \x03(\t\":\n\nAuditQuery\x12\r\n\x05users\x18\x01 \x03(\t\x12\r\n\x05since\x18\x02 \x01(\x01\x12\x0e\n\x06latest\x18\x03 \x01(\r\"3\n\tAuditPage\x12&\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x15.stoker.v1.AuditEntry*)\n\x04Role\x12\x08\n\x04USER\x10\x00\x12\x0c\n\x08OPERATOR\x10\x01\x12\t\n\x05\x41\x44MIN\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stoker_protos.access_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ROLE']._serialized_start=1485
-  _globals['_ROLE']._serialized_end=1526
+  _globals['_ROLE']._serialized_start=1586
+  _globals['_ROLE']._serialized_end=1627
   _globals['_MEMBER']._serialized_start=67
   _globals['_MEMBER']._serialized_end=215
   _globals['_TOKEN']._serialized_start=218
-  _globals['_TOKEN']._serialized_end=424
-  _globals['_LOGIN']._serialized_start=427
-  _globals['_LOGIN']._serialized_end=571
-  _globals['_REVOCATION']._serialized_start=573
-  _globals['_REVOCATION']._serialized_end=643
-  _globals['_AUDITENTRY']._serialized_start=646
-  _globals['_AUDITENTRY']._serialized_end=781
-  _globals['_MEMBERQUERY']._serialized_start=783
-  _globals['_MEMBERQUERY']._serialized_end=796
-  _globals['_MEMBERS']._serialized_start=798
-  _globals['_MEMBERS']._serialized_end=857
-  _globals['_MEMBERADDITION']._serialized_start=859
-  _globals['_MEMBERADDITION']._serialized_end=935
-  _globals['_MEMBERREMOVAL']._serialized_start=937
-  _globals['_MEMBERREMOVAL']._serialized_end=967
-  _globals['_MEMBERSREMOVED']._serialized_start=969
-  _globals['_MEMBERSREMOVED']._serialized_end=1056
-  _globals['_TOKENREQUEST']._serialized_start=1058
-  _globals['_TOKENREQUEST']._serialized_end=1180
-  _globals['_TOKENISSUED']._serialized_start=1182
-  _globals['_TOKENISSUED']._serialized_end=1261
-  _globals['_TOKENQUERY']._serialized_start=1263
-  _globals['_TOKENQUERY']._serialized_end=1294
-  _globals['_TOKENS']._serialized_start=1296
-  _globals['_TOKENS']._serialized_end=1338
-  _globals['_TOKENREVOCATION']._serialized_start=1340
-  _globals['_TOKENREVOCATION']._serialized_end=1370
-  _globals['_AUDITQUERY']._serialized_start=1372
-  _globals['_AUDITQUERY']._serialized_end=1430
-  _globals['_AUDITPAGE']._serialized_start=1432
-  _globals['_AUDITPAGE']._serialized_end=1483
+  _globals['_TOKEN']._serialized_end=486
+  _globals['_LOGIN']._serialized_start=489
+  _globals['_LOGIN']._serialized_end=633
+  _globals['_REVOCATION']._serialized_start=635
+  _globals['_REVOCATION']._serialized_end=705
+  _globals['_AUDITENTRY']._serialized_start=708
+  _globals['_AUDITENTRY']._serialized_end=843
+  _globals['_MEMBERQUERY']._serialized_start=845
+  _globals['_MEMBERQUERY']._serialized_end=858
+  _globals['_MEMBERS']._serialized_start=860
+  _globals['_MEMBERS']._serialized_end=919
+  _globals['_MEMBERADDITION']._serialized_start=921
+  _globals['_MEMBERADDITION']._serialized_end=997
+  _globals['_MEMBERREMOVAL']._serialized_start=999
+  _globals['_MEMBERREMOVAL']._serialized_end=1029
+  _globals['_MEMBERSREMOVED']._serialized_start=1031
+  _globals['_MEMBERSREMOVED']._serialized_end=1118
+  _globals['_TOKENREQUEST']._serialized_start=1121
+  _globals['_TOKENREQUEST']._serialized_end=1260
+  _globals['_TOKENISSUED']._serialized_start=1262
+  _globals['_TOKENISSUED']._serialized_end=1362
+  _globals['_TOKENQUERY']._serialized_start=1364
+  _globals['_TOKENQUERY']._serialized_end=1395
+  _globals['_TOKENS']._serialized_start=1397
+  _globals['_TOKENS']._serialized_end=1439
+  _globals['_TOKENREVOCATION']._serialized_start=1441
+  _globals['_TOKENREVOCATION']._serialized_end=1471
+  _globals['_AUDITQUERY']._serialized_start=1473
+  _globals['_AUDITQUERY']._serialized_end=1531
+  _globals['_AUDITPAGE']._serialized_start=1533
+  _globals['_AUDITPAGE']._serialized_end=1584
 # @@protoc_insertion_point(module_scope)

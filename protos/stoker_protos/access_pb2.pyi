@@ -92,6 +92,9 @@ class Token(_message.Message):
     EXPIRES_AT_FIELD_NUMBER: _builtins.int
     REVOKED_AT_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
+    LINK_DIGEST_FIELD_NUMBER: _builtins.int
+    SESSION_ENDS_AT_FIELD_NUMBER: _builtins.int
+    PARENT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """No secret: it names the token in listings and in the audit log."""
     role: Global___Role.ValueType
@@ -105,6 +108,11 @@ class Token(_message.Message):
     revoked_at: _builtins.float
     digest: _builtins.bytes
     """SHA-256 of the secret. It never leaves the controller."""
+    link_digest: _builtins.bytes
+    """A sign-in link of the console has these in place of a digest, so it can make no call but SignIn."""
+    session_ends_at: _builtins.float
+    parent: _builtins.str
+    """The token that asked for the link, if one did. They are revoked together."""
     @_builtins.property
     def user(self) -> _job_pb2.User: ...
     def __init__(
@@ -120,10 +128,13 @@ class Token(_message.Message):
         expires_at: _builtins.float = ...,
         revoked_at: _builtins.float = ...,
         digest: _builtins.bytes = ...,
+        link_digest: _builtins.bytes = ...,
+        session_ends_at: _builtins.float = ...,
+        parent: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["user", b"user"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "created_by", b"created_by", "digest", b"digest", "expires_at", b"expires_at", "id", b"id", "label", b"label", "node", b"node", "revoked_at", b"revoked_at", "role", b"role", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "created_by", b"created_by", "digest", b"digest", "expires_at", b"expires_at", "id", b"id", "label", b"label", "link_digest", b"link_digest", "node", b"node", "parent", b"parent", "revoked_at", b"revoked_at", "role", b"role", "session_ends_at", b"session_ends_at", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -359,11 +370,14 @@ class TokenRequest(_message.Message):
     LABEL_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
     ROLE_FIELD_NUMBER: _builtins.int
+    AS_LINK_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     seconds: _builtins.int
     """0 for the cluster's default."""
     role: Global___Role.ValueType
     """If absent, the highest that it can have."""
+    as_link: _builtins.bool
+    """A sign-in link of the console. `seconds` is then the length of the session."""
     @_builtins.property
     def user(self) -> _job_pb2.User:
         """For an admin: whose it is to be, if not the caller's."""
@@ -375,10 +389,11 @@ class TokenRequest(_message.Message):
         label: _builtins.str = ...,
         seconds: _builtins.int = ...,
         role: Global___Role.ValueType | None = ...,
+        as_link: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_role", b"_role", "role", b"role", "user", b"user"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_role", b"_role", "label", b"label", "role", b"role", "seconds", b"seconds", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_role", b"_role", "as_link", b"as_link", "label", b"label", "role", b"role", "seconds", b"seconds", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__role: _TypeAlias = _typing.Literal["role"]  # noqa: Y015
     _WhichOneofArgType__role: _TypeAlias = _typing.Literal["_role", b"_role"]  # noqa: Y015
@@ -392,6 +407,9 @@ class TokenIssued(_message.Message):
 
     TOKEN_FIELD_NUMBER: _builtins.int
     LOGIN_FIELD_NUMBER: _builtins.int
+    CONSOLE_URL_FIELD_NUMBER: _builtins.int
+    console_url: _builtins.str
+    """With a link: where the cluster's shared console is, if it has one."""
     @_builtins.property
     def token(self) -> Global___Token: ...
     @_builtins.property
@@ -403,10 +421,11 @@ class TokenIssued(_message.Message):
         *,
         token: Global___Token | None = ...,
         login: Global___Login | None = ...,
+        console_url: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["login", b"login", "token", b"token"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["login", b"login", "token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["console_url", b"console_url", "login", b"login", "token", b"token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -38,6 +38,7 @@ _HANDLERS: dict[type[Event[Any]], Callable[[Cluster, Any], Any]] = {
     members.MembersAdded: members.on_members_added,
     members.MembersDismissed: members.on_members_dismissed,
     tokens.TokenAsked: tokens.on_token_asked,
+    tokens.LinkUsed: tokens.on_link_used,
     tokens.TokensRevoked: tokens.on_tokens_revoked,
     events.NodeJoined: enrolment.on_node_joined,
     events.RevocationOrdered: enrolment.on_revocation_ordered,

@@ -1,5 +1,6 @@
 """Tokens, with which a user is known on a machine that has no agent."""
 
+import hmac
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -18,6 +19,8 @@ _MAX_RECORDS_PER_USER = 1000
 _MAX_LABEL_CHARACTERS = 100
 # For this long, the bearer of one that has ended is told why it no longer works.
 _REMEMBERED_SECONDS = 30 * 24 * 3600
+_LINK_SECONDS = 600
+_SESSION_SECONDS = 12 * 3600
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,14 @@ class TokenAsked(Event[Token]):
     # With its user and role filled in.
     request: TokenRequest
     token_id: str
+    digest: bytes
+
+
+@dataclass(frozen=True)
+class LinkUsed(Event[Token]):
+    token_id: str
+    link_digest: bytes
+    # Of the session's secret.
     digest: bytes
 
 
@@ -56,7 +67,7 @@ def made_for_others(cluster: Cluster, admin: str) -> list[Token]:
 
 def on_token_asked(cluster: Cluster, event: TokenAsked) -> Token:
     caller, request, policy = event.caller, event.request, cluster.config.access
-    if caller.token and not caller.is_admin:
+    if caller.token and not caller.is_admin and not request.as_link:
         raise NotPermitted("Access/permission denied: a token cannot make another; run this on the cluster")
     if request.seconds > policy.max_token_seconds:
         raise StokerError(f"a token may last at most {format_clock(policy.max_token_seconds)} on this cluster")
@@ -74,7 +85,23 @@ def on_token_asked(cluster: Cluster, event: TokenAsked) -> Token:
         expires_at=cluster.now + (request.seconds or min(policy.token_seconds, policy.max_token_seconds)),
         digest=event.digest,
     )
+    if request.as_link:
+        _turn_into_link(cluster, token, request.seconds, caller.token)
     cluster.tokens[token.id] = cluster.outcome.changes.tokens[token.id] = token
+    return token
+
+
+def check_link(cluster: Cluster, used: LinkUsed, now: float) -> Token:
+    token = cluster.tokens.get(used.token_id)
+    if token is None or not hmac.compare_digest(token.link_digest, used.link_digest) or not is_valid(token, now):
+        raise Untrusted("this link has expired or has been used: get another with `stoker web --link`")
+    return token
+
+
+def on_link_used(cluster: Cluster, event: LinkUsed) -> Token:
+    token = check_link(cluster, event, cluster.now)
+    token.digest, token.link_digest, token.expires_at = event.digest, b"", token.session_ends_at
+    cluster.outcome.changes.tokens[token.id] = token
     return token
 
 
@@ -96,7 +123,16 @@ def revoke(cluster: Cluster, tokens: Iterable[Token]) -> int:
             token.revoked_at = cluster.now
             cluster.outcome.changes.tokens[token.id] = token
             revocations.announce(cluster, Revocation(token_id=token.id, at=cluster.now))
+            revoke(cluster, (child for child in cluster.tokens.values() if child.parent == token.id))
     return valid
+
+
+def _turn_into_link(cluster: Cluster, token: Token, seconds: int, parent: str) -> None:
+    token.session_ends_at = cluster.now + (seconds or min(_SESSION_SECONDS, cluster.config.access.max_token_seconds))
+    if parent:
+        token.parent, token.session_ends_at = parent, min(token.session_ends_at, cluster.tokens[parent].expires_at)
+    token.link_digest, token.digest = token.digest, b""
+    token.expires_at = min(cluster.now + _LINK_SECONDS, token.session_ends_at)
 
 
 def _make_room(cluster: Cluster, user: str) -> None:

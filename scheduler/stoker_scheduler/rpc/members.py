@@ -56,16 +56,16 @@ class MemberService:
             )
         request.role = request.role if request.HasField("role") else highest
         secret = secrets.token_bytes(32)
-        asked = tokens.TokenAsked(caller, request, secrets.token_hex(6), hashlib.sha256(secret).digest())
+        asked = tokens.TokenAsked(caller, request, secrets.token_hex(6), _digest(secret))
         auditing.remark(f"(token {asked.token_id})")
-        token = await self._engine.send(asked)
-        login = api.Login(
-            token_id=token.id,
-            secret=secret,
-            controller_address=self._engine.cluster.config.controller.address,
-            authority=ssl.PEM_cert_to_DER_cert(self._authority.certificate_pem.decode()),
-        )
-        return api.TokenIssued(token=_shown(token), login=login)
+        return self._issued(await self._engine.send(asked), secret)
+
+    async def SignIn(self, request: api.Login, caller: Caller) -> api.TokenIssued:
+        secret = secrets.token_bytes(32)
+        used = tokens.LinkUsed(request.token_id, _digest(request.secret), _digest(secret))
+        # Anyone may call, so a false link must not cost the engine a turn.
+        tokens.check_link(self._engine.cluster, used, time.time())
+        return self._issued(await self._engine.send(used), secret)
 
     async def ListTokens(self, request: api.TokenQuery, caller: Caller) -> api.Tokens:
         if request.all_users and not caller.is_admin:
@@ -83,6 +83,15 @@ class MemberService:
         pages = read_audit(self._store.path, request)
         while page := await asyncio.to_thread(next, pages, None):
             yield page
+
+    def _issued(self, token: api.Token, secret: bytes) -> api.TokenIssued:
+        login = api.Login(
+            token_id=token.id,
+            secret=secret,
+            controller_address=self._engine.cluster.config.controller.address,
+            authority=ssl.PEM_cert_to_DER_cert(self._authority.certificate_pem.decode()),
+        )
+        return api.TokenIssued(token=_shown(token), login=login)
 
     async def _withdrawing(self, event: Event[Reply]) -> Reply:
         """Calls that rest on what the event takes away are ended, even if its sender has left by then."""
@@ -102,8 +111,12 @@ def _check_role(role: api.Role.ValueType) -> None:
         raise StokerError("this controller knows no such role")
 
 
+def _digest(secret: bytes) -> bytes:
+    return hashlib.sha256(secret).digest()
+
+
 def _shown(token: api.Token) -> api.Token:
     copy = api.Token()
     copy.CopyFrom(token)
-    copy.digest = b""
+    copy.digest = copy.link_digest = b""
     return copy

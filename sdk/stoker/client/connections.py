@@ -14,6 +14,7 @@ from stoker.door import ask_admission
 from stoker.errors import StokerError, Unavailable
 from stoker.layout import Layout
 from stoker.trust import login
+from stoker_protos.access_pb2 import Login
 from stoker_protos.controller_pb2 import Route
 from stoker_protos.controller_pb2_grpc import ControllerStub
 from stoker_protos.tasks_pb2_grpc import TasksStub
@@ -65,8 +66,9 @@ class _Node(_Peer):
 
 
 class Connections:
-    def __init__(self, layout: Layout, admit: Admitter | None = None) -> None:
-        self._layout, self._admitter = layout, admit
+    def __init__(self, layout: Layout, admit: Admitter | None = None, bearer: Login | None = None) -> None:
+        """With `bearer`, calls carry that token, and never the identity of this process."""
+        self._layout, self._admitter, self._bearer = layout, admit, bearer
         self.turns = asyncio.Semaphore(CALLS_AT_ONCE)
         self._admission = Admission()
         self._metadata: Metadata = ()
@@ -126,7 +128,9 @@ class Connections:
             if time.time() < self._renew_at:
                 return
             try:
-                if self._admitter:
+                if self._bearer:
+                    self._admit(_admission_of(self._bearer), TOKEN_KEY)
+                elif self._admitter:
                     self._admit(self._admitter(), CREDENTIAL_KEY)
                 elif os.path.exists(self._layout.login):
                     self._admit(_admission_by_token(self._layout), TOKEN_KEY)
@@ -162,6 +166,10 @@ class Connections:
 def _admission_by_token(layout: Layout) -> Admission:
     if (saved := login.load(layout.login)) is None:
         raise StokerError("Unable to contact slurm controller: you have logged out; use `stoker login`")
+    return _admission_of(saved)
+
+
+def _admission_of(saved: Login) -> Admission:
     return Admission(
         credential=login.proof_of(saved),
         expires_at=time.time() + _REREAD_SECONDS,
