@@ -385,12 +385,17 @@ class JobControl(_message.Message):
 
         DESCRIPTOR: _descriptor.Descriptor
 
+        STOPPED_EARLY_FIELD_NUMBER: _builtins.int
+        stopped_early: _builtins.bool
+        """Its sweep has given it up. It ends with the reason StoppedEarly."""
         def __init__(
             self,
+            *,
+            stopped_early: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["stopped_early", b"stopped_early"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

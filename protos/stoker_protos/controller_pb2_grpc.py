@@ -7,6 +7,7 @@ from stoker_protos import access_pb2 as stoker__protos_dot_access__pb2
 from stoker_protos import cluster_pb2 as stoker__protos_dot_cluster__pb2
 from stoker_protos import controller_pb2 as stoker__protos_dot_controller__pb2
 from stoker_protos import job_pb2 as stoker__protos_dot_job__pb2
+from stoker_protos import runs_pb2 as stoker__protos_dot_runs__pb2
 from stoker_protos import sharing_pb2 as stoker__protos_dot_sharing__pb2
 from stoker_protos import why_pb2 as stoker__protos_dot_why__pb2
 
@@ -88,6 +89,31 @@ class ControllerStub(object):
                 '/stoker.v1.Controller/AccessJob',
                 request_serializer=stoker__protos_dot_controller__pb2.AccessRequest.SerializeToString,
                 response_deserializer=stoker__protos_dot_controller__pb2.Access.FromString,
+                _registered_method=True)
+        self.ReportRun = channel.unary_unary(
+                '/stoker.v1.Controller/ReportRun',
+                request_serializer=stoker__protos_dot_runs__pb2.RunReport.SerializeToString,
+                response_deserializer=stoker__protos_dot_runs__pb2.RunReported.FromString,
+                _registered_method=True)
+        self.ListRuns = channel.unary_stream(
+                '/stoker.v1.Controller/ListRuns',
+                request_serializer=stoker__protos_dot_runs__pb2.RunQuery.SerializeToString,
+                response_deserializer=stoker__protos_dot_runs__pb2.RunPage.FromString,
+                _registered_method=True)
+        self.ListExperiments = channel.unary_unary(
+                '/stoker.v1.Controller/ListExperiments',
+                request_serializer=stoker__protos_dot_runs__pb2.ExperimentQuery.SerializeToString,
+                response_deserializer=stoker__protos_dot_runs__pb2.Experiments.FromString,
+                _registered_method=True)
+        self.ChangeExperiment = channel.unary_unary(
+                '/stoker.v1.Controller/ChangeExperiment',
+                request_serializer=stoker__protos_dot_runs__pb2.ExperimentChange.SerializeToString,
+                response_deserializer=stoker__protos_dot_controller__pb2.Done.FromString,
+                _registered_method=True)
+        self.ListMachines = channel.unary_unary(
+                '/stoker.v1.Controller/ListMachines',
+                request_serializer=stoker__protos_dot_runs__pb2.MachineQuery.SerializeToString,
+                response_deserializer=stoker__protos_dot_runs__pb2.MachineTypes.FromString,
                 _registered_method=True)
         self.GetAccounts = channel.unary_unary(
                 '/stoker.v1.Controller/GetAccounts',
@@ -255,6 +281,37 @@ class ControllerServicer(object):
     def AccessJob(self, request, context):
         """The way to a job's nodes, for its latest attempt or the one named.
         """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReportRun(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListRuns(self, request, context):
+        """These two show what the caller may see: their own, and what is in their workspaces' experiments.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListExperiments(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ChangeExperiment(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListMachines(self, request, context):
+        """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -434,6 +491,31 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.AccessJob,
                     request_deserializer=stoker__protos_dot_controller__pb2.AccessRequest.FromString,
                     response_serializer=stoker__protos_dot_controller__pb2.Access.SerializeToString,
+            ),
+            'ReportRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportRun,
+                    request_deserializer=stoker__protos_dot_runs__pb2.RunReport.FromString,
+                    response_serializer=stoker__protos_dot_runs__pb2.RunReported.SerializeToString,
+            ),
+            'ListRuns': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListRuns,
+                    request_deserializer=stoker__protos_dot_runs__pb2.RunQuery.FromString,
+                    response_serializer=stoker__protos_dot_runs__pb2.RunPage.SerializeToString,
+            ),
+            'ListExperiments': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListExperiments,
+                    request_deserializer=stoker__protos_dot_runs__pb2.ExperimentQuery.FromString,
+                    response_serializer=stoker__protos_dot_runs__pb2.Experiments.SerializeToString,
+            ),
+            'ChangeExperiment': grpc.unary_unary_rpc_method_handler(
+                    servicer.ChangeExperiment,
+                    request_deserializer=stoker__protos_dot_runs__pb2.ExperimentChange.FromString,
+                    response_serializer=stoker__protos_dot_controller__pb2.Done.SerializeToString,
+            ),
+            'ListMachines': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListMachines,
+                    request_deserializer=stoker__protos_dot_runs__pb2.MachineQuery.FromString,
+                    response_serializer=stoker__protos_dot_runs__pb2.MachineTypes.SerializeToString,
             ),
             'GetAccounts': grpc.unary_unary_rpc_method_handler(
                     servicer.GetAccounts,
@@ -806,6 +888,141 @@ class Controller(object):
             '/stoker.v1.Controller/AccessJob',
             stoker__protos_dot_controller__pb2.AccessRequest.SerializeToString,
             stoker__protos_dot_controller__pb2.Access.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Controller/ReportRun',
+            stoker__protos_dot_runs__pb2.RunReport.SerializeToString,
+            stoker__protos_dot_runs__pb2.RunReported.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListRuns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/stoker.v1.Controller/ListRuns',
+            stoker__protos_dot_runs__pb2.RunQuery.SerializeToString,
+            stoker__protos_dot_runs__pb2.RunPage.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListExperiments(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Controller/ListExperiments',
+            stoker__protos_dot_runs__pb2.ExperimentQuery.SerializeToString,
+            stoker__protos_dot_runs__pb2.Experiments.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ChangeExperiment(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Controller/ChangeExperiment',
+            stoker__protos_dot_runs__pb2.ExperimentChange.SerializeToString,
+            stoker__protos_dot_controller__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListMachines(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Controller/ListMachines',
+            stoker__protos_dot_runs__pb2.MachineQuery.SerializeToString,
+            stoker__protos_dot_runs__pb2.MachineTypes.FromString,
             options,
             channel_credentials,
             insecure,

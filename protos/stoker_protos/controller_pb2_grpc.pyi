@@ -12,6 +12,7 @@ from stoker_protos import access_pb2 as _access_pb2
 from stoker_protos import cluster_pb2 as _cluster_pb2
 from stoker_protos import controller_pb2 as _controller_pb2
 from stoker_protos import job_pb2 as _job_pb2
+from stoker_protos import runs_pb2 as _runs_pb2
 from stoker_protos import sharing_pb2 as _sharing_pb2
 from stoker_protos import why_pb2 as _why_pb2
 import abc as _abc_1
@@ -37,6 +38,12 @@ class ControllerStub:
     """Safe to repeat with the same request id, also after the step or its job has ended."""
     AccessJob: _aio.UnaryUnaryMultiCallable[_controller_pb2.AccessRequest, _controller_pb2.Access]
     """The way to a job's nodes, for its latest attempt or the one named."""
+    ReportRun: _aio.UnaryUnaryMultiCallable[_runs_pb2.RunReport, _runs_pb2.RunReported]
+    ListRuns: _aio.UnaryStreamMultiCallable[_runs_pb2.RunQuery, _runs_pb2.RunPage]
+    """These two show what the caller may see: their own, and what is in their workspaces' experiments."""
+    ListExperiments: _aio.UnaryUnaryMultiCallable[_runs_pb2.ExperimentQuery, _runs_pb2.Experiments]
+    ChangeExperiment: _aio.UnaryUnaryMultiCallable[_runs_pb2.ExperimentChange, _controller_pb2.Done]
+    ListMachines: _aio.UnaryUnaryMultiCallable[_runs_pb2.MachineQuery, _runs_pb2.MachineTypes]
     GetAccounts: _aio.UnaryUnaryMultiCallable[_sharing_pb2.AccountsQuery, _sharing_pb2.Accounts]
     ChangeAccounts: _aio.UnaryUnaryMultiCallable[_sharing_pb2.AccountsChange, _sharing_pb2.AccountsChangeOutcome]
     GetStandings: _aio.UnaryStreamMultiCallable[_sharing_pb2.AccountsQuery, _sharing_pb2.Standings]
@@ -136,6 +143,42 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
         context: _aio.ServicerContext[_controller_pb2.AccessRequest, _abc.Awaitable[_controller_pb2.Access]],
     ) -> _abc.Awaitable[_controller_pb2.Access]:
         """The way to a job's nodes, for its latest attempt or the one named."""
+
+    @_abc_1.abstractmethod
+    def ReportRun(
+        self,
+        request: _runs_pb2.RunReport,
+        context: _aio.ServicerContext[_runs_pb2.RunReport, _abc.Awaitable[_runs_pb2.RunReported]],
+    ) -> _abc.Awaitable[_runs_pb2.RunReported]: ...
+
+    @_abc_1.abstractmethod
+    def ListRuns(
+        self,
+        request: _runs_pb2.RunQuery,
+        context: _aio.ServicerContext[_runs_pb2.RunQuery, _abc.AsyncIterator[_runs_pb2.RunPage]],
+    ) -> _abc.AsyncIterator[_runs_pb2.RunPage]:
+        """These two show what the caller may see: their own, and what is in their workspaces' experiments."""
+
+    @_abc_1.abstractmethod
+    def ListExperiments(
+        self,
+        request: _runs_pb2.ExperimentQuery,
+        context: _aio.ServicerContext[_runs_pb2.ExperimentQuery, _abc.Awaitable[_runs_pb2.Experiments]],
+    ) -> _abc.Awaitable[_runs_pb2.Experiments]: ...
+
+    @_abc_1.abstractmethod
+    def ChangeExperiment(
+        self,
+        request: _runs_pb2.ExperimentChange,
+        context: _aio.ServicerContext[_runs_pb2.ExperimentChange, _abc.Awaitable[_controller_pb2.Done]],
+    ) -> _abc.Awaitable[_controller_pb2.Done]: ...
+
+    @_abc_1.abstractmethod
+    def ListMachines(
+        self,
+        request: _runs_pb2.MachineQuery,
+        context: _aio.ServicerContext[_runs_pb2.MachineQuery, _abc.Awaitable[_runs_pb2.MachineTypes]],
+    ) -> _abc.Awaitable[_runs_pb2.MachineTypes]: ...
 
     @_abc_1.abstractmethod
     def GetAccounts(

@@ -336,6 +336,85 @@ class Volume(_message.Message):
 Global___Volume: _TypeAlias = Volume  # noqa: Y015
 
 @_typing.final
+class Flag(_message.Message):
+    """A setting of a training program, which gets it as --name=value."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    value: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        value: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Flag: _TypeAlias = Flag  # noqa: Y015
+
+@_typing.final
+class Sweep(_message.Message):
+    """What a job that runs a sweep is after."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    METRIC_FIELD_NUMBER: _builtins.int
+    MAXIMIZE_FIELD_NUMBER: _builtins.int
+    TRIALS_FIELD_NUMBER: _builtins.int
+    VARIED_FLAGS_FIELD_NUMBER: _builtins.int
+    metric: _builtins.str
+    maximize: _builtins.bool
+    trials: _builtins.int
+    @_builtins.property
+    def varied_flags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        metric: _builtins.str = ...,
+        maximize: _builtins.bool = ...,
+        trials: _builtins.int = ...,
+        varied_flags: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["maximize", b"maximize", "metric", b"metric", "trials", b"trials", "varied_flags", b"varied_flags"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Sweep: _TypeAlias = Sweep  # noqa: Y015
+
+@_typing.final
+class Trial(_message.Message):
+    """A job's place in a sweep. It is cancelled when the sweep's job ends for good."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SWEEP_ID_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    sweep_id: _builtins.int
+    number: _builtins.int
+    def __init__(
+        self,
+        *,
+        sweep_id: _builtins.int = ...,
+        number: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["number", b"number", "sweep_id", b"sweep_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Trial: _TypeAlias = Trial  # noqa: Y015
+
+@_typing.final
 class JobRequest(_message.Message):
     """What the options of sbatch, salloc and srun ask for. A field that is absent was not asked for."""
 
@@ -411,6 +490,13 @@ class JobRequest(_message.Message):
     CONTAINER_WRITABLE_FIELD_NUMBER: _builtins.int
     CONTAINER_ENTRYPOINT_FIELD_NUMBER: _builtins.int
     VOLUMES_FIELD_NUMBER: _builtins.int
+    MACHINE_FIELD_NUMBER: _builtins.int
+    SNAPSHOT_FIELD_NUMBER: _builtins.int
+    EXPERIMENT_FIELD_NUMBER: _builtins.int
+    FLAGS_FIELD_NUMBER: _builtins.int
+    SETUP_FIELD_NUMBER: _builtins.int
+    TRIAL_FIELD_NUMBER: _builtins.int
+    SWEEP_FIELD_NUMBER: _builtins.int
     name: _builtins.bytes
     comment: _builtins.bytes
     account: _builtins.str
@@ -485,6 +571,14 @@ class JobRequest(_message.Message):
     container_remap_root: _builtins.bool
     container_writable: _builtins.bool
     container_entrypoint: _builtins.bool
+    machine: _builtins.str
+    """A machine type. In a Job, what it stands for has been filled in above."""
+    snapshot: _builtins.str
+    """Any of these makes a batch job a run. They are withheld from other users' listings.
+    A tree in the owner's part of the artifact store, in a copy of which the job runs.
+    """
+    experiment: _builtins.str
+    """In the workspace that `account` names."""
     @_builtins.property
     def partitions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -526,6 +620,20 @@ class JobRequest(_message.Message):
     @_builtins.property
     def volumes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Volume]:
         """For jobs only."""
+
+    @_builtins.property
+    def flags(self) -> _containers.RepeatedCompositeFieldContainer[Global___Flag]:
+        """They follow the script's own arguments."""
+
+    @_builtins.property
+    def setup(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The lines of a shell script that prepares a node for the job."""
+
+    @_builtins.property
+    def trial(self) -> Global___Trial: ...
+    @_builtins.property
+    def sweep(self) -> Global___Sweep:
+        """No option sets this: `stoker sweep` does."""
 
     def __init__(
         self,
@@ -600,10 +708,17 @@ class JobRequest(_message.Message):
         container_writable: _builtins.bool | None = ...,
         container_entrypoint: _builtins.bool | None = ...,
         volumes: _abc.Iterable[Global___Volume] | None = ...,
+        machine: _builtins.str | None = ...,
+        snapshot: _builtins.str | None = ...,
+        experiment: _builtins.str | None = ...,
+        flags: _abc.Iterable[Global___Flag] | None = ...,
+        setup: _abc.Iterable[_builtins.bytes] | None = ...,
+        trial: Global___Trial | None = ...,
+        sweep: Global___Sweep | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_append", b"_append", "_array", b"_array", "_begin_at", b"_begin_at", "_comment", b"_comment", "_constraint", b"_constraint", "_container_bundle", b"_container_bundle", "_container_entrypoint", b"_container_entrypoint", "_container_image", b"_container_image", "_container_mount_home", b"_container_mount_home", "_container_name", b"_container_name", "_container_remap_root", b"_container_remap_root", "_container_workdir", b"_container_workdir", "_container_writable", b"_container_writable", "_cpus_per_gpu", b"_cpus_per_gpu", "_cpus_per_task", b"_cpus_per_task", "_deadline", b"_deadline", "_dependency", b"_dependency", "_directory", b"_directory", "_error", b"_error", "_exclude", b"_exclude", "_exclusive", b"_exclusive", "_exclusive_to_user", b"_exclusive_to_user", "_hold", b"_hold", "_input", b"_input", "_kill_on_invalid_dependency", b"_kill_on_invalid_dependency", "_licenses", b"_licenses", "_mail_user", b"_mail_user", "_max_nodes", b"_max_nodes", "_min_cpus_per_node", b"_min_cpus_per_node", "_min_nodes", b"_min_nodes", "_min_time_minutes", b"_min_time_minutes", "_name", b"_name", "_nice", b"_nice", "_nodelist", b"_nodelist", "_notify", b"_notify", "_notify_only_on_failure", b"_notify_only_on_failure", "_on_hang", b"_on_hang", "_output", b"_output", "_overcommit", b"_overcommit", "_qos", b"_qos", "_requeue", b"_requeue", "_reservation", b"_reservation", "_retain_allocation", b"_retain_allocation", "_retain_only_on_failure", b"_retain_only_on_failure", "_retain_seconds", b"_retain_seconds", "_retries", b"_retries", "_spread", b"_spread", "_tasks", b"_tasks", "_tasks_per_gpu", b"_tasks_per_gpu", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_wckey", b"_wckey", "account", b"account", "append", b"append", "array", b"array", "begin_at", b"begin_at", "checkpoint", b"checkpoint", "comment", b"comment", "constraint", b"constraint", "container_bundle", b"container_bundle", "container_entrypoint", b"container_entrypoint", "container_image", b"container_image", "container_mount_home", b"container_mount_home", "container_name", b"container_name", "container_remap_root", b"container_remap_root", "container_workdir", b"container_workdir", "container_writable", b"container_writable", "cpus_per_gpu", b"cpus_per_gpu", "cpus_per_task", b"cpus_per_task", "deadline", b"deadline", "dependency", b"dependency", "directory", b"directory", "distribution", b"distribution", "error", b"error", "exclude", b"exclude", "exclusive", b"exclusive", "exclusive_to_user", b"exclusive_to_user", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "gpus_per_task", b"gpus_per_task", "gres_gpus", b"gres_gpus", "gres_shards", b"gres_shards", "hold", b"hold", "input", b"input", "kill_on_invalid_dependency", b"kill_on_invalid_dependency", "licenses", b"licenses", "mail_user", b"mail_user", "max_nodes", b"max_nodes", "memory", b"memory", "memory_per_cpu_mb", b"memory_per_cpu_mb", "memory_per_gpu_mb", b"memory_per_gpu_mb", "memory_per_node_mb", b"memory_per_node_mb", "min_cpus_per_node", b"min_cpus_per_node", "min_nodes", b"min_nodes", "min_time_minutes", b"min_time_minutes", "name", b"name", "nice", b"nice", "nodelist", b"nodelist", "notify", b"notify", "notify_only_on_failure", b"notify_only_on_failure", "on_hang", b"on_hang", "output", b"output", "overcommit", b"overcommit", "qos", b"qos", "requeue", b"requeue", "reservation", b"reservation", "retain_allocation", b"retain_allocation", "retain_only_on_failure", b"retain_only_on_failure", "retain_seconds", b"retain_seconds", "retries", b"retries", "spread", b"spread", "tasks", b"tasks", "tasks_per_gpu", b"tasks_per_gpu", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "warning", b"warning", "wckey", b"wckey"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_append", b"_append", "_array", b"_array", "_begin_at", b"_begin_at", "_comment", b"_comment", "_constraint", b"_constraint", "_container_bundle", b"_container_bundle", "_container_entrypoint", b"_container_entrypoint", "_container_image", b"_container_image", "_container_mount_home", b"_container_mount_home", "_container_name", b"_container_name", "_container_remap_root", b"_container_remap_root", "_container_workdir", b"_container_workdir", "_container_writable", b"_container_writable", "_cpus_per_gpu", b"_cpus_per_gpu", "_cpus_per_task", b"_cpus_per_task", "_deadline", b"_deadline", "_dependency", b"_dependency", "_directory", b"_directory", "_error", b"_error", "_exclude", b"_exclude", "_exclusive", b"_exclusive", "_exclusive_to_user", b"_exclusive_to_user", "_experiment", b"_experiment", "_hold", b"_hold", "_input", b"_input", "_kill_on_invalid_dependency", b"_kill_on_invalid_dependency", "_licenses", b"_licenses", "_machine", b"_machine", "_mail_user", b"_mail_user", "_max_nodes", b"_max_nodes", "_min_cpus_per_node", b"_min_cpus_per_node", "_min_nodes", b"_min_nodes", "_min_time_minutes", b"_min_time_minutes", "_name", b"_name", "_nice", b"_nice", "_nodelist", b"_nodelist", "_notify", b"_notify", "_notify_only_on_failure", b"_notify_only_on_failure", "_on_hang", b"_on_hang", "_output", b"_output", "_overcommit", b"_overcommit", "_qos", b"_qos", "_requeue", b"_requeue", "_reservation", b"_reservation", "_retain_allocation", b"_retain_allocation", "_retain_only_on_failure", b"_retain_only_on_failure", "_retain_seconds", b"_retain_seconds", "_retries", b"_retries", "_snapshot", b"_snapshot", "_spread", b"_spread", "_tasks", b"_tasks", "_tasks_per_gpu", b"_tasks_per_gpu", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_wckey", b"_wckey", "account", b"account", "append", b"append", "array", b"array", "begin_at", b"begin_at", "checkpoint", b"checkpoint", "comment", b"comment", "constraint", b"constraint", "container_bundle", b"container_bundle", "container_entrypoint", b"container_entrypoint", "container_image", b"container_image", "container_mount_home", b"container_mount_home", "container_name", b"container_name", "container_remap_root", b"container_remap_root", "container_workdir", b"container_workdir", "container_writable", b"container_writable", "cpus_per_gpu", b"cpus_per_gpu", "cpus_per_task", b"cpus_per_task", "deadline", b"deadline", "dependency", b"dependency", "directory", b"directory", "distribution", b"distribution", "error", b"error", "exclude", b"exclude", "exclusive", b"exclusive", "exclusive_to_user", b"exclusive_to_user", "experiment", b"experiment", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "gpus_per_task", b"gpus_per_task", "gres_gpus", b"gres_gpus", "gres_shards", b"gres_shards", "hold", b"hold", "input", b"input", "kill_on_invalid_dependency", b"kill_on_invalid_dependency", "licenses", b"licenses", "machine", b"machine", "mail_user", b"mail_user", "max_nodes", b"max_nodes", "memory", b"memory", "memory_per_cpu_mb", b"memory_per_cpu_mb", "memory_per_gpu_mb", b"memory_per_gpu_mb", "memory_per_node_mb", b"memory_per_node_mb", "min_cpus_per_node", b"min_cpus_per_node", "min_nodes", b"min_nodes", "min_time_minutes", b"min_time_minutes", "name", b"name", "nice", b"nice", "nodelist", b"nodelist", "notify", b"notify", "notify_only_on_failure", b"notify_only_on_failure", "on_hang", b"on_hang", "output", b"output", "overcommit", b"overcommit", "qos", b"qos", "requeue", b"requeue", "reservation", b"reservation", "retain_allocation", b"retain_allocation", "retain_only_on_failure", b"retain_only_on_failure", "retain_seconds", b"retain_seconds", "retries", b"retries", "snapshot", b"snapshot", "spread", b"spread", "sweep", b"sweep", "tasks", b"tasks", "tasks_per_gpu", b"tasks_per_gpu", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "trial", b"trial", "warning", b"warning", "wckey", b"wckey"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_append", b"_append", "_array", b"_array", "_begin_at", b"_begin_at", "_comment", b"_comment", "_constraint", b"_constraint", "_container_bundle", b"_container_bundle", "_container_entrypoint", b"_container_entrypoint", "_container_image", b"_container_image", "_container_mount_home", b"_container_mount_home", "_container_name", b"_container_name", "_container_remap_root", b"_container_remap_root", "_container_workdir", b"_container_workdir", "_container_writable", b"_container_writable", "_cpus_per_gpu", b"_cpus_per_gpu", "_cpus_per_task", b"_cpus_per_task", "_deadline", b"_deadline", "_dependency", b"_dependency", "_directory", b"_directory", "_error", b"_error", "_exclude", b"_exclude", "_exclusive", b"_exclusive", "_exclusive_to_user", b"_exclusive_to_user", "_hold", b"_hold", "_input", b"_input", "_kill_on_invalid_dependency", b"_kill_on_invalid_dependency", "_licenses", b"_licenses", "_mail_user", b"_mail_user", "_max_nodes", b"_max_nodes", "_min_cpus_per_node", b"_min_cpus_per_node", "_min_nodes", b"_min_nodes", "_min_time_minutes", b"_min_time_minutes", "_name", b"_name", "_nice", b"_nice", "_nodelist", b"_nodelist", "_notify", b"_notify", "_notify_only_on_failure", b"_notify_only_on_failure", "_on_hang", b"_on_hang", "_output", b"_output", "_overcommit", b"_overcommit", "_qos", b"_qos", "_requeue", b"_requeue", "_reservation", b"_reservation", "_retain_allocation", b"_retain_allocation", "_retain_only_on_failure", b"_retain_only_on_failure", "_retain_seconds", b"_retain_seconds", "_retries", b"_retries", "_spread", b"_spread", "_tasks", b"_tasks", "_tasks_per_gpu", b"_tasks_per_gpu", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_wckey", b"_wckey", "account", b"account", "append", b"append", "array", b"array", "begin_at", b"begin_at", "checkpoint", b"checkpoint", "comment", b"comment", "constraint", b"constraint", "container_bundle", b"container_bundle", "container_entrypoint", b"container_entrypoint", "container_env", b"container_env", "container_image", b"container_image", "container_mount_home", b"container_mount_home", "container_mounts", b"container_mounts", "container_name", b"container_name", "container_remap_root", b"container_remap_root", "container_workdir", b"container_workdir", "container_writable", b"container_writable", "cpus_per_gpu", b"cpus_per_gpu", "cpus_per_task", b"cpus_per_task", "deadline", b"deadline", "dependency", b"dependency", "directory", b"directory", "distribution", b"distribution", "error", b"error", "exclude", b"exclude", "exclusive", b"exclusive", "exclusive_to_user", b"exclusive_to_user", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "gpus_per_task", b"gpus_per_task", "gres_gpus", b"gres_gpus", "gres_shards", b"gres_shards", "hold", b"hold", "input", b"input", "kill_on_invalid_dependency", b"kill_on_invalid_dependency", "licenses", b"licenses", "mail_types", b"mail_types", "mail_user", b"mail_user", "max_nodes", b"max_nodes", "memory", b"memory", "memory_per_cpu_mb", b"memory_per_cpu_mb", "memory_per_gpu_mb", b"memory_per_gpu_mb", "memory_per_node_mb", b"memory_per_node_mb", "min_cpus_per_node", b"min_cpus_per_node", "min_nodes", b"min_nodes", "min_time_minutes", b"min_time_minutes", "name", b"name", "nice", b"nice", "nodelist", b"nodelist", "notify", b"notify", "notify_only_on_failure", b"notify_only_on_failure", "on_hang", b"on_hang", "other_gres", b"other_gres", "output", b"output", "overcommit", b"overcommit", "partitions", b"partitions", "qos", b"qos", "requeue", b"requeue", "reservation", b"reservation", "retain_allocation", b"retain_allocation", "retain_only_on_failure", b"retain_only_on_failure", "retain_seconds", b"retain_seconds", "retries", b"retries", "spread", b"spread", "tasks", b"tasks", "tasks_per_gpu", b"tasks_per_gpu", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "volumes", b"volumes", "warning", b"warning", "wckey", b"wckey"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_append", b"_append", "_array", b"_array", "_begin_at", b"_begin_at", "_comment", b"_comment", "_constraint", b"_constraint", "_container_bundle", b"_container_bundle", "_container_entrypoint", b"_container_entrypoint", "_container_image", b"_container_image", "_container_mount_home", b"_container_mount_home", "_container_name", b"_container_name", "_container_remap_root", b"_container_remap_root", "_container_workdir", b"_container_workdir", "_container_writable", b"_container_writable", "_cpus_per_gpu", b"_cpus_per_gpu", "_cpus_per_task", b"_cpus_per_task", "_deadline", b"_deadline", "_dependency", b"_dependency", "_directory", b"_directory", "_error", b"_error", "_exclude", b"_exclude", "_exclusive", b"_exclusive", "_exclusive_to_user", b"_exclusive_to_user", "_experiment", b"_experiment", "_hold", b"_hold", "_input", b"_input", "_kill_on_invalid_dependency", b"_kill_on_invalid_dependency", "_licenses", b"_licenses", "_machine", b"_machine", "_mail_user", b"_mail_user", "_max_nodes", b"_max_nodes", "_min_cpus_per_node", b"_min_cpus_per_node", "_min_nodes", b"_min_nodes", "_min_time_minutes", b"_min_time_minutes", "_name", b"_name", "_nice", b"_nice", "_nodelist", b"_nodelist", "_notify", b"_notify", "_notify_only_on_failure", b"_notify_only_on_failure", "_on_hang", b"_on_hang", "_output", b"_output", "_overcommit", b"_overcommit", "_qos", b"_qos", "_requeue", b"_requeue", "_reservation", b"_reservation", "_retain_allocation", b"_retain_allocation", "_retain_only_on_failure", b"_retain_only_on_failure", "_retain_seconds", b"_retain_seconds", "_retries", b"_retries", "_snapshot", b"_snapshot", "_spread", b"_spread", "_tasks", b"_tasks", "_tasks_per_gpu", b"_tasks_per_gpu", "_tasks_per_node", b"_tasks_per_node", "_time_limit_minutes", b"_time_limit_minutes", "_wckey", b"_wckey", "account", b"account", "append", b"append", "array", b"array", "begin_at", b"begin_at", "checkpoint", b"checkpoint", "comment", b"comment", "constraint", b"constraint", "container_bundle", b"container_bundle", "container_entrypoint", b"container_entrypoint", "container_env", b"container_env", "container_image", b"container_image", "container_mount_home", b"container_mount_home", "container_mounts", b"container_mounts", "container_name", b"container_name", "container_remap_root", b"container_remap_root", "container_workdir", b"container_workdir", "container_writable", b"container_writable", "cpus_per_gpu", b"cpus_per_gpu", "cpus_per_task", b"cpus_per_task", "deadline", b"deadline", "dependency", b"dependency", "directory", b"directory", "distribution", b"distribution", "error", b"error", "exclude", b"exclude", "exclusive", b"exclusive", "exclusive_to_user", b"exclusive_to_user", "experiment", b"experiment", "flags", b"flags", "gpus", b"gpus", "gpus_per_node", b"gpus_per_node", "gpus_per_task", b"gpus_per_task", "gres_gpus", b"gres_gpus", "gres_shards", b"gres_shards", "hold", b"hold", "input", b"input", "kill_on_invalid_dependency", b"kill_on_invalid_dependency", "licenses", b"licenses", "machine", b"machine", "mail_types", b"mail_types", "mail_user", b"mail_user", "max_nodes", b"max_nodes", "memory", b"memory", "memory_per_cpu_mb", b"memory_per_cpu_mb", "memory_per_gpu_mb", b"memory_per_gpu_mb", "memory_per_node_mb", b"memory_per_node_mb", "min_cpus_per_node", b"min_cpus_per_node", "min_nodes", b"min_nodes", "min_time_minutes", b"min_time_minutes", "name", b"name", "nice", b"nice", "nodelist", b"nodelist", "notify", b"notify", "notify_only_on_failure", b"notify_only_on_failure", "on_hang", b"on_hang", "other_gres", b"other_gres", "output", b"output", "overcommit", b"overcommit", "partitions", b"partitions", "qos", b"qos", "requeue", b"requeue", "reservation", b"reservation", "retain_allocation", b"retain_allocation", "retain_only_on_failure", b"retain_only_on_failure", "retain_seconds", b"retain_seconds", "retries", b"retries", "setup", b"setup", "snapshot", b"snapshot", "spread", b"spread", "sweep", b"sweep", "tasks", b"tasks", "tasks_per_gpu", b"tasks_per_gpu", "tasks_per_node", b"tasks_per_node", "time_limit_minutes", b"time_limit_minutes", "trial", b"trial", "volumes", b"volumes", "warning", b"warning", "wckey", b"wckey"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__account: _TypeAlias = _typing.Literal["account"]  # noqa: Y015
     _WhichOneofArgType__account: _TypeAlias = _typing.Literal["_account", b"_account"]  # noqa: Y015
@@ -651,6 +766,8 @@ class JobRequest(_message.Message):
     _WhichOneofArgType__exclusive: _TypeAlias = _typing.Literal["_exclusive", b"_exclusive"]  # noqa: Y015
     _WhichOneofReturnType__exclusive_to_user: _TypeAlias = _typing.Literal["exclusive_to_user"]  # noqa: Y015
     _WhichOneofArgType__exclusive_to_user: _TypeAlias = _typing.Literal["_exclusive_to_user", b"_exclusive_to_user"]  # noqa: Y015
+    _WhichOneofReturnType__experiment: _TypeAlias = _typing.Literal["experiment"]  # noqa: Y015
+    _WhichOneofArgType__experiment: _TypeAlias = _typing.Literal["_experiment", b"_experiment"]  # noqa: Y015
     _WhichOneofReturnType__hold: _TypeAlias = _typing.Literal["hold"]  # noqa: Y015
     _WhichOneofArgType__hold: _TypeAlias = _typing.Literal["_hold", b"_hold"]  # noqa: Y015
     _WhichOneofReturnType__input: _TypeAlias = _typing.Literal["input"]  # noqa: Y015
@@ -659,6 +776,8 @@ class JobRequest(_message.Message):
     _WhichOneofArgType__kill_on_invalid_dependency: _TypeAlias = _typing.Literal["_kill_on_invalid_dependency", b"_kill_on_invalid_dependency"]  # noqa: Y015
     _WhichOneofReturnType__licenses: _TypeAlias = _typing.Literal["licenses"]  # noqa: Y015
     _WhichOneofArgType__licenses: _TypeAlias = _typing.Literal["_licenses", b"_licenses"]  # noqa: Y015
+    _WhichOneofReturnType__machine: _TypeAlias = _typing.Literal["machine"]  # noqa: Y015
+    _WhichOneofArgType__machine: _TypeAlias = _typing.Literal["_machine", b"_machine"]  # noqa: Y015
     _WhichOneofReturnType__mail_user: _TypeAlias = _typing.Literal["mail_user"]  # noqa: Y015
     _WhichOneofArgType__mail_user: _TypeAlias = _typing.Literal["_mail_user", b"_mail_user"]  # noqa: Y015
     _WhichOneofReturnType__max_nodes: _TypeAlias = _typing.Literal["max_nodes"]  # noqa: Y015
@@ -699,6 +818,8 @@ class JobRequest(_message.Message):
     _WhichOneofArgType__retain_seconds: _TypeAlias = _typing.Literal["_retain_seconds", b"_retain_seconds"]  # noqa: Y015
     _WhichOneofReturnType__retries: _TypeAlias = _typing.Literal["retries"]  # noqa: Y015
     _WhichOneofArgType__retries: _TypeAlias = _typing.Literal["_retries", b"_retries"]  # noqa: Y015
+    _WhichOneofReturnType__snapshot: _TypeAlias = _typing.Literal["snapshot"]  # noqa: Y015
+    _WhichOneofArgType__snapshot: _TypeAlias = _typing.Literal["_snapshot", b"_snapshot"]  # noqa: Y015
     _WhichOneofReturnType__spread: _TypeAlias = _typing.Literal["spread"]  # noqa: Y015
     _WhichOneofArgType__spread: _TypeAlias = _typing.Literal["_spread", b"_spread"]  # noqa: Y015
     _WhichOneofReturnType__tasks: _TypeAlias = _typing.Literal["tasks"]  # noqa: Y015
@@ -760,6 +881,8 @@ class JobRequest(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__exclusive_to_user) -> _WhichOneofReturnType__exclusive_to_user | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__experiment) -> _WhichOneofReturnType__experiment | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__hold) -> _WhichOneofReturnType__hold | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__input) -> _WhichOneofReturnType__input | None: ...
@@ -767,6 +890,8 @@ class JobRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__kill_on_invalid_dependency) -> _WhichOneofReturnType__kill_on_invalid_dependency | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__licenses) -> _WhichOneofReturnType__licenses | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__machine) -> _WhichOneofReturnType__machine | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__mail_user) -> _WhichOneofReturnType__mail_user | None: ...
     @_typing.overload
@@ -807,6 +932,8 @@ class JobRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__retain_seconds) -> _WhichOneofReturnType__retain_seconds | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__retries) -> _WhichOneofReturnType__retries | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__snapshot) -> _WhichOneofReturnType__snapshot | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__spread) -> _WhichOneofReturnType__spread | None: ...
     @_typing.overload

@@ -17,6 +17,7 @@ from stoker.errors import StokerError, Unavailable
 from stoker.layout import Layout
 from stoker_protos import access_pb2 as access
 from stoker_protos import controller_pb2 as pb
+from stoker_protos import runs_pb2 as runs
 from stoker_protos import sharing_pb2 as sharing
 from stoker_protos.cluster_pb2 import Reservation
 from stoker_protos.controller_pb2_grpc import ControllerStub
@@ -126,6 +127,27 @@ class Cluster:
 
     async def access_job(self, request: pb.AccessRequest) -> pb.Access:
         return await self._call(lambda stub, metadata: stub.AccessJob(request, metadata=metadata))
+
+    async def report_run(self, report: runs.RunReport) -> runs.RunReported:
+        return await self._call(lambda stub, metadata: stub.ReportRun(report, metadata=metadata))
+
+    async def list_runs(self, query: runs.RunQuery) -> runs.RunPage:
+        async def gather(stub: ControllerStub, metadata: Metadata) -> runs.RunPage:
+            merged = runs.RunPage()
+            async for page in stub.ListRuns(query, metadata=metadata):
+                merged.MergeFrom(page)
+            return merged
+
+        return await self._call(gather)
+
+    async def list_experiments(self) -> runs.Experiments:
+        return await self._call(lambda stub, metadata: stub.ListExperiments(runs.ExperimentQuery(), metadata=metadata))
+
+    async def change_experiment(self, change: runs.ExperimentChange) -> pb.Done:
+        return await self._call_once(lambda stub, metadata: stub.ChangeExperiment(change, metadata=metadata))
+
+    async def list_machines(self) -> runs.MachineTypes:
+        return await self._call(lambda stub, metadata: stub.ListMachines(runs.MachineQuery(), metadata=metadata))
 
     async def describe_cluster(self, *, brief: bool = False, with_retained: bool = False) -> pb.ClusterView:
         query = pb.ClusterQuery(brief=brief, with_retained=with_retained)

@@ -15,7 +15,10 @@ _DISPLACES = {
 
 
 def overlay(base: JobRequest, top: JobRequest) -> JobRequest:
-    """A new request. Each field that `top` has replaces the one in `base` whole, lists and messages too."""
+    """A new request. Each field that `top` has replaces the one in `base` whole, lists and messages too.
+
+    Only flags are replaced one by one.
+    """
     merged = JobRequest()
     merged.CopyFrom(base)
     for field, _ in top.ListFields():
@@ -23,6 +26,9 @@ def overlay(base: JobRequest, top: JobRequest) -> JobRequest:
         for displaced in _DISPLACES.get(field.name, ()):
             merged.ClearField(displaced)  # type: ignore[arg-type]
     merged.MergeFrom(top)
+    if base.flags and top.flags:
+        del merged.flags[:]
+        merged.flags.extend({flag.name: flag for flag in (*base.flags, *top.flags)}.values())
     if 0 < merged.max_nodes < merged.min_nodes:
         merged.max_nodes = merged.min_nodes
     return merged

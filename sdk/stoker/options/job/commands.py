@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from stoker.errors import StokerError
 from stoker.options.command import Command
-from stoker.options.job import containers, recovery, table, unsupported
+from stoker.options.job import containers, recovery, runs, table, unsupported
 from stoker.options.job.rules import settle, settle_step
 from stoker.options.job.settings import JobOptions
 from stoker.options.option import Option
@@ -22,7 +22,7 @@ def _command(
         variables = option.variables.replace("*", prefixes[0]).split()
         return replace(option, variables=" ".join(name for name in variables if name.startswith((*prefixes, "PYXIS"))))
 
-    common = table.FOR_ALL, recovery.FOR_ALL, containers.FOR_ALL, unsupported.FOR_ALL
+    common = table.FOR_ALL, recovery.FOR_ALL, runs.FOR_ALL, containers.FOR_ALL, unsupported.FOR_ALL
     options = [with_own_variables(option) for group in (*common, *groups) for option in group]
     return Command(name, summary, operands, JobOptions, options, runs_program=True, exit_status=255)
 
@@ -34,6 +34,7 @@ SBATCH = _command(
     ("SBATCH",),
     table.FOR_SBATCH,
     recovery.FOR_SBATCH,
+    runs.FOR_SBATCH,
     table.FOR_SBATCH_AND_SRUN,
     unsupported.FOR_SBATCH,
     unsupported.FOR_SBATCH_AND_SALLOC,

@@ -50,6 +50,8 @@ class JobOptions:
     # A path, or the number of an open descriptor: NAME=VALUE entries, each ended by a NUL.
     export_file: str = ""
     login_environment: bool = False
+    # --snapshot named none, so one is to be taken and put in `request.snapshot`.
+    take_snapshot: bool = False
 
     # srun
     job: JobSelector | None = None
