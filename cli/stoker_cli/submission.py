@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from datetime import datetime
 
 from stoker import hostlist
+from stoker.client.remote import portable
 from stoker.environment import as_entries, exported, from_entries
 from stoker.errors import StokerError
 from stoker.jobs import node_names
@@ -18,7 +19,6 @@ from stoker.text import decode, defused, encode, legible
 from stoker.times import format_moment
 from stoker_cli.invocation import Caller, Invocation
 from stoker_cli.reading import read_file
-from stoker_cli.remote import portable
 from stoker_protos.controller_pb2 import Submission, Submitted
 from stoker_protos.job_pb2 import Inheritance, Job, ResourceLimit
 

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from stoker.client import Cluster
+from stoker.client.remote import home_on_cluster
 from stoker.layout import Layout
 from stoker.text import decode
 from stoker_cli.callers import limits_from, parse_environment, split_strings
 from stoker_cli.commands import Command, dispatch, run_reporting
 from stoker_cli.invocation import STDERR, STDIN, STDOUT, Caller
 from stoker_cli.process.invocation import ProcessInvocation, die_of
-from stoker_cli.remote import home_on_cluster
 
 __all__ = ["ProcessInvocation", "main", "run_in_process"]
 
