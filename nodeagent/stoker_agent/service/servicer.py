@@ -53,6 +53,9 @@ class Servicer:
         if not self._can_enter(record.key):
             raise NotFound(f"job {record.job.id} has ended or been released meanwhile, so files may be missing")
 
+    async def ListResults(self, request: tasks.ResultsRequest, call: Call) -> None:
+        raise NotFound(f"job {call.job.job_id} has no output folder on {self._agent.node.name}")
+
     async def Forward(self, first: tasks.Forwarded, call: Call) -> None:
         opening = first.open
         account = (await self._enterable(call.job)).account

@@ -1,0 +1,28 @@
+"""The names in a run's output folder. What the program saved lies beside these, under the names that it chose."""
+
+import re
+
+OUTPUT_VARIABLE = "STOKER_OUTPUT_DIR"
+
+# What the node did for the run, with the output of its builds.
+EXECUTION_LOG = "execution.log"
+# The batch script's. With --output and no --error there is only the first.
+STDOUT, STDERR = "stdout.txt", "stderr.txt"
+# What `stoker.log` writes.
+METRICS = "metrics.jsonl"
+
+_WORKER_LOG = re.compile(r"std(out|err)-\d+\.txt")
+
+
+def worker_logs(rank: int) -> tuple[str, str]:
+    """The stdout and the stderr of srun's tasks of this rank, on whichever node they ran."""
+    return f"stdout-{rank}.txt", f"stderr-{rank}.txt"
+
+
+def node_folder(node_index: int) -> str:
+    """What begins the names of a node's files, but for its workers' logs."""
+    return f"node-{node_index}/" if node_index else ""
+
+
+def is_log(name: str) -> bool:
+    return name in (STDOUT, STDERR) or name.rpartition("/")[2] == EXECUTION_LOG or bool(_WORKER_LOG.fullmatch(name))
