@@ -21,6 +21,13 @@ def state_name(job: Job) -> str:
     return "COMPLETING" if job.completing_nodes else _STATE_NAMES[job.state]
 
 
+def job_label(job: Job) -> str:
+    """As in 7, 7_3 or 7_[4-9]."""
+    if not job.HasField("array"):
+        return str(job.id)
+    return f"{job.array.job_id}_{job.array.task_id if job.array.HasField('task_id') else f'[{job.array.tasks}]'}"
+
+
 def attempt_of(job: Job) -> Attempt:
     return Attempt(job_id=job.id, number=job.attempt)
 

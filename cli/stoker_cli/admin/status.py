@@ -11,9 +11,9 @@ from rich.text import Text
 
 from stoker.client import Cluster, find_layout
 from stoker.errors import Unavailable
-from stoker.gpu_faults import standing_faults
-from stoker.jobs import LAUNCH_FAILURE, has_ended, node_names, run_seconds, whole_gpu
+from stoker.jobs import LAUNCH_FAILURE, has_ended, node_names, run_seconds
 from stoker.layout import Layout
+from stoker.nodes import note_on, summary_state
 from stoker.text import counted, legible
 from stoker.times import format_duration
 from stoker_cli.admin.administering import admitter_without_agent
@@ -22,7 +22,6 @@ from stoker_cli.admin.messages import say
 from stoker_cli.admin.processes import advice_on_outage
 from stoker_cli.format.display import Display
 from stoker_cli.format.jobs import JobView, is_uploading
-from stoker_cli.format.nodes import state_word
 from stoker_cli.format.pulls import describe_pulls
 from stoker_cli.format.resources import node_list
 from stoker_protos.cluster_pb2 import Node
@@ -56,17 +55,9 @@ class NodeStatus:
 
     @classmethod
     def of(cls, node: Node) -> Self:
-        out = standing_faults(node).keys() & set(map(whole_gpu, node.gpus))
-        faulty = f"{counted(len(out), 'GPU')} faulty; see `stoker gpus`" if out else ""
-        notes = (
-            node.reason,
-            node.inventory.gpu_fault,
-            faulty,
-            any(not gpu.uuid for gpu in node.gpus) and "placeholder GPUs",
-        )
         return cls(
             name=node.name,
-            state=state_word(node).rstrip("*$+"),
+            state=summary_state(node),
             responding=node.responding,
             cpus=node.cpus,
             allocated_cpus=node.allocated_cpus,
@@ -75,7 +66,7 @@ class NodeStatus:
             gpus=len(node.gpus),
             allocated_gpus=len(node.allocated_gpus),
             gpu_types=sorted({gpu.type for gpu in node.gpus} - {""}),
-            note="; ".join(dict.fromkeys(note for note in notes if note)),
+            note=note_on(node),
         )
 
     def row(self) -> list[str | Text]:

@@ -5,11 +5,11 @@ import pwd
 from collections.abc import Callable
 
 from stoker import hostlist
+from stoker.nodes import host_and_port
 from stoker.times import format_clock, format_duration
 from stoker_cli.format.display import NULL, Display
 from stoker_cli.format.nodes import (
     NodeGroup,
-    host_and_port,
     hostname,
     reason_user,
     reservation_state,

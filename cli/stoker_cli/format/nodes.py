@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from stoker.errors import StokerError
+from stoker.nodes import base_state, is_busy, summary_state
 from stoker.spelling import quoted
 from stoker_cli.format.display import Display
 from stoker_cli.format.resources import tres_counts
@@ -54,8 +55,8 @@ class NodeGroup:
 
     @property
     def node_tally(self) -> Tally:
-        busy = sum(map(_is_busy, self.nodes))
-        other = sum(_is_out_of_service(node) and not _is_busy(node) for node in self.nodes)
+        busy = sum(map(is_busy, self.nodes))
+        other = sum(_is_out_of_service(node) and not is_busy(node) for node in self.nodes)
         return Tally(busy, len(self.nodes) - busy - other, other, len(self.nodes))
 
     @property
@@ -68,14 +69,6 @@ class NodeGroup:
     def extremes(self, figure: Callable[[Node], float]) -> tuple[float, float]:
         figures = [figure(node) for node in self.nodes] or [0]
         return min(figures), max(figures)
-
-
-def base_state(node: Node) -> str:
-    if node.down:
-        return "DOWN"
-    if node.allocated_cpus:
-        return "ALLOCATED" if node.allocated_cpus >= node.cpus else "MIXED"
-    return "IDLE" if node.connected_at or node.responding else "UNKNOWN"
 
 
 def state_flags(node: Node) -> list[str]:
@@ -92,7 +85,7 @@ def state_flags(node: Node) -> list[str]:
 
 def state_word(node: Node, *, short: bool = False) -> str:
     """As sinfo has it: one word, and a mark if the node is in maintenance ($), silent (*) or also completing (+)."""
-    word = _summary_state(node)
+    word = summary_state(node)
     if node.maintenance and word != "maint":
         mark = "$"
     elif not node.responding:
@@ -112,11 +105,6 @@ def state_filter(text: str) -> Callable[[Node], bool]:
     combine, words = (all, text.split("&")) if "&" in text else (any, text.split(","))
     tests = [(_state_test(word.lstrip("~!")), not word.startswith(("~", "!"))) for word in words if word]
     return lambda node: not tests or combine(test(node) == wanted for test, wanted in tests)
-
-
-def host_and_port(node: Node) -> tuple[str, int]:
-    host, _, port = node.address.rpartition(":")
-    return host or node.name, int(port or 0)
 
 
 def hostname(node: Node) -> str:
@@ -156,23 +144,8 @@ def members(names: Sequence[str], nodes: Sequence[Node]) -> list[Node]:
     return [node for node in nodes if node.name in wanted]
 
 
-def _is_busy(node: Node) -> bool:
-    return node.completing or base_state(node) in ("ALLOCATED", "MIXED")
-
-
 def _is_out_of_service(node: Node) -> bool:
     return node.drain or node.down
-
-
-def _summary_state(node: Node) -> str:
-    base = base_state(node)
-    if node.drain:
-        return "draining" if _is_busy(node) else "drained"
-    if node.maintenance and base in ("IDLE", "UNKNOWN"):
-        return "maint"
-    if node.completing and base in ("IDLE", "MIXED"):
-        return "completing"
-    return "reserved" if node.reservation and base == "IDLE" else base.lower()
 
 
 _STATE_TESTS: dict[str, Callable[[Node], bool]] = {
@@ -181,8 +154,8 @@ _STATE_TESTS: dict[str, Callable[[Node], bool]] = {
     "completing": lambda node: node.completing,
     "down": lambda node: node.down,
     "drain": lambda node: node.drain,
-    "drained": lambda node: node.drain and not _is_busy(node),
-    "draining": lambda node: node.drain and _is_busy(node),
+    "drained": lambda node: node.drain and not is_busy(node),
+    "draining": lambda node: node.drain and is_busy(node),
     "idle": lambda node: base_state(node) == "IDLE",
     "maint": lambda node: node.maintenance,
     "mixed": lambda node: base_state(node) == "MIXED",

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from stoker.jobs import BATCH_STEP, node_names
+from stoker.nodes import host_and_port
 from stoker.text import decode, defused
 from stoker.times import format_clock
 from stoker_cli.format import nodes
@@ -147,7 +148,7 @@ def step(view: StepView) -> Iterator[str]:
 
 
 def node(record: Node, display: Display, *, details: bool) -> Iterator[str]:
-    inventory, (host, port) = record.inventory, nodes.host_and_port(record)
+    inventory, (host, port) = record.inventory, host_and_port(record)
     architecture = f" Arch={inventory.architecture}" if inventory.architecture else ""
     load, free = (f"{inventory.load:.2f}", inventory.free_memory_mb) if record.responding else ("N/A", "N/A")
     yield f"NodeName={record.name}{architecture} CoresPerSocket=1"

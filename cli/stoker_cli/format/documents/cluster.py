@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from stoker.nodes import host_and_port
 from stoker_cli.format import nodes
 from stoker_cli.format.display import Display
 from stoker_cli.format.documents.values import Document, extremes, limit, number
@@ -11,7 +12,7 @@ from stoker_protos.cluster_pb2 import License, Node, Partition, Reservation
 
 
 def node(record: Node, display: Display) -> Document:
-    inventory, (host, port) = record.inventory, nodes.host_and_port(record)
+    inventory, (host, port) = record.inventory, host_and_port(record)
     return {
         "name": record.name,
         "hostname": nodes.hostname(record),
@@ -62,7 +63,7 @@ def node_group(group: NodeGroup) -> Document:
             **group.node_tally._asdict(),
             "nodes": [each.name for each in group.nodes],
             "hostnames": [nodes.hostname(each) for each in group.nodes],
-            "addresses": [nodes.host_and_port(each)[0] for each in group.nodes],
+            "addresses": [host_and_port(each)[0] for each in group.nodes],
         },
         "cpus": {
             **group.cpu_tally._asdict(),
