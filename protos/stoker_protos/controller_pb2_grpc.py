@@ -190,6 +190,11 @@ class ControllerStub(object):
                 request_serializer=stoker__protos_dot_access__pb2.TokenRevocation.SerializeToString,
                 response_deserializer=stoker__protos_dot_controller__pb2.Done.FromString,
                 _registered_method=True)
+        self.SignIn = channel.unary_unary(
+                '/stoker.v1.Controller/SignIn',
+                request_serializer=stoker__protos_dot_access__pb2.Login.SerializeToString,
+                response_deserializer=stoker__protos_dot_access__pb2.TokenIssued.FromString,
+                _registered_method=True)
         self.ReadAudit = channel.unary_stream(
                 '/stoker.v1.Controller/ReadAudit',
                 request_serializer=stoker__protos_dot_access__pb2.AuditQuery.SerializeToString,
@@ -406,6 +411,13 @@ class ControllerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SignIn(self, request, context):
+        """Trades the secret of a sign-in link, once, for that of a session of the console.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ReadAudit(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -591,6 +603,11 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.RevokeTokens,
                     request_deserializer=stoker__protos_dot_access__pb2.TokenRevocation.FromString,
                     response_serializer=stoker__protos_dot_controller__pb2.Done.SerializeToString,
+            ),
+            'SignIn': grpc.unary_unary_rpc_method_handler(
+                    servicer.SignIn,
+                    request_deserializer=stoker__protos_dot_access__pb2.Login.FromString,
+                    response_serializer=stoker__protos_dot_access__pb2.TokenIssued.SerializeToString,
             ),
             'ReadAudit': grpc.unary_stream_rpc_method_handler(
                     servicer.ReadAudit,
@@ -1428,6 +1445,33 @@ class Controller(object):
             '/stoker.v1.Controller/RevokeTokens',
             stoker__protos_dot_access__pb2.TokenRevocation.SerializeToString,
             stoker__protos_dot_controller__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SignIn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Controller/SignIn',
+            stoker__protos_dot_access__pb2.Login.SerializeToString,
+            stoker__protos_dot_access__pb2.TokenIssued.FromString,
             options,
             channel_credentials,
             insecure,

@@ -32,6 +32,8 @@ def start_job(cluster: Cluster, job: Job) -> Order:
     order = Order()
     order.start_job.job.CopyFrom(job)
     order.start_job.inheritance.MergeFromString(cluster.blob(job.inheritance_digest))
+    for flag in job.request.flags:
+        order.start_job.inheritance.arguments.append(f"--{flag.name}={flag.value}".encode())
     order.start_job.volumes.extend(volumes.named_by(cluster, job))
     return order
 

@@ -19,6 +19,7 @@ from stoker_protos import access_pb2 as access
 from stoker_protos import controller_pb2 as pb
 from stoker_protos import runs_pb2 as runs
 from stoker_protos import sharing_pb2 as sharing
+from stoker_protos.artifacts_pb2_grpc import ArtifactsStub
 from stoker_protos.cluster_pb2 import Reservation
 from stoker_protos.controller_pb2_grpc import ControllerStub
 from stoker_protos.job_pb2 import Job
@@ -72,6 +73,10 @@ class Cluster:
     def tasks(self, route: pb.Route) -> TasksStub:
         """A node's Tasks service. Its calls raise gRPC's own errors and are not retried."""
         return self._connections.tasks(route)
+
+    async def call_artifacts(self, send: Callable[[ArtifactsStub, Metadata], Awaitable[Reply]]) -> Reply:
+        """Any call of the artifact store's, all of which are safe to repeat."""
+        return await self._call(lambda _, metadata: send(self._connections.artifacts(), metadata))
 
     async def submit(self, submission: pb.Submission) -> pb.Submitted:
         was_sent = False
@@ -182,6 +187,9 @@ class Cluster:
 
     async def revoke_tokens(self, revocation: access.TokenRevocation) -> pb.Done:
         return await self._call(lambda stub, metadata: stub.RevokeTokens(revocation, metadata=metadata))
+
+    async def sign_in(self, link: access.Login) -> access.TokenIssued:
+        return await self._call_once(lambda stub, metadata: stub.SignIn(link, metadata=metadata))
 
     async def read_audit(self, query: access.AuditQuery) -> list[access.AuditEntry]:
         async def gather(stub: ControllerStub, metadata: Metadata) -> list[access.AuditEntry]:

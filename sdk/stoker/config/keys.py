@@ -55,6 +55,7 @@ ACCESS: Table = {
     "open": Key("open", values.FLAG),
     "token_lifetime": Key("token_seconds", values.TIMEOUT),
     "max_token_lifetime": Key("max_token_seconds", values.TIMEOUT),
+    "console_url": Key("console_url", values.URL),
 }
 LIMITS: Table = {
     "jobs_per_user": Key("jobs_per_user", whole_number(1)),
@@ -98,6 +99,21 @@ PRICES: Table = {
     "gpu_hour": Key("gpu_hour", values.AMOUNT),
     "cpu_hour": Key("cpu_hour", values.AMOUNT),
     "gpu_types": Key("gpu_types", values.AMOUNTS_BY_TYPE),
+}
+ARTIFACTS: Table = {
+    "uri": Key("uri", values.URI),
+    "credentials_file": Key("credentials_file", values.FILE),
+    "quota": Key("quota_mb", values.MEMORY),
+    "expiry": Key("expiry_seconds", values.SECONDS_OR_UNLIMITED),
+    "max_snapshot": Key("max_snapshot_mb", values.MEMORY),
+}
+MACHINE: Table = {
+    "name": Key("name", values.NAME),
+    "description": Key("description", values.LINE),
+    "cpus": Key("cpus", whole_number(0, 65535)),
+    "memory": Key("memory_mb", values.MEMORY),
+    "gpus": Key("gpus", values.LIKE_GPUS),
+    "partition": Key("partition", values.NAME),
 }
 VOLUME: Table = {
     "name": Key("name", values.NAME),
@@ -157,6 +173,8 @@ TABLES = {
     "[health]": HEALTH,
     "[sharing]": SHARING,
     "[prices]": PRICES,
+    "[artifacts]": ARTIFACTS,
+    "[[machines]]": MACHINE,
     "[[volumes]]": VOLUME,
     "[[webhooks]]": WEBHOOK,
     "[[nodes]]": NODE,

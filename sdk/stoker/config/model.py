@@ -80,6 +80,29 @@ class WebhookConfig:
 
 
 @dataclass(frozen=True)
+class MachineConfig:
+    """What --machine asks of each node. What is 0 or empty is left to the job."""
+
+    name: str
+    description: str = ""
+    cpus: int = 0
+    memory_mb: int = 0
+    gpus: GpuGroup = GpuGroup("", 0)
+    partition: str = ""
+
+
+@dataclass(frozen=True)
+class ArtifactsConfig:
+    # Empty for a folder beside the controller's store.
+    uri: str = ""
+    credentials_file: str = ""
+    # In these, 0 means no limit. The quota is for each user.
+    quota_mb: int = 100 * 1024
+    expiry_seconds: int = 90 * 24 * 3600
+    max_snapshot_mb: int = 2048
+
+
+@dataclass(frozen=True)
 class ContainersConfig:
     runtime: str = ""
     cache_mb: int = 100 * 1024
@@ -157,6 +180,8 @@ class AccessConfig:
     open: bool = True
     token_seconds: int = 30 * 24 * 3600
     max_token_seconds: int = 365 * 24 * 3600
+    # Where users reach a shared web console.
+    console_url: str = ""
 
 
 @dataclass(frozen=True)
@@ -219,6 +244,8 @@ class Config:
     health: HealthConfig = HealthConfig()
     sharing: SharingConfig = SharingConfig()
     prices: PricesConfig = PricesConfig()
+    artifacts: ArtifactsConfig = ArtifactsConfig()
+    machines: tuple[MachineConfig, ...] = ()
     volumes: tuple[VolumeConfig, ...] = ()
     webhooks: tuple[WebhookConfig, ...] = ()
     nodes: tuple[NodeConfig, ...] = ()

@@ -12,12 +12,14 @@ from stoker import hostlist
 from stoker.config import keys, values
 from stoker.config.model import (
     AccessConfig,
+    ArtifactsConfig,
     Config,
     ContainersConfig,
     ControllerConfig,
     HealthConfig,
     JobsConfig,
     LimitsConfig,
+    MachineConfig,
     NodeConfig,
     PartitionConfig,
     PricesConfig,
@@ -41,6 +43,8 @@ _SECTIONS = (
     "health",
     "sharing",
     "prices",
+    "artifacts",
+    "machines",
     "volumes",
     "webhooks",
     "nodes",
@@ -78,6 +82,8 @@ def parse(text: str, controller_defaults: ControllerConfig = Config.controller) 
         health=HealthConfig(**_fields(_table(document, "health"), "[health]")),
         sharing=SharingConfig(**_fields(_table(document, "sharing"), "[sharing]")),
         prices=PricesConfig(**_fields(_table(document, "prices"), "[prices]")),
+        artifacts=ArtifactsConfig(**_fields(_table(document, "artifacts"), "[artifacts]")),
+        machines=_machines(_entries(document, "machines"), partitions or Config.partitions),
         volumes=_volumes(_entries(document, "volumes")),
         webhooks=_webhooks(_entries(document, "webhooks")),
         nodes=nodes,
@@ -190,6 +196,18 @@ def _partitions(entries: list[dict[str, Any]]) -> tuple[PartitionConfig, ...]:
         if 0 < partition.max_time_minutes < partition.default_time_minutes:
             raise StokerError(f"default_time in [[partitions]] {partition.name} is longer than its max_time")
     return partitions
+
+
+def _machines(entries: list[dict[str, Any]], partitions: Iterable[PartitionConfig]) -> tuple[MachineConfig, ...]:
+    machines = tuple(MachineConfig(**entry) for entry in entries)
+    _check_unique("machine type", (machine.name.lower() for machine in machines))
+    names = [partition.name for partition in partitions]
+    for machine in machines:
+        if machine.partition and machine.partition not in names:
+            raise StokerError(
+                f"partition in [[machines]] {machine.name}: there is no {machine.partition}, only {', '.join(names)}"
+            )
+    return machines
 
 
 def _volumes(entries: list[dict[str, Any]]) -> tuple[VolumeConfig, ...]:

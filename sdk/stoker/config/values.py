@@ -76,6 +76,12 @@ def _name(value: object) -> str:
     return value
 
 
+def _line(value: object) -> str:
+    if not isinstance(value, str) or not value.isprintable() or len(value) > 256:
+        raise StokerError("give one line of up to 256 characters, in quotes")
+    return value
+
+
 def _host(value: object) -> str:
     if not isinstance(value, str) or not _HOST.fullmatch(value):
         raise StokerError('give a host name or an address, without a port; IPv6 goes in brackets, as in "[::]"')
@@ -156,6 +162,12 @@ def _gpus(value: object) -> tuple[GpuGroup, ...]:
     return tuple(group for group in groups if group.count)
 
 
+def _like_gpus(value: object) -> GpuGroup:
+    if len(groups := _gpus(value)) > 1:
+        raise StokerError("a job has one type of GPU; give one, or a count alone for any")
+    return groups[0] if groups else GpuGroup("", 0)
+
+
 def _write_gpus(groups: tuple[GpuGroup, ...]) -> str | int:
     text = ",".join(f"{group.type}:{group.count}" if group.type else str(group.count) for group in groups) or "0"
     return int(text) if text.isdigit() else text
@@ -224,6 +236,7 @@ FLAG = Kind(_flag)
 AMOUNT = Kind(_amount)
 AMOUNTS_BY_TYPE = Kind(_amounts_by_type, dict)
 NAME = Kind(_name)
+LINE = Kind(_line)
 HOST = Kind(_host)
 ADDRESS = Kind(_address)
 LIFE = Kind(_life, _write_seconds)
@@ -238,6 +251,7 @@ VOLUMES = Kind(_volumes, list, quotable=False)
 FEATURES = Kind(_features, list)
 HOSTS = Kind(_hosts, hostlist.fold)
 GPUS = Kind(_gpus, _write_gpus)
+LIKE_GPUS = Kind(_like_gpus, lambda group: _write_gpus((group,)))
 XIDS = Kind(_xids, list)
 MEMORY = Kind(_memory_mb, _write_memory)
 SECONDS = Kind(_wait, _write_seconds)

@@ -8,7 +8,15 @@ from itertools import groupby
 
 from stoker import hostlist
 from stoker.config import keys
-from stoker.config.model import Config, NodeConfig, PartitionConfig, SwitchConfig, VolumeConfig, WebhookConfig
+from stoker.config.model import (
+    Config,
+    MachineConfig,
+    NodeConfig,
+    PartitionConfig,
+    SwitchConfig,
+    VolumeConfig,
+    WebhookConfig,
+)
 
 
 def render(config: Config) -> str:
@@ -27,9 +35,12 @@ def _tables(config: Config) -> Iterator[list[str]]:
         ("[health]", config.health, Config.health),
         ("[sharing]", config.sharing, Config.sharing),
         ("[prices]", config.prices, Config.prices),
+        ("[artifacts]", config.artifacts, Config.artifacts),
     ):
         if lines := _changes(table, defaults, heading):
             yield [heading, *lines]
+    for machine in config.machines:
+        yield ["[[machines]]", *_changes(machine, MachineConfig(""), "[[machines]]")]
     for volume in config.volumes:
         yield ["[[volumes]]", *_changes(volume, VolumeConfig("", ""), "[[volumes]]")]
     for webhook in config.webhooks:

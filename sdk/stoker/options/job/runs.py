@@ -1,10 +1,11 @@
 """Stoker's own options that make a job a training run, and its machine types."""
 
 from stoker.errors import StokerError
+from stoker.options.job.actions import or_else
 from stoker.options.job.settings import JobOptions
-from stoker.options.option import Option, extend, store
+from stoker.options.option import Option, extend, store, switch
 from stoker.runs.names import MAX_FLAGS, checked_name, checked_tree, parse_flag
-from stoker.text import encode
+from stoker.text import encode, legible
 from stoker.units import parse_count
 
 
@@ -33,23 +34,21 @@ def _set_trial(options: JobOptions, text: str) -> None:
     options.request.trial.sweep_id, options.request.trial.number = parse_count(sweep, least=1), parse_count(number)
 
 
-def _name_or_none(text: str) -> str:
-    return text and checked_name(text)
-
-
 # fmt: off
 FOR_ALL = [
     Option("--machine=TYPE", "Give each node the CPUs, memory and GPUs of this type, unless other options say "
-           "otherwise; `stoker machines` lists them (Stoker's own)", store("request.machine", _name_or_none)),
+           "otherwise; `stoker machines` lists them (Stoker's own)", store("request.machine", legible)),
+    Option("--rendezvous", "Set the variables by which the workers of TensorFlow, PyTorch and JAX find each other "
+           "(Stoker's own)", switch("request.rendezvous")),
 ]
 
 FOR_SBATCH = [
     Option("--snapshot[=ID]", "Run in a copy of the working directory as it is now, or in an earlier run's copy "
            "(Stoker's own)", _set_snapshot),
     Option("--workspace=NAME", "The workspace, which is an account, of the run (Stoker's own)",
-           store("request.account", _name_or_none)),
+           store("request.account", legible)),
     Option("--experiment=NAME", "File the run under this experiment of its workspace (Stoker's own)",
-           store("request.experiment", _name_or_none)),
+           store("request.experiment", or_else("", checked_name))),
     Option("--flag=NAME=VALUE", "Record this setting, and add --NAME=VALUE to the script's arguments; may be repeated "
            "(Stoker's own)", _add_flag),
     Option("--setup=COMMAND", "Prepare each node with this shell command, once for all runs that have the same; "
