@@ -31,7 +31,7 @@ def administer(directory: Path | None, call: Callable[[Cluster], Awaitable[Reply
 
 def admitter_without_agent(layout: Layout) -> Admitter | None:
     """For a look at the cluster. Where a node has joined, the look goes by its agent, so as to try that too."""
-    is_bare = not folders.local_nodes(layout) and os.path.exists(layout.controller) and _is_ours(layout)
+    is_bare = os.path.exists(layout.controller) and _is_ours(layout) and not folders.local_nodes(layout)
     return partial(_admit_owner, layout) if is_bare else None
 
 
