@@ -187,3 +187,9 @@ def test_a_job_that_was_requeued_and_held_says_so(sim):
     job = sim.submit()
     sim.control(job, requeue=JobControl.Requeue(hold=True))
     assert sim.state(job) == "job requeued in held state"
+
+
+@pytest.mark.parametrize("busy", ["n1", "n2"])
+def test_tasks_fill_the_first_node_by_name_whichever_is_preferred(sim, busy):
+    sim.submit(f"-w {busy}")
+    assert [share.tasks for share in sim.job(sim.submit("-N2 -n4")).allocation] == [3, 1]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from stoker import hostlist
 from stoker_scheduler.core.demand import Demand
 from stoker_scheduler.core.pool import Portion, Room
 
@@ -12,14 +13,13 @@ from stoker_scheduler.core.pool import Portion, Room
 class _Offer(NamedTuple):
     """The most that one room can do for a demand."""
 
-    position: int
     room: Room
     tasks: int
     gpus: int
 
 
 def fit(demand: Demand, rooms: Iterable[Room], required: Collection[str] = ()) -> list[Portion] | None:
-    """A portion for each node used, or None. Earlier rooms are preferred, and the plan keeps their order."""
+    """A portion for each node used, or None. Earlier rooms are preferred."""
     if demand.max_nodes == 1:
         return fit_on_one(demand, rooms, required)
     rooms = list(rooms)
@@ -43,16 +43,17 @@ def fit_on_several(demand: Demand, rooms: Iterable[Room], required: Collection[s
         # Any room that will do is as good as any other, so the rest need not be looked at.
         first = list(islice(usable, demand.max_nodes if demand.wide else demand.min_nodes))
         return [demand.portion(room, least) for room in first] if len(first) >= demand.min_nodes else None
-    chosen = _choose(demand, [_offer(demand, position, room) for position, room in enumerate(usable)], required)
-    return _divide(demand, sorted(chosen)) if chosen else None
+    chosen = _choose(demand, [_offer(demand, room) for room in usable], required)
+    # As in Slurm, the first nodes by name are filled first, whichever were preferred.
+    return _divide(demand, sorted(chosen, key=lambda offer: hostlist.sort_key(offer.room.node))) if chosen else None
 
 
-def _offer(demand: Demand, position: int, room: Room) -> _Offer:
+def _offer(demand: Demand, room: Room) -> _Offer:
     least = demand.least_tasks()
     most = (demand.tasks_per_node or demand.tasks) if demand.tasks else least
     tasks = _highest(least, most, lambda tasks: demand.fits(room, tasks))
     gpus = _highest(0, min(demand.gpus, room.gpus), lambda gpus: demand.fits(room, least, gpus))
-    return _Offer(position, room, tasks, gpus)
+    return _Offer(room, tasks, gpus)
 
 
 def _highest(low: int, high: int, works: Callable[[int], bool]) -> int:
