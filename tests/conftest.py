@@ -1,6 +1,7 @@
 """Fixtures that more than one folder of tests uses."""
 
 import secrets
+import signal
 import subprocess
 import sys
 
@@ -18,6 +19,11 @@ settings.register_profile(
     "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("repeatable")
+
+# Under nohup or in the background, the commands that tests signal would ignore these too. Handlers are not inherited.
+for _number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(_number) == signal.SIG_IGN:
+        signal.signal(_number, lambda *_: None)
 
 
 @pytest.fixture(scope="session")
