@@ -18,7 +18,7 @@ from stoker.text import legible
 SUBCOMMANDS = {
     "Jobs": ("status", "why", "logs", "gpus", "usage", "volume", "check", "web"),
     "Training runs": ("train", "sweep", "rerun", "machines", "workspace", "experiment"),
-    "Their results": ("runs", "files", "collect", "view", "compare", "tensorboard"),
+    "Their results": ("runs", "files", "collect", "view", "compare", "tensorboard", "storage"),
     "Inside a running or retained job": ("shell", "stacks", "cp", "forward", "retain", "retained", "release"),
     "Access": ("login", "logout", "token", "user", "audit"),
     "A cluster on this machine": ("up", "down", "link", "doctor", "completion"),
