@@ -1501,6 +1501,33 @@ class Hang(_message.Message):
 Global___Hang: _TypeAlias = Hang  # noqa: Y015
 
 @_typing.final
+class Endpoint(_message.Message):
+    """Where one of a job's tasks may listen."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    address: _builtins.str
+    port: _builtins.int
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        address: _builtins.str = ...,
+        port: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "node", b"node", "port", b"port"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Endpoint: _TypeAlias = Endpoint  # noqa: Y015
+
+@_typing.final
 class Preemptor(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1603,6 +1630,7 @@ class Job(_message.Message):
     NEXT_STEP_ID_FIELD_NUMBER: _builtins.int
     MASTER_ADDRESS_FIELD_NUMBER: _builtins.int
     MASTER_PORT_FIELD_NUMBER: _builtins.int
+    WORKERS_FIELD_NUMBER: _builtins.int
     VOLUMES_FIELD_NUMBER: _builtins.int
     PULLS_FIELD_NUMBER: _builtins.int
     PULLING_SINCE_FIELD_NUMBER: _builtins.int
@@ -1733,6 +1761,10 @@ class Job(_message.Message):
         """Nodes that have yet to report an ended job gone. While there are any, it shows as COMPLETING."""
 
     @_builtins.property
+    def workers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Endpoint]:
+        """With --rendezvous: one for each task."""
+
+    @_builtins.property
     def volumes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Volume]:
         """The request's and the partition's."""
 
@@ -1811,6 +1843,7 @@ class Job(_message.Message):
         next_step_id: _builtins.int = ...,
         master_address: _builtins.str = ...,
         master_port: _builtins.int = ...,
+        workers: _abc.Iterable[Global___Endpoint] | None = ...,
         volumes: _abc.Iterable[Global___Volume] | None = ...,
         pulls: _abc.Iterable[Global___Pull] | None = ...,
         pulling_since: _builtins.float = ...,
@@ -1842,7 +1875,7 @@ class Job(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed", "application_xid", b"application_xid", "array", b"array", "cancelled_by", b"cancelled_by", "derived_exit", b"derived_exit", "eviction", b"eviction", "exit", b"exit", "gpu_fault", b"gpu_fault", "hang", b"hang", "preempted_by", b"preempted_by", "priority_factors", b"priority_factors", "request", b"request", "retention_closed", b"retention_closed", "usage", b"usage", "user", b"user", "wanted", b"wanted"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed", "allocation", b"allocation", "any_dependency", b"any_dependency", "application_xid", b"application_xid", "array", b"array", "attempt", b"attempt", "cancelled_by", b"cancelled_by", "checkpoint_directory", b"checkpoint_directory", "command", b"command", "completing_nodes", b"completing_nodes", "default_memory_per_cpu_mb", b"default_memory_per_cpu_mb", "dependencies", b"dependencies", "derived_exit", b"derived_exit", "eligible_at", b"eligible_at", "ended_at", b"ended_at", "eviction", b"eviction", "exit", b"exit", "expected_nodes", b"expected_nodes", "expected_start", b"expected_start", "explanation", b"explanation", "fixed_priority", b"fixed_priority", "gpu_fault", b"gpu_fault", "gpus_kept_until", b"gpus_kept_until", "hang", b"hang", "hang_requeues", b"hang_requeues", "hold", b"hold", "id", b"id", "inheritance_digest", b"inheritance_digest", "kind", b"kind", "master_address", b"master_address", "master_port", b"master_port", "next_step_id", b"next_step_id", "notices_sent", b"notices_sent", "partition", b"partition", "preempted_by", b"preempted_by", "preparing_nodes", b"preparing_nodes", "priority", b"priority", "priority_factors", b"priority_factors", "pulled_seconds", b"pulled_seconds", "pulling_since", b"pulling_since", "pulls", b"pulls", "reason", b"reason", "request", b"request", "request_id", b"request_id", "retained_by_default", b"retained_by_default", "retained_until", b"retained_until", "retention_closed", b"retention_closed", "retries_used", b"retries_used", "retry_at", b"retry_at", "script_digest", b"script_digest", "started_at", b"started_at", "state", b"state", "step_out_of_memory", b"step_out_of_memory", "submit_directory", b"submit_directory", "submit_host", b"submit_host", "submit_line", b"submit_line", "submitted_at", b"submitted_at", "suspended_at", b"suspended_at", "suspended_seconds", b"suspended_seconds", "time_limit_minutes", b"time_limit_minutes", "times_flagged", b"times_flagged", "uncharged", b"uncharged", "usage", b"usage", "user", b"user", "volumes", b"volumes", "wanted", b"wanted", "will_requeue", b"will_requeue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed", "allocation", b"allocation", "any_dependency", b"any_dependency", "application_xid", b"application_xid", "array", b"array", "attempt", b"attempt", "cancelled_by", b"cancelled_by", "checkpoint_directory", b"checkpoint_directory", "command", b"command", "completing_nodes", b"completing_nodes", "default_memory_per_cpu_mb", b"default_memory_per_cpu_mb", "dependencies", b"dependencies", "derived_exit", b"derived_exit", "eligible_at", b"eligible_at", "ended_at", b"ended_at", "eviction", b"eviction", "exit", b"exit", "expected_nodes", b"expected_nodes", "expected_start", b"expected_start", "explanation", b"explanation", "fixed_priority", b"fixed_priority", "gpu_fault", b"gpu_fault", "gpus_kept_until", b"gpus_kept_until", "hang", b"hang", "hang_requeues", b"hang_requeues", "hold", b"hold", "id", b"id", "inheritance_digest", b"inheritance_digest", "kind", b"kind", "master_address", b"master_address", "master_port", b"master_port", "next_step_id", b"next_step_id", "notices_sent", b"notices_sent", "partition", b"partition", "preempted_by", b"preempted_by", "preparing_nodes", b"preparing_nodes", "priority", b"priority", "priority_factors", b"priority_factors", "pulled_seconds", b"pulled_seconds", "pulling_since", b"pulling_since", "pulls", b"pulls", "reason", b"reason", "request", b"request", "request_id", b"request_id", "retained_by_default", b"retained_by_default", "retained_until", b"retained_until", "retention_closed", b"retention_closed", "retries_used", b"retries_used", "retry_at", b"retry_at", "script_digest", b"script_digest", "started_at", b"started_at", "state", b"state", "step_out_of_memory", b"step_out_of_memory", "submit_directory", b"submit_directory", "submit_host", b"submit_host", "submit_line", b"submit_line", "submitted_at", b"submitted_at", "suspended_at", b"suspended_at", "suspended_seconds", b"suspended_seconds", "time_limit_minutes", b"time_limit_minutes", "times_flagged", b"times_flagged", "uncharged", b"uncharged", "usage", b"usage", "user", b"user", "volumes", b"volumes", "wanted", b"wanted", "will_requeue", b"will_requeue", "workers", b"workers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__retention_closed: _TypeAlias = _typing.Literal["retention_closed"]  # noqa: Y015
     _WhichOneofArgType__retention_closed: _TypeAlias = _typing.Literal["_retention_closed", b"_retention_closed"]  # noqa: Y015

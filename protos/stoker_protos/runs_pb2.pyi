@@ -605,6 +605,7 @@ class MachineType(_message.Message):
     NODES_FIELD_NUMBER: _builtins.int
     OBSTACLE_FIELD_NUMBER: _builtins.int
     HOURLY_PRICE_FIELD_NUMBER: _builtins.int
+    ALIASES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     description: _builtins.str
     cpus: _builtins.int
@@ -619,6 +620,10 @@ class MachineType(_message.Message):
     """For one node; 0 if the cluster has no prices."""
     @_builtins.property
     def gpus(self) -> _job_pb2.GpuCount: ...
+    @_builtins.property
+    def aliases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Other names that stand for it."""
+
     def __init__(
         self,
         *,
@@ -632,10 +637,11 @@ class MachineType(_message.Message):
         nodes: _builtins.int = ...,
         obstacle: _builtins.str = ...,
         hourly_price: _builtins.float = ...,
+        aliases: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["gpus", b"gpus"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["built_in", b"built_in", "cpus", b"cpus", "description", b"description", "gpus", b"gpus", "hourly_price", b"hourly_price", "memory_mb", b"memory_mb", "name", b"name", "nodes", b"nodes", "obstacle", b"obstacle", "partition", b"partition"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "built_in", b"built_in", "cpus", b"cpus", "description", b"description", "gpus", b"gpus", "hourly_price", b"hourly_price", "memory_mb", b"memory_mb", "name", b"name", "nodes", b"nodes", "obstacle", b"obstacle", "partition", b"partition"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -38,7 +38,7 @@ def _set_trial(options: JobOptions, text: str) -> None:
 FOR_ALL = [
     Option("--machine=TYPE", "Give each node the CPUs, memory and GPUs of this type, unless other options say "
            "otherwise; `stoker machines` lists them (Stoker's own)", store("request.machine", legible)),
-    Option("--rendezvous", "Set the variables by which the workers of TensorFlow, PyTorch and JAX find each other "
+    Option("--rendezvous", "Give each task MASTER_ADDR, MASTER_PORT, PyTorch's rank variables and TF_CONFIG "
            "(Stoker's own)", switch("request.rendezvous")),
 ]
 
