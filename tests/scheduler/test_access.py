@@ -79,7 +79,8 @@ def test_every_call_of_every_service_is_in_the_table():
 
 
 def test_the_table_asks_for_the_proof_that_each_guard_checks():
-    assert {name for name, rule in CALLS["Controller"].items() if rule.proof is not Proof.IDENTITY} == {"Join"}
+    unproven = {name for name, rule in CALLS["Controller"].items() if rule.proof is not Proof.IDENTITY}
+    assert unproven == {"Join", "SignIn"}
     assert {rule.proof for rule in CALLS["Nodes"].values()} == {Proof.CERTIFICATE}
     assert {rule.proof for rule in CALLS["Tasks"].values()} == {Proof.PERMIT}
 

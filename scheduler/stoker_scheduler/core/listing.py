@@ -1,10 +1,12 @@
 """Which jobs a query asks for, and how much of them the caller may see."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 
+from stoker.errors import StokerError
 from stoker.indices import IndexSet
-from stoker.jobs import has_ended
+from stoker.jobs import has_ended, job_label
+from stoker.runs import RUN_FIELDS, is_run
 from stoker_protos.controller_pb2 import JobPage, JobQuery
 from stoker_protos.job_pb2 import PENDING, Job, Step
 from stoker_protos.sharing_pb2 import PriorityFactors
@@ -13,6 +15,7 @@ from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import Caller
 
 _MOST_FORETOLD = 100
+_MOST_WORDS = 20
 _NOT_FILTERS = frozenset({"include_ended", "include_steps", "include_earlier_attempts", "latest", "foretell_starts"})
 
 
@@ -26,6 +29,9 @@ class JobFilter:
                 tasks.setdefault(selector.job_id, []).append(selector.tasks)
         self._tasks = {array_id: IndexSet.parse(",".join(parts)) for array_id, parts in tasks.items()}
         self.job_ids = self._whole | self._tasks.keys()
+        self.words = sorted(set(query.search.lower().split()))
+        if len(self.words) > _MOST_WORDS:
+            raise StokerError(f"a search may have at most {_MOST_WORDS} words")
         self._narrows = any(field.name not in _NOT_FILTERS for field, _ in query.ListFields())
 
     def apply(self, jobs: Iterable[Job]) -> Iterator[Job]:
@@ -45,7 +51,15 @@ class JobFilter:
             and (not query.since or not has_ended(job) or job.ended_at >= query.since)
             and (not query.until or job.submitted_at <= query.until)
             and (not query.only_retained or bool(job.retained_until))
+            and (not query.before_id or job.id < query.before_id)
+            and (not self.words or self._has_words(job))
         )
+
+    def _has_words(self, job: Job) -> bool:
+        request = job.request
+        own_words = (request.name + b" " + request.comment).decode(errors="replace")
+        text = f"{job_label(job)} {job.id} {job.user.name} {' '.join(_partitions(job))} {own_words}".lower()
+        return all(word in text for word in self.words)
 
     def _selected_part(self, job: Job) -> Job | None:
         if not self.job_ids or job.id in self._whole or job.array.job_id in self._whole:
@@ -56,13 +70,17 @@ class JobFilter:
 
 
 def live_jobs(cluster: Cluster, job_filter: JobFilter) -> Iterator[Job]:
-    jobs: Iterable[Job] = cluster.jobs.values()
+    query = job_filter.query
+    ids: Iterable[int] = cluster.jobs
     if asked := job_filter.job_ids:
-        ids = asked.union(*(cluster.array_records[job_id] for job_id in asked))
-        jobs = (cluster.jobs[job_id] for job_id in ids if job_id in cluster.jobs)
-    elif users := set(job_filter.query.users):
-        jobs = (cluster.jobs[job_id] for job_id in sorted(chain.from_iterable(cluster.by_user[user] for user in users)))
-    return (explained(cluster, job) for job in job_filter.apply(jobs))
+        ids = filter(cluster.jobs.__contains__, asked.union(*(cluster.array_records[job_id] for job_id in asked)))
+    elif users := set(query.users):
+        ids = sorted(chain.from_iterable(cluster.by_user[user] for user in users))
+    if query.latest:
+        # A page of a long queue looks at no more jobs than it needs.
+        ids = sorted(filter(query.before_id.__gt__, ids) if query.before_id else ids, reverse=True)
+    jobs = islice(job_filter.apply(map(cluster.jobs.__getitem__, ids)), query.latest or None)
+    return (explained(cluster, job) for job in jobs)
 
 
 def foretell_starts(cluster: Cluster, copies: Iterable[Job]) -> None:
@@ -98,6 +116,8 @@ def page_for(caller: Caller, jobs: Iterable[Job], steps: Iterable[Step] = ()) ->
         foreign = [job for job in page.jobs if not caller.may_touch(job)]
         for job in foreign:
             job.submit_line = job.request_id = job.script_digest = job.inheritance_digest = b""
+            for name in RUN_FIELDS if is_run(job.request) else ():
+                job.request.ClearField(name)
             if has_ended(job):
                 # It may quote the job's command, or what its registry or its volume's store has answered.
                 job.explanation = ""

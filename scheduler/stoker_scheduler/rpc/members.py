@@ -91,7 +91,8 @@ class MemberService:
             controller_address=self._engine.cluster.config.controller.address,
             authority=ssl.PEM_cert_to_DER_cert(self._authority.certificate_pem.decode()),
         )
-        return api.TokenIssued(token=_shown(token), login=login)
+        console_url = self._engine.cluster.config.access.console_url
+        return api.TokenIssued(token=_shown(token), login=login, console_url=console_url)
 
     async def _withdrawing(self, event: Event[Reply]) -> Reply:
         """Calls that rest on what the event takes away are ended, even if its sender has left by then."""

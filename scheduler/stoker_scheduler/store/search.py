@@ -38,6 +38,8 @@ class Search:
             conditions.append("submitted_at <= :until")
         if query.only_retained:
             conditions.append("is_retained")
+        if query.before_id:
+            conditions.append("id < :before_id")
         if not query.include_earlier_attempts:
             conditions.append(_IS_LATEST)
         order = "ORDER BY id DESC" if query.latest else ""
@@ -46,11 +48,20 @@ class Search:
             "users": json.dumps(list(query.users)),
             "since": query.since,
             "until": query.until,
+            "before_id": query.before_id,
         }
         rows = self._sql.execute(f"SELECT record FROM jobs WHERE {' AND '.join(conditions)} {order}", values)
-        return job_filter.apply(Job.FromString(record) for (record,) in rows)
+        records: Iterable[bytes] = (record for (record,) in rows)
+        # Parsing is most of the cost, and a record holds its text as it is. Ids are not text there.
+        if word := max((word for word in job_filter.words if _is_plain_text(word)), key=len, default="").encode():
+            records = (record for record in records if word in record.lower())
+        return job_filter.apply(map(Job.FromString, records))
 
     def steps_of(self, jobs: Iterable[Job]) -> list[Step]:
         query = "SELECT record FROM steps WHERE job_id = ? AND attempt = ?"
         started = (job for job in jobs if job.started_at)
         return [Step.FromString(row[0]) for job in started for row in self._sql.execute(query, (job.id, job.attempt))]
+
+
+def _is_plain_text(word: str) -> bool:
+    return word.isascii() and any(map(str.isalpha, word))

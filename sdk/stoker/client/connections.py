@@ -15,6 +15,7 @@ from stoker.errors import StokerError, Unavailable
 from stoker.layout import Layout
 from stoker.trust import login
 from stoker_protos.access_pb2 import Login
+from stoker_protos.artifacts_pb2_grpc import ArtifactsStub
 from stoker_protos.controller_pb2 import Route
 from stoker_protos.controller_pb2_grpc import ControllerStub
 from stoker_protos.tasks_pb2_grpc import TasksStub
@@ -46,6 +47,7 @@ class _Controller(_Peer):
     def __init__(self, admission: Admission) -> None:
         super().__init__(admission.controller_address, CONTROLLER_TLS_NAME, admission.authority)
         self.stub = ControllerStub(self.channel)
+        self.artifacts = ArtifactsStub(self.channel)
 
     def is_connected(self) -> bool:
         return self.channel.get_state() == grpc.ChannelConnectivity.READY
@@ -108,6 +110,11 @@ class Connections:
     def doubt_admission(self) -> None:
         """Ask a door again before the next call."""
         self._renew_at = 0
+
+    def artifacts(self) -> ArtifactsStub:
+        """On the channel that `controller` has connected."""
+        assert self._controller
+        return self._controller.artifacts
 
     def tasks(self, route: Route) -> TasksStub:
         node = self._nodes.get(route.node)

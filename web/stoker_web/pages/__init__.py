@@ -1,0 +1,1 @@
+"""Each module serves its pages as it is imported."""

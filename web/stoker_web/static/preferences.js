@@ -1,0 +1,12 @@
+// Kept in cookies, so that the server draws the next page right from the start.
+function remember(name, value) {
+  document.cookie = `stoker-${name}=${encodeURIComponent(value)}; path=/; max-age=31536000; samesite=lax`;
+}
+
+function switchTheme() {
+  const dark = !Quasar.Dark.isActive;
+  setDark(dark);
+  remember("theme", dark ? "dark" : "light");
+}
+
+remember("zone", Intl.DateTimeFormat().resolvedOptions().timeZone);

@@ -1,0 +1,95 @@
+"""What a page is given: the signed-in user's client, and the means to stay up to date."""
+
+import os
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import datetime
+from typing import TypeVar
+from urllib.parse import unquote, urlencode
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from nicegui import ui
+from starlette.requests import Request
+
+from stoker.errors import StokerError, Unavailable
+from stoker.text import legible
+from stoker.times import zone_of
+from stoker_web import widgets
+from stoker_web.gate import session_of
+
+Data = TypeVar("Data")
+
+
+class View:
+    """One page in one tab."""
+
+    def __init__(self, request: Request) -> None:
+        self.session = session_of(request)
+        self.cluster = self.session.cluster
+        self.user, self.role = self.session.brief.caller.name, self.session.brief.caller_role
+        self.query = dict(request.query_params)
+        self.zone = zone_of(os.environ)
+        with suppress(ValueError, OSError, ZoneInfoNotFoundError):
+            self.zone = ZoneInfo(unquote(request.cookies.get("stoker-zone", "")))
+        self._path = request.url.path
+
+    def url(self, **changes: object) -> str:
+        """This page's, with some parameters changed. An empty one is left out."""
+        query = urlencode({name: value for name, value in (self.query | changes).items() if value})
+        return f"{self._path}?{query}" if query else self._path
+
+    def remember(self, **changes: object) -> None:
+        """Change parameters in the address bar, so that what is shown can be reloaded or sent to someone."""
+        self.query |= {name: str(value or "") for name, value in changes.items()}
+        ui.navigate.history.replace(self.url())
+
+    def moment(self, at: float) -> str:
+        """In the browser's time zone, and with no more of the date than is needed."""
+        then, now = datetime.fromtimestamp(at, self.zone), datetime.fromtimestamp(time.time(), self.zone)
+        if then.date() == now.date():
+            return f"{then:%H:%M:%S}"
+        return f"{then:%b} {then.day}, {then:%H:%M}" if then.year == now.year else f"{then:%Y-%m-%d %H:%M}"
+
+    async def every(self, seconds: float, refresh: Callable[[], Awaitable[None]]) -> None:
+        """Call `refresh` now, and again for as long as the page is open. Later failures leave the page as it is."""
+
+        async def again() -> None:
+            if not self.session.is_away and not self.session.has_ended:
+                with suppress(StokerError):
+                    await refresh()
+
+        await refresh()
+        ui.timer(seconds, again, immediate=False)
+
+    async def live(self, load: Callable[[], Awaitable[Data]], draw: Callable[[Data], None], seconds: float = 2) -> None:
+        """Draw what `load` returns, here, and draw it afresh whenever it differs. A failure is shown in its place."""
+        place = widgets.stack()
+        shown: list[Data | str] = []
+
+        async def refresh() -> None:
+            try:
+                data = await load()
+            except StokerError as error:
+                if shown != [str(error)] and not (shown and isinstance(error, Unavailable)):
+                    shown[:] = [str(error)]
+                    with place.clear():
+                        widgets.empty("This cannot be shown", widgets.sentence(error), icon="error_outline")
+                return
+            if shown != [data]:
+                shown[:] = [data]
+                with place.clear():
+                    draw(data)
+
+        await self.every(seconds, refresh)
+
+    async def act(self, change: Awaitable[object], done: str = "") -> bool:
+        """Tell the user how a change has gone."""
+        try:
+            await change
+        except StokerError as error:
+            ui.notify(widgets.sentence(error), type="negative", multi_line=True, close_button="Close", timeout=10_000)
+            return False
+        if done:
+            ui.notify(legible(done))
+        return True
