@@ -8,7 +8,8 @@ import asyncio
 
 # So many in a period go in at once. The others wait for its end.
 FEW = 8
-_PERIOD_SECONDS = 0.1
+# Periods grow for as long as the crowd keeps coming.
+_SHORTEST_SECONDS, _LONGEST_SECONDS = 0.1, 1.6
 
 
 class Gathering:
@@ -18,14 +19,14 @@ class Gathering:
 
     async def wait_for_others(self) -> None:
         if not self._arrivals:
-            asyncio.get_running_loop().call_later(_PERIOD_SECONDS, self._end_period)
+            asyncio.get_running_loop().call_later(_SHORTEST_SECONDS, self._end_period, _SHORTEST_SECONDS)
         self._arrivals += 1
         if self._arrivals > FEW:
             await self._period_over.wait()
 
-    def _end_period(self) -> None:
+    def _end_period(self, seconds: float) -> None:
         self._period_over.set()
         was_crowded, self._arrivals, self._period_over = self._arrivals > FEW, 0, asyncio.Event()
         if was_crowded:
-            self._arrivals = FEW
-            asyncio.get_running_loop().call_later(_PERIOD_SECONDS, self._end_period)
+            self._arrivals, seconds = FEW, min(2 * seconds, _LONGEST_SECONDS)
+            asyncio.get_running_loop().call_later(seconds, self._end_period, seconds)
