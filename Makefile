@@ -29,6 +29,9 @@ ANSIBLE_VENV := build/ansible
 INSTALL := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts --constraint constraints.txt
 ON_PATH := PATH="$$PWD/$(VENV)/bin:$$PATH"
 
+# Without cached bytecode, each of the thousands of processes that the tests start would compile Stoker anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: replay help install demo demo-container test test-examples test-browser test-faults chaos simulate fuzz vm-test lint lint-deploy format docs conformance clients bench bench-containers bench-flood bench-scale bench-sweep bench-web pins clean
 .NOTPARALLEL:
 
@@ -129,7 +132,7 @@ build/vm/has-debian: tests/vm/build-debian
 	@touch $@
 
 # Installing compiles the launcher, if there is a C compiler.
-$(VENV)/has-stoker: $(VENV)/has-pip pyproject.toml constraints.txt hatch_build.py $(wildcard cli/stoker_cli/launcher/*.[ch])
+$(VENV)/has-stoker: $(VENV)/has-pip pyproject.toml constraints.txt hatch_build.py $(wildcard cli/stoker_cli/launcher/*.[ch] nodeagent/stoker_agent/keeper/native/*.c)
 	@echo "Installing Stoker into $(VENV)"
 	@$(INSTALL) --editable .
 	@touch $@
