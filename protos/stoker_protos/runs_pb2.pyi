@@ -291,7 +291,7 @@ class Run(_message.Message):
 
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Results]:
-        """Oldest attempt first."""
+        """By attempt, and then in the order of its nodes."""
 
     @_builtins.property
     def notes(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
@@ -383,6 +383,7 @@ class RunQuery(_message.Message):
     WORKSPACE_FIELD_NUMBER: _builtins.int
     EXPERIMENT_FIELD_NUMBER: _builtins.int
     SWEEP_ID_FIELD_NUMBER: _builtins.int
+    WITHOUT_TRIALS_FIELD_NUMBER: _builtins.int
     STATES_FIELD_NUMBER: _builtins.int
     CONDITIONS_FIELD_NUMBER: _builtins.int
     ORDER_FIELD_NUMBER: _builtins.int
@@ -396,6 +397,7 @@ class RunQuery(_message.Message):
     experiment: _builtins.str
     sweep_id: _builtins.int
     """The trials of this sweep's job."""
+    without_trials: _builtins.bool
     offset: _builtins.int
     limit: _builtins.int
     """0 for all."""
@@ -425,6 +427,7 @@ class RunQuery(_message.Message):
         workspace: _builtins.str | None = ...,
         experiment: _builtins.str | None = ...,
         sweep_id: _builtins.int = ...,
+        without_trials: _builtins.bool = ...,
         states: _abc.Iterable[_job_pb2.State.ValueType] | None = ...,
         conditions: _abc.Iterable[Global___RunQuery.Condition] | None = ...,
         order: _abc.Iterable[Global___RunQuery.Order] | None = ...,
@@ -436,7 +439,7 @@ class RunQuery(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_experiment", b"_experiment", "_workspace", b"_workspace", "experiment", b"experiment", "workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_experiment", b"_experiment", "_workspace", b"_workspace", "conditions", b"conditions", "curve_names", b"curve_names", "experiment", b"experiment", "job_ids", b"job_ids", "limit", b"limit", "offset", b"offset", "order", b"order", "states", b"states", "sweep_id", b"sweep_id", "users", b"users", "with_curves", b"with_curves", "with_packages", b"with_packages", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_experiment", b"_experiment", "_workspace", b"_workspace", "conditions", b"conditions", "curve_names", b"curve_names", "experiment", b"experiment", "job_ids", b"job_ids", "limit", b"limit", "offset", b"offset", "order", b"order", "states", b"states", "sweep_id", b"sweep_id", "users", b"users", "with_curves", b"with_curves", "with_packages", b"with_packages", "without_trials", b"without_trials", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__experiment: _TypeAlias = _typing.Literal["experiment"]  # noqa: Y015
     _WhichOneofArgType__experiment: _TypeAlias = _typing.Literal["_experiment", b"_experiment"]  # noqa: Y015

@@ -30,6 +30,7 @@ from stoker_scheduler.rpc.members import MemberService
 from stoker_scheduler.rpc.nodes import Links
 from stoker_scheduler.rpc.operations import OperationsService
 from stoker_scheduler.rpc.renewal import RenewingNodeService
+from stoker_scheduler.rpc.runs import RunService
 from stoker_scheduler.rpc.sharing import SharingService
 from stoker_scheduler.rpc.turns import Turns, catch_up_through
 from stoker_scheduler.rpc.users import UserService
@@ -85,6 +86,7 @@ async def _serve(layout: Layout, config: Config, store: Store, authority: Author
         OperationsService(engine, store, authority, reloader),
         MemberService(engine, store, authority, identities),
         SharingService(engine, store),
+        RunService(engine, store),
         UserService(engine, store, authority),
     ]
     nearby = f"{_LOOPBACK.get(config.controller.listen, config.controller.listen)}:{config.controller.port}"

@@ -7,10 +7,11 @@ from typing import Any
 from stoker.errors import NotFound, NotPermitted, StokerError
 from stoker.indices import IndexSet
 from stoker.jobs import BATCH_STEP, has_ended, state_name, step_name
+from stoker.runs import STOPPED_EARLY
 from stoker.text import legible
 from stoker.why.words import signal_name
 from stoker_protos.controller_pb2 import JobControl, JobControlOutcome, JobSelector
-from stoker_protos.job_pb2 import CANCELLED, PENDING, REQUEUED, RUNNING, SUSPENDED, Job, Step
+from stoker_protos.job_pb2 import CANCELLED, PENDING, REQUEUED, RUNNING, SUSPENDED, Job, Step, User
 from stoker_scheduler.core import arrays, job_update, lifecycle, orders, retention, vetting
 from stoker_scheduler.core.cluster import Cluster, is_over
 from stoker_scheduler.core.events import Caller, JobsControlled
@@ -97,16 +98,24 @@ def can_be_cancelled(job: Job) -> bool:
     return not has_ended(job) or (job.will_requeue and not is_over(job))
 
 
-def cancel(cluster: Cluster, caller: Caller, job: Job, _: object) -> None:
+def cancel(cluster: Cluster, caller: Caller, job: Job, action: object) -> None:
+    if isinstance(action, JobControl.Cancel) and action.stopped_early:
+        cancel_for(cluster, caller.user, job, STOPPED_EARLY, "Its sweep stopped it early, for it lagged behind others.")
+    else:
+        cancel_for(cluster, caller.user, job, "", f"It was cancelled by {caller.user.name}.")
+
+
+def cancel_for(cluster: Cluster, user: User, job: Job, reason: str, explanation: str) -> None:
     if job.will_requeue and not is_over(job):
-        job.will_requeue, job.state = False, CANCELLED
-        job.cancelled_by.CopyFrom(caller.user)
-        cluster.log(job, "ended", f"CANCELLED by {caller.user.name} before its next attempt.")
+        job.will_requeue, job.state, job.reason = False, CANCELLED, reason or job.reason
+        job.cancelled_by.CopyFrom(user)
+        cluster.log(job, "ended", f"CANCELLED by {user.name} before its next attempt.")
         cluster.save(job)
+        cluster.to_review.add(job.id)
         return
     _require_live(job)
-    job.cancelled_by.CopyFrom(caller.user)
-    lifecycle.end(cluster, job, CANCELLED, explanation=f"It was cancelled by {caller.user.name}.")
+    job.cancelled_by.CopyFrom(user)
+    lifecycle.end(cluster, job, CANCELLED, reason, explanation)
 
 
 def _signal(cluster: Cluster, caller: Caller, job: Job, action: JobControl.Signal) -> None:

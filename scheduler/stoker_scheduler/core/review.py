@@ -22,6 +22,7 @@ from stoker_scheduler.core import (
     pulls,
     retention,
     retries,
+    runs,
     watchdog,
 )
 from stoker_scheduler.core.cluster import Cluster
@@ -46,6 +47,7 @@ class _Notice(NamedTuple):
 
 
 def review(cluster: Cluster, job_id: int) -> None:
+    runs.end_trials_with_sweep(cluster, job_id)
     job = cluster.jobs.get(job_id) or cluster.retained.get(job_id)
     again = inf
     if job and job.state == PENDING:

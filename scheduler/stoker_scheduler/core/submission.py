@@ -10,7 +10,7 @@ from stoker.indices import parse_array
 from stoker.text import legible
 from stoker_protos.controller_pb2 import Receipt, Submission
 from stoker_protos.job_pb2 import Inheritance, Job, JobRequest
-from stoker_scheduler.core import arrays, dependencies, rehearsal, retries, vetting
+from stoker_scheduler.core import arrays, dependencies, machine_types, rehearsal, retries, runs, vetting
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import Accepted, JobsSubmitted, JobSubmitted
 from stoker_scheduler.core.prospects import prospects_of
@@ -30,7 +30,8 @@ def on_job_submitted(cluster: Cluster, event: JobSubmitted) -> Accepted:
     inheritance = serialized(submission.inheritance)
     job = _draft(cluster, event, _request(cluster, submission, content))
     vetting.check_nice(job.request, event.caller)
-    hints = vetting.vet(cluster, job)
+    runs.check(cluster, job)
+    hints = machine_types.fill_in(cluster, job.request) + vetting.vet(cluster, job)
     dependencies.assign(cluster, job, job.request.dependency)
     if submission.test_only:
         _foretell(cluster, job)

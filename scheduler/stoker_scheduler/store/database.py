@@ -15,7 +15,7 @@ from stoker_protos.sharing_pb2 import Accounts, Meter
 from stoker_scheduler.core.cluster import is_over
 from stoker_scheduler.core.history import ClockSetting, LiveState
 from stoker_scheduler.core.outcome import Changes
-from stoker_scheduler.store import schema
+from stoker_scheduler.store import runs, schema
 
 # Room for the indexes of a long queue, which each commit touches here and there.
 _CACHE_KIB = 64 << 10
@@ -82,6 +82,7 @@ class Store:
         write = self._sql.executemany
         with self._db.atomic():
             write(_SAVE_JOB, map(_job_row, changes.jobs.values()))
+            runs.file(self._sql, changes.jobs.values())
             write(_SAVE_STEP, map(_step_row, changes.steps.values()))
             write("INSERT INTO events VALUES (?, ?)", ((e.job_id, e.SerializeToString()) for e in changes.events))
             write("INSERT OR IGNORE INTO blobs VALUES (?, ?)", changes.blobs.items())

@@ -14,7 +14,7 @@ _NEXT_JOBS = """
     WHERE id > ? AND id < (SELECT max(id) FROM jobs) GROUP BY id ORDER BY id LIMIT ?"""
 _HAS_TASKS = "SELECT 1 FROM jobs WHERE array_id = :id AND id != :id LIMIT 1"
 # A job's own rows go last, so that nothing of it is orphaned if the controller stops halfway.
-_PARTS = (("events", "job_id"), ("steps", "job_id"), ("jobs", "id"))
+_PARTS = (*((table, "job_id") for table in ("runs", "curves", "packages", "events", "steps")), ("jobs", "id"))
 
 
 def last_id_beyond(path: Path, count: int) -> int:

@@ -43,6 +43,18 @@ def create_tables(db: Database) -> None:
         *_counting_uses("steps", "inheritance"),
         """CREATE TRIGGER drop_unused_blob AFTER UPDATE ON blob_uses WHEN NEW.uses = 0 BEGIN
             DELETE FROM blobs WHERE digest = NEW.digest; DELETE FROM blob_uses WHERE digest = NEW.digest; END""",
+        # What a run has reported. Its request and its state are its job's.
+        """CREATE TABLE runs (
+            job_id INTEGER PRIMARY KEY, user TEXT NOT NULL, workspace TEXT NOT NULL, experiment TEXT NOT NULL,
+            sweep_id INTEGER, record BLOB NOT NULL)""",
+        "CREATE INDEX runs_by_user ON runs (user)",
+        "CREATE INDEX runs_by_experiment ON runs (workspace, experiment)",
+        "CREATE INDEX runs_by_sweep ON runs (sweep_id) WHERE sweep_id IS NOT NULL",
+        "CREATE TABLE packages (job_id INTEGER PRIMARY KEY, names TEXT NOT NULL)",
+        "CREATE TABLE curves (job_id INTEGER, name TEXT, record BLOB NOT NULL, PRIMARY KEY (job_id, name))",
+        # Those that were created by name. One that is in no workspace has an owner.
+        """CREATE TABLE experiments (
+            workspace TEXT, owner TEXT, name TEXT, record BLOB NOT NULL, PRIMARY KEY (workspace, owner, name))""",
         "CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL)",
         "CREATE TABLE reservations (name TEXT PRIMARY KEY, record BLOB NOT NULL)",
         "CREATE TABLE used_invitations (nonce BLOB PRIMARY KEY, public_key BLOB NOT NULL)",

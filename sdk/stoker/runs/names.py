@@ -3,6 +3,7 @@
 import re
 
 from stoker.errors import StokerError
+from stoker.quotas import ROOT
 from stoker.spelling import quoted
 from stoker.text import encode
 from stoker_protos.job_pb2 import Flag
@@ -17,10 +18,15 @@ _TREE = re.compile(r"[0-9a-f]{64}")
 
 
 def checked_name(text: str) -> str:
-    """Of an experiment, a workspace or a machine type."""
+    """Of an experiment."""
     if not _NAME.fullmatch(text):
         raise StokerError(f"{quoted(text)} is not a name; use up to 64 letters, digits, dots, dashes and underscores")
     return text
+
+
+def workspace_named(account: str) -> str:
+    """Everyone may be in the root account, so that is no workspace."""
+    return "" if account.lower() == ROOT else account.lower()
 
 
 def checked_tree(text: str) -> str:

@@ -1,0 +1,84 @@
+"""The rows of runs and experiments."""
+
+import sqlite3
+from collections.abc import Iterable, Sequence
+
+from stoker.runs import is_run
+from stoker.runs.names import workspace_named
+from stoker_protos.job_pb2 import Job
+from stoker_protos.runs_pb2 import Curve, Experiment, Results, Run
+
+# `scontrol update` may move a job to another account.
+_FILE = """
+    INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (job_id) DO UPDATE SET workspace = excluded.workspace
+    WHERE runs.workspace != excluded.workspace"""
+_IN_EXPERIMENT = "workspace = :workspace AND experiment = :name AND (:owner = '' OR runs.user = :owner)"
+_IS_EXPERIMENT = "workspace = :workspace AND name = :name AND owner = :owner"
+
+
+def file(sql: sqlite3.Connection, jobs: Iterable[Job]) -> None:
+    """Give those that are runs a row."""
+    for job in jobs:
+        if is_run(request := job.request):
+            workspace, sweep_id = workspace_named(request.account), request.trial.sweep_id or None
+            sql.execute(_FILE, (job.id, job.user.name, workspace, request.experiment, sweep_id, b""))
+
+
+def record_of(sql: sqlite3.Connection, job_id: int) -> Run | None:
+    row = sql.execute("SELECT record FROM runs WHERE job_id = ?", (job_id,)).fetchone()
+    return Run.FromString(row[0]) if row else None
+
+
+def results_of(sql: sqlite3.Connection, job_id: int) -> list[Results]:
+    return list((record_of(sql, job_id) or Run()).results)
+
+
+def curve_of(sql: sqlite3.Connection, job_id: int, name: str) -> Curve:
+    row = sql.execute("SELECT record FROM curves WHERE job_id = ? AND name = ?", (job_id, name)).fetchone()
+    return Curve.FromString(row[0] if row else b"")
+
+
+def save(sql: sqlite3.Connection, job_id: int, run: Run, curves: Iterable[Curve], packages: Sequence[str]) -> None:
+    """Nothing is saved of a run that has been pruned since it was read."""
+    if not sql.execute("UPDATE runs SET record = ? WHERE job_id = ?", (run.SerializeToString(), job_id)).rowcount:
+        return
+    sql.executemany(
+        "INSERT INTO curves VALUES (?, ?, ?) ON CONFLICT (job_id, name) DO UPDATE SET record = excluded.record",
+        ((job_id, curve.name, curve.SerializeToString()) for curve in curves),
+    )
+    if packages:
+        sql.execute(
+            "INSERT INTO packages VALUES (?, ?) ON CONFLICT (job_id) DO UPDATE SET names = excluded.names",
+            (job_id, "\n".join(packages)),
+        )
+
+
+def has_experiment(sql: sqlite3.Connection, experiment: Experiment) -> bool:
+    """Whether it has been created by name."""
+    return bool(sql.execute(f"SELECT 1 FROM experiments WHERE {_IS_EXPERIMENT}", _key(experiment)).fetchone())
+
+
+def count_experiments(sql: sqlite3.Connection, experiment: Experiment) -> int:
+    """Those beside it."""
+    beside = "SELECT count(*) FROM experiments WHERE workspace = :workspace AND owner = :owner"
+    return int(sql.execute(beside, _key(experiment)).fetchone()[0])
+
+
+def runs_in(sql: sqlite3.Connection, experiment: Experiment) -> dict[int, str]:
+    """The owner of each, by id."""
+    return dict(sql.execute(f"SELECT job_id, user FROM runs WHERE {_IN_EXPERIMENT}", _key(experiment)))
+
+
+def add_experiment(sql: sqlite3.Connection, experiment: Experiment) -> None:
+    row = _key(experiment) | {"record": experiment.SerializeToString()}
+    sql.execute("INSERT INTO experiments VALUES (:workspace, :owner, :name, :record)", row)
+
+
+def delete_experiment(sql: sqlite3.Connection, experiment: Experiment) -> None:
+    sql.execute(f"DELETE FROM experiments WHERE {_IS_EXPERIMENT}", _key(experiment))
+    sql.execute(f"UPDATE runs SET experiment = '' WHERE {_IN_EXPERIMENT}", _key(experiment))
+
+
+def _key(experiment: Experiment) -> dict[str, str | bytes]:
+    owner = "" if experiment.workspace else experiment.created_by
+    return {"workspace": experiment.workspace, "owner": owner, "name": experiment.name}
