@@ -31,6 +31,7 @@ from stoker.environment import (
 from stoker.layout import DIRECTORY_VARIABLE, Layout
 from stoker.patterns import batch_streams
 from stoker.text import decode, encode
+from stoker_agent.core import rendezvous
 from stoker_protos.job_pb2 import Exit, Inheritance, Job, Share, Step
 
 CHECKPOINT_VARIABLE = "STOKER_CHECKPOINT_DIR"
@@ -77,7 +78,8 @@ class TaskSetting:
 def batch_environment(job: Job, inheritance: Inheritance, facts: NodeFacts) -> dict[str, str]:
     script = {"SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_GTIDS": "0"}
     batch = {"ENVIRONMENT": "BATCH", "HOSTNAME": facts.name}
-    return _job_environment(job, _inherited(inheritance, facts), facts, _job_gpus(job, facts)) | script | batch
+    variables = _job_environment(job, _inherited(inheritance, facts), facts, _job_gpus(job, facts))
+    return rendezvous.for_script(job) | variables | script | batch
 
 
 def shell_environment(
@@ -91,7 +93,8 @@ def shell_environment(
 
 def task_settings(job: Job, step: Step, inheritance: Inheritance, facts: NodeFacts) -> list[TaskSetting]:
     """How each of the step's tasks on this node starts, by local id."""
-    share = step.layout[_position(step.layout, facts)]
+    position = _position(step.layout, facts)
+    share = step.layout[position]
     common = _step_environment(job, step, inheritance, facts)
     held = processors_of(share, facts.topology)
     by_cpu, by_gpu = parse_cpu_bind(step.spec.cpu_bind), gpu_binding(step.spec.gpu_bind, step.request)
@@ -104,6 +107,7 @@ def task_settings(job: Job, step: Step, inheritance: Inheritance, facts: NodeFac
         processors, cpu_notice = _settle("CPU", task, by_cpu, picked, sorted({processor.id for processor in held}))
         gpus, gpu_notice = _settle("GPU", task, by_gpu, task_gpus(by_gpu, share, local_id), gpu_indices(share))
         own = {"SLURM_PROCID": str(rank), "SLURM_LOCALID": str(local_id)}
+        own |= rendezvous.for_task(job, step, position, local_id, common)
         if step.spec.pmi:
             own["PMI_RANK"] = str(rank)
         environment = common | own | _gpu_variables("SLURM_STEP_GPUS", gpus, job, facts)

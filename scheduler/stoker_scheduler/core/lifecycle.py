@@ -23,18 +23,16 @@ from stoker_protos.job_pb2 import (
     Step,
     Usage,
 )
-from stoker_scheduler.core import arrays, mail, orders, retention, retries, volumes, webhooks
+from stoker_scheduler.core import arrays, mail, orders, ports, retention, retries, volumes, webhooks
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.forecast import Plan
 from stoker_scheduler.core.shape import licenses_of
 
-# Below the ports that the kernel hands to outgoing connections.
-_MASTER_PORTS = range(10_000, 20_000)
 # What belongs to one attempt, and is not handed on to the next.
 _PER_ATTEMPT = (
     *("state", "reason", "explanation", "eligible_at", "started_at", "ended_at", "expected_start", "notices_sent"),
     *("suspended_at", "suspended_seconds", "pulling_since", "pulled_seconds", "step_out_of_memory"),
-    *("partition", "allocation", "completing_nodes", "next_step_id", "master_address", "master_port"),
+    *("partition", "allocation", "completing_nodes", "next_step_id", "master_address", "master_port", "workers"),
     *("exit", "derived_exit", "cancelled_by", "usage", "gpus_kept_until", "retention_closed", "will_requeue"),
     *("eviction", "preempted_by", "gpu_fault", "uncharged", "application_xid", "hang", "times_flagged"),
 )
@@ -54,8 +52,7 @@ def start(cluster: Cluster, job: Job, plan: Plan) -> None:
         job.allocation.append(cluster.nodes[portion.node].pool.carve(portion, demand.gpu_type, demand.shards))
     names = node_names(job)
     job.preparing_nodes.extend(names)
-    job.master_address = cluster.nodes[names[0]].record.address.rpartition(":")[0]
-    job.master_port = _free_port(cluster, job)
+    ports.assign(cluster, job)
     hold_resources(cluster, job)
     cluster.log(job, "started", f"on {hostlist.fold(names)}")
     cluster.send(names, orders.start_job(cluster, job))
@@ -72,7 +69,7 @@ def hold_resources(cluster: Cluster, job: Job) -> None:
     cluster.books.hold(job)
     for name, count in licenses_of(job):
         cluster.licenses_in_use[name] += count
-    cluster.master_ports.add((job.master_address, job.master_port))
+    cluster.master_ports.update(ports.held_by(job))
     if job.HasField("array"):
         cluster.array_started.add(job.array.job_id, job.id)
 
@@ -207,7 +204,7 @@ def job_left_node(cluster: Cluster, job: Job, node: str) -> None:
         cluster.books.release(job)
         for name, count in licenses_of(job):
             cluster.licenses_in_use[name] -= count
-        cluster.master_ports.discard((job.master_address, job.master_port))
+        cluster.master_ports.difference_update(ports.held_by(job))
         cluster.array_started.discard(job.array.job_id, job.id)
         _retire(cluster, job)
 
@@ -300,10 +297,3 @@ def _granted_minutes(cluster: Cluster, job: Job, minutes: int) -> int:
         return minutes
     left = max(1, int(job.request.deadline - cluster.now) // 60)
     return min(minutes or left, left)
-
-
-def _free_port(cluster: Cluster, job: Job) -> int:
-    # Clusters that share a machine have different controller ports, and so start at different places.
-    first = job.id + 97 * cluster.config.controller.port
-    ports = (_MASTER_PORTS[(first + turn) % len(_MASTER_PORTS)] for turn in range(len(_MASTER_PORTS)))
-    return next((port for port in ports if (job.master_address, port) not in cluster.master_ports), 0)
