@@ -2,7 +2,7 @@
 
 They are read as Slurm reads them: up to the first command, with quotes and backslashes but no
 expansion, and as one command line. Beyond Slurm, what word processors and web pages make of dashes,
-quotes and spaces is taken for what was typed.
+quotes and spaces is taken for what was typed, and $'...' holds any text, with \\uXXXX for a character.
 """
 
 import re
@@ -47,6 +47,7 @@ _PIECE = re.compile(
     r"""
       (?P<blank>[\s\u200b\ufeff]+)
     | (?P<comment>\#.*)
+    | \$'(?P<exact>(?:\\u[0-9a-f]{4}|[^'\\])*+)'
     | "(?P<double>(?:\\.|[^"\\])*)"
     | '(?P<single>(?:\\.|[^'\\])*)'
     | ["\u201c-\u201e](?P<curly_double>[^"\u201c-\u201e]*+)["\u201c-\u201e]
@@ -57,10 +58,13 @@ _PIECE = re.compile(
     re.VERBOSE,
 )
 _ESCAPE = re.compile(r"\\(.?)")
+_CODE_POINT = re.compile(r"\\u((?!d[89a-b])[0-9a-f]{4})")
 _LONG_DASH = re.compile("[\u2010-\u2015\u2212]")
 _NO_BREAK_SPACE = re.compile("[\xa0\u2007\u202f]")
 # A long dash in one of these may well be meant.
-_FREE_TEXT = frozenset({"--job-name", "--comment", "--output", "--error", "--input", "--chdir", "--export", "--wrap"})
+_FREE_TEXT = frozenset(
+    {"--job-name", "--comment", "--output", "--error", "--input", "--chdir", "--export", "--wrap", "--flag", "--setup"}
+)
 # Read as a comment, this # would leave a registry's name to be looked for on Docker Hub.
 _CUT_IMAGE = re.compile(r"--container-image[= ](?:docker://)?[\w.@:-]{0,255}(?:\.[a-z]{2,}|:[0-9]{3,5}|localhost)#\w")
 
@@ -171,6 +175,8 @@ def _split(line: str, number: int) -> list[str]:
             raise StokerError(f"line {number}: Unmatched `{piece[0]}`; close the quote, or put \\ before it")
         if piece.lastgroup in ("blank", "comment"):
             words.append([])
+        elif piece.lastgroup == "exact":
+            words[-1].append(_CODE_POINT.sub(lambda escape: chr(int(escape[1], 16)), piece["exact"]))
         else:
             words[-1].append(_ESCAPE.sub(r"\1", _NO_BREAK_SPACE.sub(" ", piece[piece.lastindex or 0])))
     return ["".join(pieces) for pieces in words if pieces]

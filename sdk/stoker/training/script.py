@@ -3,7 +3,7 @@
 import re
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 
 from stoker.errors import StokerError
@@ -36,13 +36,13 @@ _SIMPLE_ENDING = re.compile(r"""(?:^|\n)(?!\s*(?:fi|done|esac|[})]|[A-Z]+$))[^\n
 def render(spec: RunSpec) -> str:
     """sbatch runs it to the same effect from the run's folder. The flags are added to its arguments."""
     uses = uses_of(spec)
-    request = options_of(uses).request
+    request = _options(uses).request
     is_parallel = max(request.max_nodes, request.tasks, request.tasks_per_node, request.tasks_per_gpu) > 1
     if is_parallel and not request.rendezvous:
         uses.append(Use(SBATCH.by_name["--rendezvous"], ""))
     # An image need not have bash.
     shell = "sh" if request.container_image or request.container_bundle else "bash"
-    lines = [f"#!/bin/{shell}", *map(_directive, uses), "", *_exports(spec)]
+    lines = [f"#!/bin/{shell}", *map(_directive, uses), "", *exports_of(spec.environment)]
     if spec.flags:
         arguments = " ".join(_quoted(f"--{name}={value}") for name, value in spec.flags.items())
         lines.append(f'# "$@" holds the flags: {arguments}')
@@ -62,7 +62,7 @@ def uses_of(spec: RunSpec) -> list[Use]:
     return [*(Use(SBATCH.by_name[name], value) for name, value in _fields(spec) if name not in beaten), *given]
 
 
-def options_of(uses: list[Use]) -> JobOptions:
+def _options(uses: list[Use]) -> JobOptions:
     options = JobOptions(time.time(), uses=list(uses))
     try:
         SBATCH.apply(options, uses)
@@ -71,6 +71,13 @@ def options_of(uses: list[Use]) -> JobOptions:
         raise StokerError(str(error)) from None
     settle(options)
     return options
+
+
+def exports_of(variables: Mapping[str, str]) -> list[str]:
+    for name in variables:
+        if not _VARIABLE.fullmatch(name):
+            raise StokerError(f"{quoted(name)} is not a variable's name; use letters, digits and underscores")
+    return [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
 
 
 def _fields(spec: RunSpec) -> Iterator[tuple[str, str]]:
@@ -106,13 +113,6 @@ def _quoted(text: str) -> str:
         return quote + re.sub(rf"[\\{quote}]", r"\\\g<0>", text) + quote
     escaped = (c if (c.isprintable() and c not in "\\'") or ord(c) > 0xFFFF else f"\\u{ord(c):04x}" for c in text)
     return f"$'{''.join(escaped)}'"
-
-
-def _exports(spec: RunSpec) -> Iterator[str]:
-    for name, value in spec.environment.items():
-        if not _VARIABLE.fullmatch(name):
-            raise StokerError(f"{quoted(name)} is not a variable's name; use letters, digits and underscores")
-        yield f"export {name}={shlex.quote(value)}"
 
 
 def _body(spec: RunSpec, shell: str, is_parallel: bool) -> str:
