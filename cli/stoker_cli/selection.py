@@ -9,6 +9,7 @@ from stoker import licenses
 from stoker.errors import NotFound, StokerError
 from stoker.indices import IndexSet
 from stoker.jobs import node_names, state_name
+from stoker.selectors import selector_of
 from stoker.spelling import quoted
 from stoker.text import encode, legible
 from stoker_cli.format.jobs import DEFAULT_QOS, JobView, StepView, steps_of
@@ -88,13 +89,6 @@ class Selectors:
 def running_steps(views: Iterable[JobView], steps: Iterable[Step], selectors: Iterable[JobSelector]) -> list[StepView]:
     admit = Selectors(selectors).admit
     return [step for _, own in steps_of(views, steps) for step in own if step.is_live and admit(step.job, step.step.id)]
-
-
-def selector_of(job: Job, step_id: int | None = None) -> JobSelector:
-    """Names this record alone. Its id would not do, since one record of an array has the id of the whole."""
-    if not job.HasField("array"):
-        return JobSelector(job_id=job.id, step_id=step_id)
-    return JobSelector(job_id=job.array.job_id, tasks=job.array.tasks or str(job.array.task_id), step_id=step_id)
 
 
 def user_names(words: Sequence[str], *, from_afar: bool = False) -> list[str]:

@@ -5,8 +5,11 @@ import os
 import time
 from contextlib import suppress
 
+from stoker import clock
 from stoker_agent.core.events import GpuLoad, Sampled
+from stoker_agent.core.loads import loads_in
 from stoker_agent.core.state import Node, StepKey, StepLoad
+from stoker_agent.histories import Histories
 from stoker_agent.keeper.processes import ProcessTable
 from stoker_agent.site import Site
 
@@ -20,16 +23,23 @@ class Sampler:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._sampled_at = time.monotonic()
+        self._histories = Histories(site.layout.node(site.name))
+        self._began_at = clock.now()
+        self._has_sampled = False
 
     async def sample(self, node: Node) -> Sampled:
         now = time.monotonic()
         seconds, self._sampled_at = now - self._sampled_at, now
         running = [step for step in node.all_steps() if step.running and step.shepherd]
+        # What jobs used while there was no agent would look like a burst.
+        known_since, self._has_sampled = 0 if self._has_sampled else self._began_at, True
         if not running:
             return Sampled({}, {}, seconds)
         shepherds = {step.key: step.shepherd for step in running}
         gpus = await asyncio.to_thread(self._read_gpus, seconds) if any(step.gpu_uuids for step in running) else {}
-        return Sampled(await asyncio.to_thread(self._read_steps, shepherds), gpus, seconds)
+        sampled = Sampled(await asyncio.to_thread(self._read_steps, shepherds), gpus, seconds)
+        self._histories.add(loads_in(node, sampled, clock.now(), known_since))
+        return sampled
 
     def _read_gpus(self, seconds: float) -> dict[str, GpuLoad]:
         return {

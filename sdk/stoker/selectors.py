@@ -7,6 +7,7 @@ from stoker.indices import IndexSet
 from stoker.jobs import BATCH_STEP, step_name
 from stoker.spelling import quoted
 from stoker_protos.controller_pb2 import JobSelector
+from stoker_protos.job_pb2 import Job
 
 MAX_JOB_ID = 2**32 - 1
 
@@ -29,6 +30,13 @@ def describe(selector: JobSelector) -> str:
     if selector.tasks:
         text += f"_{selector.tasks}" if selector.tasks.isdigit() else f"_[{selector.tasks}]"
     return f"{text}.{step_name(selector.step_id)}" if selector.HasField("step_id") else text
+
+
+def selector_of(job: Job, step_id: int | None = None) -> JobSelector:
+    """Names this record alone. Its id would not do, since one record of an array has the id of the whole."""
+    if not job.HasField("array"):
+        return JobSelector(job_id=job.id, step_id=step_id)
+    return JobSelector(job_id=job.array.job_id, tasks=job.array.tasks or str(job.array.task_id), step_id=step_id)
 
 
 def _parse_item(item: str) -> JobSelector:

@@ -14,7 +14,7 @@ from stoker_web.sessions import Session, Sessions
 
 _SESSION_KEY = "stoker.session"
 # Styles, scripts and fonts, which are the same for all.
-_PUBLIC = ("/static/", "/_nicegui/", "/favicon.ico")
+_PUBLIC = ("/static/", "/_nicegui/")
 _HOW_TO_SIGN_IN = "Run `stoker web --link` on the cluster, and open the link that it prints."
 
 
@@ -32,7 +32,7 @@ class Gate:
         self._cookie = f"{'__Host-' if self._is_secure else ''}stoker-session-{address.port or 0}"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or scope["path"].startswith(_PUBLIC):
+        if scope["type"] == "lifespan" or (scope["type"] == "http" and scope["path"].startswith(_PUBLIC)):
             return await self._app(scope, receive, send)
         connection = HTTPConnection(scope)
         is_link = scope["path"] == links.PATH and scope.get("method") == "GET"

@@ -5,6 +5,9 @@ export default {
     hasActions() {
       return this.rows.some((row) => row.actions.length);
     },
+    hasChecks() {
+      return this.rows.some((row) => row.is_checked !== null);
+    },
   },
   methods: {
     kind(index) {
@@ -16,12 +19,19 @@ export default {
       <table>
         <thead>
           <tr>
-            <th v-for="(column, index) in columns" scope="col" :class="kind(index)">{{ column.label }}</th>
+            <th v-if="hasChecks" scope="col" aria-label="Selected"></th>
+            <th v-for="(column, index) in columns" scope="col" :class="kind(index)" :aria-sort="column.sort || null">
+              <component :is="column.url ? 'a' : 'span'" :href="column.url || null">{{ column.label }}</component>
+            </th>
             <th v-if="hasActions" scope="col" aria-label="Actions"></th>
           </tr>
         </thead>
         <tbody>
           <tr v-for="row in rows" :key="row.key">
+            <td v-if="hasChecks" class="check">
+              <input v-if="row.is_checked !== null" type="checkbox" :checked="row.is_checked"
+                :aria-label="'Select ' + row.key" @change="$emit('act', 'Select', row.key)">
+            </td>
             <td v-for="(cell, index) in row.cells" :class="kind(index)" :title="cell.text?.length > 30 ? cell.text : null">
               <component :is="cell.url ? 'a' : 'span'" :href="cell.url" :class="cell.tone && ['badge', cell.tone]">
                 {{ cell.text }}

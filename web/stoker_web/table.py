@@ -1,7 +1,8 @@
 """A table that is updated in place, so that the keyboard's focus and selected text survive a refresh."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from typing import Literal
 
 from nicegui import ui
 from nicegui.events import GenericEventArguments
@@ -16,6 +17,9 @@ class Column:
     is_number: bool = False
     # Left out on a narrow screen.
     is_minor: bool = False
+    # Where its heading leads, as to the table sorted by it.
+    url: str = ""
+    sort: Literal["", "ascending", "descending"] = ""
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Row:
     cells: Sequence[str | Cell]
     # The labels of its buttons.
     actions: Sequence[str] = field(default_factory=list)
+    # Gives it a check box, whose action is "Select".
+    is_checked: bool | None = None
 
 
 class Table(ui.element, component="table.js"):
@@ -47,20 +53,24 @@ class Table(ui.element, component="table.js"):
         """`label` is for screen readers. `on_action` is given a button's label and its row's key."""
         super().__init__()
         self.props["label"] = label
-        self.props["columns"] = [asdict(Column(column) if isinstance(column, str) else column) for column in columns]
-        self.show(rows)
+        self._rows: list[Row] | None = None
+        self.show(rows, columns)
 
         async def act(event: GenericEventArguments) -> None:
             action, key = event.args
-            if on_action and any(row["key"] == key and action in row["actions"] for row in self.props["rows"]):
+            row = next((row for row in self._rows or () if row.key == key), None)
+            if on_action and row and (action in row.actions or (action == "Select" and row.is_checked is not None)):
                 await on_action(action, key)
 
         self.on("act", act)
 
-    def show(self, rows: Iterable[Row]) -> None:
-        plain = [{"key": row.key, "cells": list(map(_plain, row.cells)), "actions": list(row.actions)} for row in rows]
-        if plain != self.props.get("rows"):
-            self.props["rows"] = plain
+    def show(self, rows: Iterable[Row], columns: Sequence[str | Column] | None = None) -> None:
+        if columns is not None:
+            whole = [Column(column) if isinstance(column, str) else column for column in columns]
+            self.props["columns"] = [vars(column) | {"label": legible(column.label)} for column in whole]
+        if (fresh := list(rows)) != self._rows:
+            self._rows = fresh
+            self.props["rows"] = [vars(row) | {"cells": list(map(_plain, row.cells))} for row in fresh]
 
 
 def _plain(cell: str | Cell) -> dict[str, str]:

@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from stoker import clock
+from stoker.client.entrance import Entrance
 from stoker.errors import NotPermitted
 from stoker.jobs import has_ended
 from stoker.options.job import JobOptions
 from stoker_cli import allocation, submission
-from stoker_cli.admin.entering import Entrance
 from stoker_cli.invocation import Invocation
 from stoker_cli.progress import Progress
 from stoker_protos.controller_pb2 import AccessRequest, ClusterView, JobControl, JobSelector, JobWait

@@ -2,36 +2,18 @@
 
 import json
 import os
-import re
 import sys
-import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from stoker import directives, pitfalls
+from stoker.checking import Report, check_script
 from stoker.errors import StokerError
-from stoker.options.job import JobOptions
-from stoker.options.job.commands import NO_HETEROGENEOUS_JOBS
-from stoker.options.job.summary import summarize
-from stoker.pitfalls import Pitfall
-from stoker.script import MAX_SCRIPT_BYTES, clean
+from stoker.script import MAX_SCRIPT_BYTES
 from stoker.text import legible
 from stoker.times import zone_of
-
-_NEXT_COMPONENT = re.compile(rb"^#SBATCH\s+(?:hetjob|packjob)\b", re.MULTILINE)
-
-
-@dataclass
-class Report:
-    script: str
-    request: dict[str, str] = field(default_factory=dict)
-    # Line 0 stands for the header as a whole.
-    warnings: list[Pitfall] = field(default_factory=list)
-    error: str | None = None
 
 
 def check(
@@ -52,13 +34,11 @@ def check(
 
 
 def examine(path: Path) -> Report:
-    report = Report(legible(str(path)))
+    name = legible(str(path))
     try:
-        _fill(report, _read(path))
+        return check_script(name, _read(path), zone_of(os.environ))
     except StokerError as error:
-        report.error = legible(str(error))
-    report.warnings.sort(key=lambda pitfall: pitfall.line)
-    return report
+        return Report(name, error=legible(str(error)))
 
 
 def _read(path: Path) -> bytes:
@@ -69,22 +49,6 @@ def _read(path: Path) -> bytes:
             return file.read(MAX_SCRIPT_BYTES + 1)
     except OSError as error:
         raise StokerError(f"Unable to open file: {error.strerror}") from None
-
-
-def _fill(report: Report, content: bytes) -> None:
-    script = clean(content)
-    if script != content:
-        report.warnings.append(Pitfall(1, "Stoker reads these line endings and this encoding, but Slurm would not"))
-    # A heterogeneous header is well formed, so its first component is still worth checking.
-    if component := _NEXT_COMPONENT.search(script, 0, directives.header_length(script)):
-        line = script.count(b"\n", 0, component.start()) + 1
-        report.warnings.append(Pitfall(line, f"Slurm accepts this, but Stoker will not: {NO_HETEROGENEOUS_JOBS}"))
-        script = script[: component.start()]
-    report.warnings += pitfalls.in_layout(script)
-    options = directives.with_directives(script, JobOptions(time.time(), zone_of(os.environ)))
-    report.request = summarize(options)
-    report.warnings += pitfalls.in_options(script, options)
-    report.warnings += (Pitfall(0, text) for text in options.warnings)
 
 
 def _as_object(report: Report) -> dict[str, object]:

@@ -1,20 +1,18 @@
-"""The way into a running or retained job, which `stoker shell`, `cp` and `forward` all take."""
+"""How `stoker shell`, `cp` and `forward` are told which job to enter."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 import typer
 
-from stoker import hostlist, selectors
+from stoker import selectors
 from stoker.client import Cluster
-from stoker.errors import NotFound, StokerError, Unavailable
-from stoker.jobs import has_ended, node_names, state_name, step_name
-from stoker.spelling import quoted
+from stoker.client.entrance import Entrance, entrance_to
+from stoker.errors import StokerError
+from stoker.jobs import step_name
 from stoker_cli.admin.choosing import chosen_job
-from stoker_cli.selection import selector_of
 from stoker_cli.steps.lookup import job_part, one_selector
-from stoker_protos.controller_pb2 import Access, AccessRequest, JobQuery, JobSelector, JobWait, Route
-from stoker_protos.job_pb2 import PENDING, RUNNING, Job
+from stoker_protos.controller_pb2 import JobQuery
+from stoker_protos.job_pb2 import RUNNING
 
 NodeOption = Annotated[str | None, typer.Option(help="Which of the job's nodes. Default: its first.")]
 StepOption = Annotated[
@@ -25,23 +23,6 @@ NoMountsOption = Annotated[
 ]
 
 
-@dataclass(frozen=True)
-class Entrance:
-    job: Job
-    route: Route
-    step_id: int | None = None
-
-    async def renewed(self, cluster: Cluster) -> "Entrance":
-        """A permit lasts only minutes, and the job may have ended meanwhile."""
-        access = await _access(cluster, selector_of(self.job))
-        return Entrance(access.job, _route(access, self.route.node), self.step_id)
-
-    def explain(self, refusal: StokerError) -> str:
-        """A job may have failed because its store is down, and its credentials may have expired since."""
-        is_avoidable = has_ended(self.job) and str(refusal).startswith("cannot mount ")
-        return f"{refusal}; --no-mounts does without it" if is_avoidable else str(refusal)
-
-
 async def find_entrance(cluster: Cluster, named: str | None, node: str | None, step: str | None = None) -> Entrance:
     """The job may be named with its step, as in 7.2."""
     if named is not None and (selector := one_selector(named)).HasField("step_id"):
@@ -50,48 +31,4 @@ async def find_entrance(cluster: Cluster, named: str | None, node: str | None, s
         named, step = selectors.describe(job_part(selector)), step_name(selector.step_id)
     suitable = JobQuery(states=[RUNNING]), JobQuery(include_ended=True, only_retained=True)
     selector = await chosen_job(cluster, named, "running or retained job; --retain=1h keeps one", *suitable)
-    access = await _access(cluster, selector)
-    if step is None:
-        return Entrance(access.job, _route(access, node))
-    step_id, nodes = await _find_step(cluster, access.job, step)
-    if node is not None and node not in nodes:
-        raise StokerError(f"step {access.job.id}.{step} is not on {node}, but on {hostlist.fold(nodes)}")
-    return Entrance(access.job, _route(access, node or nodes[0]), step_id)
-
-
-async def _access(cluster: Cluster, selector: JobSelector) -> Access:
-    access = await cluster.access_job(AccessRequest(job=selector))
-    job = access.job
-    if job.state == PENDING:
-        raise NotFound(f"job {job.id} has not started ({job.reason or 'None'})")
-    if has_ended(job) and not job.retained_until:
-        raise NotFound(f"job {job.id} is {state_name(job)}, and {_why_not_retained(job)}")
-    if job.preparing_nodes or job.completing_nodes:
-        # A process started now would come before the prolog, or die with the job's own.
-        await cluster.await_job(job.id, JobWait.CLEANED_UP if job.completing_nodes else JobWait.STARTED)
-        return await cluster.access_job(AccessRequest(job=selector))
-    return access
-
-
-def _why_not_retained(job: Job) -> str:
-    if not job.retained_until and not job.HasField("retention_closed"):
-        return "was not retained; next time give --retain=1h"
-    return f"its retention has ended{f': {job.retention_closed}' if job.retention_closed else ''}"
-
-
-async def _find_step(cluster: Cluster, job: Job, name: str) -> tuple[int, list[str]]:
-    """Its id and its nodes."""
-    page = await cluster.list_jobs(JobQuery(jobs=[selector_of(job)], include_ended=True, include_steps=True))
-    steps = {step_name(step.id): step for step in page.steps if step.attempt.number == job.attempt}
-    if name not in steps:
-        raise NotFound(f"job {job.id} has no step {quoted(name)}; `sacct -j {job.id}` lists its steps")
-    return steps[name].id, [share.node for share in steps[name].layout]
-
-
-def _route(access: Access, node: str | None) -> Route:
-    route = next((route for route in access.routes if node in (None, route.node)), None)
-    if route is None:
-        raise StokerError(f"job {access.job.id} is not on {node}, but on {hostlist.fold(node_names(access.job))}")
-    if not route.reachable:
-        raise Unavailable(f"{route.node} is down or not responding; sinfo -R says why")
-    return route
+    return await entrance_to(cluster, selector, node, step)

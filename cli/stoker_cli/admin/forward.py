@@ -14,10 +14,11 @@ import typer
 from stoker import tcp
 from stoker.channels import error_of
 from stoker.client import find_layout
+from stoker.client.entrance import Entrance
 from stoker.errors import NotFound, StokerError, Unavailable
 from stoker.spelling import quoted
 from stoker.text import defused
-from stoker_cli.admin.entering import Entrance, NodeOption, find_entrance
+from stoker_cli.admin.entering import NodeOption, find_entrance
 from stoker_cli.invocation import Invocation
 from stoker_cli.process import run_in_process
 from stoker_protos.tasks_pb2 import Forwarded

@@ -12,6 +12,7 @@ import typer
 
 from stoker.channels import error_of
 from stoker.client import find_layout
+from stoker.client.entrance import Entrance
 from stoker.environment import as_entries
 from stoker.errors import NotFound, StokerError
 from stoker.jobs import attempt_of, has_ended
@@ -20,7 +21,7 @@ from stoker.times import parse_minutes
 from stoker.volumes import writes_to_store
 from stoker_cli import uploads
 from stoker_cli.admin.borrowing import borrowed_gpus
-from stoker_cli.admin.entering import Entrance, NodeOption, NoMountsOption, StepOption, find_entrance
+from stoker_cli.admin.entering import NodeOption, NoMountsOption, StepOption, find_entrance
 from stoker_cli.background import in_background
 from stoker_cli.invocation import STDIN, STDOUT, Invocation
 from stoker_cli.process import run_in_process

@@ -9,6 +9,7 @@ from stoker.errors import StokerError
 from stoker.jobs import LIVE_STATES, node_names
 from stoker.options import comma_list
 from stoker.options.sacct import SACCT, Settings
+from stoker.selectors import selector_of
 from stoker.times import parse_moment
 from stoker_cli import listing
 from stoker_cli.format import documents
@@ -16,7 +17,7 @@ from stoker_cli.format.account_fields import ACCOUNT_FIELDS, Entry
 from stoker_cli.format.display import Display
 from stoker_cli.format.jobs import JobView, StepView, is_uploading, steps_of
 from stoker_cli.invocation import STDOUT, Invocation
-from stoker_cli.selection import JobFilter, Selectors, job_query, selector_of, user_names
+from stoker_cli.selection import JobFilter, Selectors, job_query, user_names
 from stoker_protos.controller_pb2 import ClusterView, JobQuery
 from stoker_protos.job_pb2 import PENDING, Job, State, Step
 

@@ -7,10 +7,11 @@ from stoker import selectors
 from stoker.errors import StokerError
 from stoker.jobs import has_ended
 from stoker.options.scancel import SCANCEL, Settings
+from stoker.selectors import selector_of
 from stoker.text import decode, defused
 from stoker_cli import listing
 from stoker_cli.invocation import Invocation
-from stoker_cli.selection import JobFilter, Selectors, job_query, selector_of, user_names
+from stoker_cli.selection import JobFilter, Selectors, job_query, user_names
 from stoker_protos.access_pb2 import OPERATOR
 from stoker_protos.controller_pb2 import JobControl, JobControlOutcome, JobSelector
 from stoker_protos.job_pb2 import PENDING, Job

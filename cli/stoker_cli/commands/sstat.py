@@ -8,12 +8,13 @@ from stoker import selectors
 from stoker.errors import NotFound, StokerError
 from stoker.jobs import BATCH_STEP
 from stoker.options.sstat import SSTAT, Settings
+from stoker.selectors import selector_of
 from stoker_cli import listing
 from stoker_cli.format.account_fields import USAGE_FIELDS, Entry
 from stoker_cli.format.display import Display
 from stoker_cli.format.jobs import JobView, StepView, steps_of
 from stoker_cli.invocation import Invocation
-from stoker_cli.selection import job_query, selector_of
+from stoker_cli.selection import job_query
 from stoker_protos.controller_pb2 import AccessRequest, JobSelector, Route
 from stoker_protos.job_pb2 import Usage
 from stoker_protos.tasks_pb2 import Measurements, MeasureRequest

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from stoker import selectors
 from stoker.errors import NotFound, StokerError
 from stoker.jobs import has_ended, state_name
+from stoker.selectors import selector_of
 from stoker.spelling import quoted
 from stoker.text import defused
 from stoker_cli import reading
 from stoker_cli.commands.scontrol.session import Session, expect, look_up, unsupported
 from stoker_cli.invocation import STDOUT, OpenMode
-from stoker_cli.selection import job_query, selector_of
+from stoker_cli.selection import job_query
 from stoker_protos.access_pb2 import OPERATOR
 from stoker_protos.controller_pb2 import JobControl, JobSelector, JobWait
 from stoker_protos.job_pb2 import RUNNING, SUSPENDED
