@@ -17,6 +17,7 @@ from stoker_protos.cluster_pb2 import GpuDevice
 from stoker_protos.job_pb2 import Gpu, Share
 
 _RETAINED_PROCESSORS, _RETAINED_MEMORY_MB = 1, 2048
+_SWEEP_MEMORY_MB = 1024
 # Many libraries start a thread for each processor of the machine, however few the job has.
 _LEAST_PROCESSES = 4096
 _NVIDIA_MAJOR = 195
@@ -48,7 +49,8 @@ def step_limits(site: Site, record: JobRecord, share: Share) -> Limits | None:
     """GPUs are confined by job, not by step: NCCL must open its peers."""
     if not record.settings.enforce:
         return None
-    return Limits(_processors(site, share), share.memory_mb << 20)
+    memory_mb = share.memory_mb if share.cpus else _SWEEP_MEMORY_MB
+    return Limits(_processors(site, share), memory_mb << 20)
 
 
 def retained_limits(site: Site, record: JobRecord) -> Limits | None:
@@ -93,7 +95,8 @@ def _denied_devices(site: Site, held: Iterable[Gpu]) -> list[Device]:
 
 
 def _processors(site: Site, share: Share) -> list[int]:
-    return [processor.id for processor in processors_of(share, site.machine.topology)]
+    """A sweep's own job has been given none, and borrows the last."""
+    return [processor.id for processor in processors_of(share, site.machine.topology) or site.machine.topology[-1:]]
 
 
 def _processes(site: Site, record: JobRecord) -> int:

@@ -48,6 +48,8 @@ class Demand:
     overcommit: bool
     # It takes only so many shards of its one GPU on each node.
     shards: int = 0
+    # A sweep's own job: it runs on a node, and holds nothing there.
+    weightless: bool = False
 
     @property
     def may_use_one_node(self) -> bool:
@@ -72,6 +74,8 @@ class Demand:
         return max(self.gpus_per_node, self.gpus_per_task * tasks, min(self.gpus, 1))
 
     def cpus_for(self, tasks: int, gpus: int) -> int:
+        if self.weightless:
+            return 0
         for_tasks = self.cpus_per_task * (1 if self.overcommit else tasks)
         return max(for_tasks, self.cpus_per_gpu * gpus, self.min_cpus)
 
@@ -87,7 +91,7 @@ class Demand:
             case Per.GPU:
                 memory_mb = self.memory_mb * gpus
             case Per.PROPORTION:
-                memory_mb = room.total_memory_mb * cpus // max(cpus, room.total_cpus)
+                memory_mb = room.total_memory_mb * cpus // max(1, cpus, room.total_cpus)
             case Per.WHOLE_NODE:
                 memory_mb = room.total_memory_mb
         return Portion(room.node, tasks, cpus, memory_mb, gpus)
@@ -170,6 +174,7 @@ def demand_of(request: JobRequest, named_nodes: int) -> Demand:
         exclusive=request.exclusive,
         overcommit=request.overcommit,
         shards=shards,
+        weightless=request.HasField("sweep"),
     )
 
 

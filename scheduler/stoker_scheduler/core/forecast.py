@@ -123,7 +123,7 @@ class Forecast:
 
     def reservations_of_others(self, shape: Shape, start: float, end: float) -> list[Reservation]:
         own = self._cluster.reservations.get(shape.reservation)
-        if own and OVERLAPPING_FLAGS.intersection(own.flags):
+        if shape.demand.weightless or (own and OVERLAPPING_FLAGS.intersection(own.flags)):
             return []
         others = (other for other in self._cluster.reservations.values() if other is not own)
         return [other for other in others if other.starts_at < end and start < other.ends_at]
@@ -135,7 +135,9 @@ class Forecast:
             return False
         others = node.shares if shape.exclusive_to_user else node.shares.keys() & cluster.exclusive_to_user
         staying = (job_id for job_id in others if max(cluster.now + 1, self._vacancies.expected_end(job_id)) > start)
-        return any(cluster.jobs[job_id].user.name != shape.user for job_id in staying) or any(
+        return any(
+            cluster.jobs[job_id].user.name != shape.user and node.shares[job_id].cpus for job_id in staying
+        ) or any(
             claim.shape.user != shape.user and (shape.exclusive_to_user or claim.shape.exclusive_to_user)
             for claim in self.claims_on(node, start, end)
         )

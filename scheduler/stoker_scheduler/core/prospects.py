@@ -120,7 +120,7 @@ def _with_defaults(cluster: Cluster, shape: Shape, partition: Partition) -> Dema
     per_cpu = partition.default_memory_per_cpu_mb or cluster.config.jobs.default_memory_per_cpu_mb
     if demand.memory_per is Per.PROPORTION and per_cpu:
         demand = replace(demand, memory_per=Per.CPU, memory_mb=per_cpu)
-    if shape.takes_default_gpus:
+    if shape.takes_default_gpus and not demand.weightless:
         demand = replace(demand, gpus_per_node=partition.default_gpus_per_node)
     if demand.min_nodes <= partition.max_nodes < demand.max_nodes:
         demand = replace(demand, max_nodes=partition.max_nodes)
@@ -129,6 +129,8 @@ def _with_defaults(cluster: Cluster, shape: Shape, partition: Partition) -> Dema
 
 def _minutes(shape: Shape, partition: Partition) -> int:
     most = partition.max_time_minutes
+    if shape.demand.weightless:
+        return 0
     if shape.minutes is None:
         return partition.default_time_minutes or most
     if 0 < shape.min_minutes <= most:
@@ -145,7 +147,7 @@ def _limit(shape: Shape, demand: Demand, partition: Partition) -> Wait | None:
     name, most = partition.name, partition.max_time_minutes
     if reason := _CLOSED.get(partition.availability):
         return Wait(reason, f"Partition {name} starts no jobs at present.")
-    if most and not 0 < _minutes(shape, partition) <= most:
+    if most and not demand.weightless and not 0 < _minutes(shape, partition) <= most:
         return Wait("PartitionTimeLimit", f"Partition {name} allows at most --time={format_duration(60 * most)}.")
     if 0 < partition.max_nodes < demand.min_nodes:
         return Wait("PartitionNodeLimit", f"Partition {name} allows at most {counted(partition.max_nodes, 'node')}.")

@@ -6,12 +6,17 @@ from stoker.times import format_clock
 from stoker_protos.job_pb2 import FAILED, HANG_REQUEUE, OUT_OF_MEMORY, Job, JobRequest
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.queue import Wait
+from stoker_scheduler.core.sweep_jobs import MAX_RESTARTS, is_sweep
 
 _MOST_DOUBLINGS = 6
 
 
 def expects_restarts(request: JobRequest) -> bool:
     return request.HasField("checkpoint") or request.retries > 0 or request.on_hang == HANG_REQUEUE
+
+
+def allowance(job: Job) -> int:
+    return MAX_RESTARTS if is_sweep(job) else job.request.retries
 
 
 def name_checkpoint_directory(cluster: Cluster, job: Job) -> None:
@@ -29,12 +34,16 @@ def hints(job: Job) -> list[str]:
 def consider(cluster: Cluster, job: Job) -> None:
     """For a job that has just been given its end state. Requeues for any other cause use up no retry."""
     has_failed = job.state in (FAILED, OUT_OF_MEMORY) and not job.will_requeue
-    if not has_failed or job.kind != Job.BATCH or job.retries_used >= job.request.retries:
+    if not has_failed or job.kind != Job.BATCH or job.retries_used >= allowance(job):
         return
-    wait = cluster.config.jobs.retry_delay_seconds * 2 ** min(job.retries_used, _MOST_DOUBLINGS)
+    # A sweep that ends of its own accord has said why. One that was killed has trials waiting for it.
+    if is_sweep(job) and not job.exit.signal and job.state != OUT_OF_MEMORY:
+        return
+    first_wait = 1 if is_sweep(job) else cluster.config.jobs.retry_delay_seconds
+    wait = first_wait * 2 ** min(job.retries_used, _MOST_DOUBLINGS)
     job.retries_used += 1
     job.will_requeue, job.retry_at = True, cluster.now + wait
-    cluster.log(job, "retrying", f"in {format_clock(wait)}: retry {job.retries_used} of {job.request.retries}")
+    cluster.log(job, "retrying", f"in {format_clock(wait)}: retry {job.retries_used} of {allowance(job)}")
 
 
 def refund(job: Job) -> None:
@@ -46,4 +55,4 @@ def refund(job: Job) -> None:
 def back_off(cluster: Cluster, job: Job) -> Wait | None:
     if job.retry_at <= cluster.now:
         return None
-    return Wait("BeginTime", f"It has failed, and backs off before retry {job.retries_used} of {job.request.retries}.")
+    return Wait("BeginTime", f"It has failed, and backs off before retry {job.retries_used} of {allowance(job)}.")

@@ -23,6 +23,8 @@ def on_step_submitted(cluster: Cluster, event: StepSubmitted) -> StepPlaced | St
         raise StokerError(f"Job/step already completing or completed: job {job.id} is {state_name(job)}")
     if job.state == PENDING:
         raise StokerError(f"Job is pending execution: job {job.id} has no nodes yet")
+    if job.request.HasField("sweep"):
+        raise StokerError(f"job {job.id} is a sweep, which holds no CPUs; name one of its trials")
 
     # The script of an attempt that was given up runs until its node is back, and must not reach into the next.
     origin = cluster.nodes.get(event.caller.node)

@@ -96,7 +96,7 @@ class Stock:
         gpus = int(floor.gpus)
         # Rounded down, so that the lists stay few whatever people ask for.
         has_cpus_to_spare = gpus and floor.cpus < self.sample.record.cpus
-        need = gpus, 1 if has_cpus_to_spare else 1 << floor.cpus.bit_length() - 1
+        need = gpus, 1 if has_cpus_to_spare else 1 << floor.cpus.bit_length() >> 1
         if need not in self._by_time:
             self._time_entries[need] = {node: self._time_entry(node, need) for node in self.nodes}
             self._by_time[need] = SortedList(self._time_entries[need].values())

@@ -5,7 +5,7 @@ from stoker.errors import NotPermitted, StokerError
 from stoker.spelling import nearest, quoted
 from stoker_protos.cluster_pb2 import Partition
 from stoker_protos.job_pb2 import Job, JobRequest, Totals
-from stoker_scheduler.core import mail, retention, retries, volumes, webhooks
+from stoker_scheduler.core import mail, retention, retries, sweep_jobs, volumes, webhooks
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.demand import GPU_FIELDS, INVALID_GRES, Per
 from stoker_scheduler.core.events import Caller
@@ -24,6 +24,7 @@ def vet(cluster: Cluster, job: Job) -> list[str]:
     """Complete a pending job's draft, or refuse it. Returns hints for its owner."""
     request = job.request
     check_texts(request)
+    sweep_jobs.check(cluster, job)
     hints = _adopt_foreign_names(cluster, request) if cluster.config.personal else []
     _check_partitions(cluster, request)
     admission.assign(cluster, job)

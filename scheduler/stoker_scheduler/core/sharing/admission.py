@@ -43,7 +43,7 @@ def check_limits(cluster: Cluster, job: Job, shape: Shape, prospect: Prospect) -
         is_new = "Submit" in rule.name and all(rule.tally is not other.tally for other in counted)
         if is_new and rule.tally.submitted + task_count(job) > rule.bound:
             raise _violation(rule.breach(f"this would make {rule.tally.submitted + task_count(job)}"))
-        if rule.name == "MaxWall" and shape.minutes is None:
+        if rule.name == "MaxWall" and shape.minutes is None and not shape.demand.weightless:
             job.time_limit_minutes = min(job.time_limit_minutes or rule.bound, rule.bound)
     wait = limits.lasting_obstacle(cluster, shape, prospect)
     if wait and DENY_ON_LIMIT in cluster.books.tree.qos_named(payer.qos).flags:

@@ -107,7 +107,8 @@ class Books:
         partition = self._partitions.get(job.partition) or PartitionConfig("")
         cpus, gpus = sum(len(share.cpus) for share in shares), sum(map(gpus_in, shares))
         billing = cpus * partition.cpu_weight + gpus * partition.gpu_weight
-        held = (1, cpus, sum(share.memory_mb for share in shares), len(shares), gpus, billing)
+        memory_mb = sum(share.memory_mb for share in shares)
+        held = NOTHING if job.request.HasField("sweep") else (1, cpus, memory_mb, len(shares), gpus, billing)
         qos = self.tree.qos_named(payer.qos)
         charged = plus(NOTHING, held, qos.usage_factor) if qos.HasField("usage_factor") else held
         holding = self._holdings[job.id] = _Holding(job, payer, held, charged, time_limit_at(job) or 0)

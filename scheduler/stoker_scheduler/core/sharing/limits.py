@@ -130,7 +130,7 @@ def _allowed(
     demand, outline = prospect.demand, prospect.outline or []
     fraction = _fraction_of_gpu(prospect)
     each = [(1, part.cpus, part.memory_mb, 1, part.gpus * fraction) for part in outline]
-    if not each:
+    if not each or demand.weightless:
         return prospect
     size = (1, *list(map(sum, zip(*each, strict=True)))[1:])
     widest = list(map(max, zip(*each, strict=True)))

@@ -18,6 +18,7 @@ from stoker_scheduler.core.prospects import Prospect
 from stoker_scheduler.core.queue import Line, Wait
 from stoker_scheduler.core.shape import Shape
 from stoker_scheduler.core.sharing.meters import BILLING
+from stoker_scheduler.core.sweep_jobs import is_sweep
 
 LEAVING = Wait("Resources", "It has preempted other jobs, and waits for them to leave.")
 # The sets of victims that are tried for one node, or for a job of several, beyond the greedy choice.
@@ -88,7 +89,8 @@ def outranked(cluster: Cluster, shape: Shape, partition: str) -> Iterator[tuple[
             yields = theirs in cluster.partitions and cluster.partitions[theirs].priority_tier < tier
         mode, _, exempt = terms(cluster, qos, theirs)
         if yields and mode != "off":
-            yield from ((job, job.started_at + exempt if exempt else 0) for job in jobs.values())
+            holders = (job for job in jobs.values() if not is_sweep(job))
+            yield from ((job, job.started_at + exempt if exempt else 0) for job in holders)
 
 
 def _preempt(cluster: Cluster, victim: Job, job: Job) -> None:
@@ -197,7 +199,11 @@ class _Search:
             job = cluster.jobs[job_id]
             if job_id in victims or _is_leaving(job):
                 gone.append(share)
-            elif job.user.name != shape.user and (shape.exclusive_to_user or job.request.exclusive_to_user):
+            elif (
+                job.user.name != shape.user
+                and share.cpus
+                and (shape.exclusive_to_user or job.request.exclusive_to_user)
+            ):
                 return None
         room = self._prospect.demand.room_in(node.pool.without(gone) if gone else node.pool)
         for taken in (each for promise in cluster.preemptors.values() for each in promise if each.node == name):

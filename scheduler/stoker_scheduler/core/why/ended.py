@@ -13,6 +13,7 @@ from stoker.why.words import sentence
 from stoker_protos import job_pb2 as states
 from stoker_protos.job_pb2 import Job, Step
 from stoker_protos.why_pb2 import Explanation
+from stoker_scheduler.core.retries import allowance
 from stoker_scheduler.core.why import failures
 
 _BY_REASON = {
@@ -48,7 +49,7 @@ def judge(answer: Explanation, job: Job, steps: Sequence[Step]) -> Step | None:
         where = f"GPU {xid.gpu.index} of {xid.node}"
         answer.evidence.append(f"Its own code caused {xid.description} on {where}. The GPU is not at fault.")
     if job.will_requeue:
-        retry = f": retry {job.retries_used} of {job.request.retries}" if job.retry_at > job.ended_at else ""
+        retry = f": retry {job.retries_used} of {allowance(job)}" if job.retry_at > job.ended_at else ""
         answer.evidence.append(f"It was requeued{retry}{', at no charge' if job.uncharged else ''}.")
     return blamed
 
