@@ -9,7 +9,7 @@ from stoker.tuning.space import Dimension, parse_dimension
 
 SAMPLERS = ("tpe", "random", "grid")
 DEFAULT_TRIALS = 20
-MAX_TRIALS = 10_000
+MAX_TRIALS = 1000
 MAX_SEED = 2**32 - 1
 
 
@@ -56,6 +56,13 @@ class Tuning:
         usual = (self.size or 0) if self.sampler == "grid" else DEFAULT_TRIALS
         wanted = usual if self.trials is None else self.trials
         return min(wanted, self.size or wanted)
+
+
+def goal_of(maximize: str | None, minimize: str | None) -> tuple[str, bool]:
+    """The metric, and whether higher is better."""
+    if bool(maximize) == bool(minimize):
+        raise StokerError("a sweep needs one metric to maximize or to minimize, as in --maximize val_accuracy")
+    return maximize or minimize or "", bool(maximize)
 
 
 def split_flags(flags: Mapping[str, str]) -> tuple[dict[str, str], dict[str, Dimension]]:

@@ -37,6 +37,9 @@ class Choice:
     def size(self) -> int:
         return len(self.values)
 
+    def at(self, index: int) -> str:
+        return self.values[index]
+
     def __str__(self) -> str:
         return ",".join(map(literal, self.values))
 
