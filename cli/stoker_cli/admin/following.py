@@ -84,10 +84,11 @@ async def _await_start(cluster: Cluster, job_id: int) -> Job:
     told, patience = None, _SILENT_SECONDS
     while True:
         with suppress(TimeoutError):
-            return await asyncio.wait_for(cluster.await_job(job_id, JobWait.READY), patience)
+            return await asyncio.wait_for(cluster.await_job(job_id, JobWait.STARTED), patience)
         answer, patience = await cluster.explain(JobSelector(job_id=job_id)), _ASKING_SECONDS
-        if told == (told := (answer.verdict, answer.reason)):
+        if (answer.verdict, answer.reason) == told:
             continue
+        told = answer.verdict, answer.reason
         if answer.verdict == answer.RUNNING:
             note(f"job {job_id} is being prepared; `stoker logs -f --file execution.log {job_id}` shows how that goes")
         else:
