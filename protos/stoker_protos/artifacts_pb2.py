@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dstoker_protos/artifacts.proto\x12\tstoker.v1\"\xb3\x03\n\x04Tree\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\"\n\x04kind\x18\x02 \x01(\x0e\x32\x14.stoker.v1.Tree.Kind\x12&\n\x07\x65ntries\x18\x03 \x03(\x0b\x32\x15.stoker.v1.Tree.Entry\x12 \n\x03git\x18\x04 \x01(\x0b\x32\x13.stoker.v1.Tree.Git\x1a\xc3\x01\n\x05\x45ntry\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12(\n\x04kind\x18\x02 \x01(\x0e\x32\x1a.stoker.v1.Tree.Entry.Kind\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x04 \x01(\t\x12\x12\n\nexecutable\x18\x05 \x01(\x08\x12\x13\n\x0blink_target\x18\x06 \x01(\x0c\x12\x13\n\x0bmodified_at\x18\x07 \x01(\x01\"&\n\x04Kind\x12\x08\n\x04\x46ILE\x10\x00\x12\n\n\x06\x46OLDER\x10\x01\x12\x08\n\x04LINK\x10\x02\x1a\x43\n\x03Git\x12\x0e\n\x06\x63ommit\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x0c\n\x04\x64iff\x18\x03 \x01(\x0c\x12\x0e\n\x06remark\x18\x04 \x01(\t\"!\n\x04Kind\x12\x0c\n\x08SNAPSHOT\x10\x00\x12\x0b\n\x07RESULTS\x10\x01\"9\n\x07\x43ontent\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x10\n\x08received\x18\x03 \x01(\x04\"0\n\x08\x43ontents\x12$\n\x08\x63ontents\x18\x01 \x03(\x0b\x32\x12.stoker.v1.Content\"/\n\x07Lacking\x12$\n\x08\x63ontents\x18\x01 \x03(\x0b\x32\x12.stoker.v1.Content\"C\n\x05Piece\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"*\n\x06Pieces\x12 \n\x06pieces\x18\x01 \x03(\x0b\x32\x10.stoker.v1.Piece\"\x1a\n\x08TreeName\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\"e\n\x05Spans\x12$\n\x05spans\x18\x01 \x03(\x0b\x32\x15.stoker.v1.Spans.Span\x12\x0e\n\x06job_id\x18\x02 \x01(\r\x1a&\n\x04Span\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\" \n\nSpaceQuery\x12\x12\n\nwith_trees\x18\x01 \x01(\x08\"\x88\x02\n\x05Space\x12\x12\n\nused_bytes\x18\x01 \x01(\x04\x12\x13\n\x0bquota_bytes\x18\x02 \x01(\x04\x12\x16\n\x0e\x65xpiry_seconds\x18\x03 \x01(\r\x12\x1a\n\x12max_snapshot_bytes\x18\x04 \x01(\x04\x12$\n\x05trees\x18\x05 \x03(\x0b\x32\x15.stoker.v1.Space.Kept\x1a|\n\x04Kept\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\"\n\x04kind\x18\x02 \x01(\x0e\x32\x14.stoker.v1.Tree.Kind\x12\r\n\x05\x66iles\x18\x03 \x01(\r\x12\r\n\x05\x62ytes\x18\x04 \x01(\x04\x12\x0f\n\x07used_at\x18\x05 \x01(\x01\x12\x11\n\tneeded_by\x18\x06 \x01(\r\"\x1c\n\x0b\x44ropRequest\x12\r\n\x05trees\x18\x01 \x03(\t\"@\n\x07\x44ropped\x12\r\n\x05trees\x18\x01 \x01(\r\x12\x13\n\x0b\x66reed_bytes\x18\x02 \x01(\x04\x12\x11\n\tneeded_by\x18\x03 \x03(\r2\xb6\x02\n\tArtifacts\x12\x30\n\x05Offer\x12\x13.stoker.v1.Contents\x1a\x12.stoker.v1.Lacking\x12,\n\x03Put\x12\x11.stoker.v1.Pieces\x1a\x12.stoker.v1.Lacking\x12/\n\x04Keep\x12\x13.stoker.v1.TreeName\x1a\x12.stoker.v1.Lacking\x12*\n\x03Get\x12\x10.stoker.v1.Spans\x1a\x11.stoker.v1.Pieces\x12\x38\n\rDescribeSpace\x12\x15.stoker.v1.SpaceQuery\x1a\x10.stoker.v1.Space\x12\x32\n\x04\x44rop\x12\x16.stoker.v1.DropRequest\x1a\x12.stoker.v1.Droppedb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dstoker_protos/artifacts.proto\x12\tstoker.v1\"\xd1\x03\n\x04Tree\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\"\n\x04kind\x18\x02 \x01(\x0e\x32\x14.stoker.v1.Tree.Kind\x12&\n\x07\x65ntries\x18\x03 \x03(\x0b\x32\x15.stoker.v1.Tree.Entry\x12 \n\x03git\x18\x04 \x01(\x0b\x32\x13.stoker.v1.Tree.Git\x1a\xe1\x01\n\x05\x45ntry\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12(\n\x04kind\x18\x02 \x01(\x0e\x32\x1a.stoker.v1.Tree.Entry.Kind\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x04 \x01(\t\x12\x12\n\nexecutable\x18\x05 \x01(\x08\x12\x13\n\x0blink_target\x18\x06 \x01(\x0c\x12\x13\n\x0bmodified_at\x18\x07 \x01(\x01\x12\x1c\n\x14in_working_directory\x18\x08 \x01(\x08\"&\n\x04Kind\x12\x08\n\x04\x46ILE\x10\x00\x12\n\n\x06\x46OLDER\x10\x01\x12\x08\n\x04LINK\x10\x02\x1a\x43\n\x03Git\x12\x0e\n\x06\x63ommit\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x0c\n\x04\x64iff\x18\x03 \x01(\x0c\x12\x0e\n\x06remark\x18\x04 \x01(\t\"!\n\x04Kind\x12\x0c\n\x08SNAPSHOT\x10\x00\x12\x0b\n\x07RESULTS\x10\x01\"9\n\x07\x43ontent\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x10\n\x08received\x18\x03 \x01(\x04\"0\n\x08\x43ontents\x12$\n\x08\x63ontents\x18\x01 \x03(\x0b\x32\x12.stoker.v1.Content\"/\n\x07Lacking\x12$\n\x08\x63ontents\x18\x01 \x03(\x0b\x32\x12.stoker.v1.Content\"C\n\x05Piece\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04size\x18\x02 \x01(\x04\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"*\n\x06Pieces\x12 \n\x06pieces\x18\x01 \x03(\x0b\x32\x10.stoker.v1.Piece\"\x1a\n\x08TreeName\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\"e\n\x05Spans\x12$\n\x05spans\x18\x01 \x03(\x0b\x32\x15.stoker.v1.Spans.Span\x12\x0e\n\x06job_id\x18\x02 \x01(\r\x1a&\n\x04Span\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\" \n\nSpaceQuery\x12\x12\n\nwith_trees\x18\x01 \x01(\x08\"\x88\x02\n\x05Space\x12\x12\n\nused_bytes\x18\x01 \x01(\x04\x12\x13\n\x0bquota_bytes\x18\x02 \x01(\x04\x12\x16\n\x0e\x65xpiry_seconds\x18\x03 \x01(\r\x12\x1a\n\x12max_snapshot_bytes\x18\x04 \x01(\x04\x12$\n\x05trees\x18\x05 \x03(\x0b\x32\x15.stoker.v1.Space.Kept\x1a|\n\x04Kept\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\"\n\x04kind\x18\x02 \x01(\x0e\x32\x14.stoker.v1.Tree.Kind\x12\r\n\x05\x66iles\x18\x03 \x01(\r\x12\r\n\x05\x62ytes\x18\x04 \x01(\x04\x12\x0f\n\x07used_at\x18\x05 \x01(\x01\x12\x11\n\tneeded_by\x18\x06 \x01(\r\"\x1c\n\x0b\x44ropRequest\x12\r\n\x05trees\x18\x01 \x03(\t\"@\n\x07\x44ropped\x12\r\n\x05trees\x18\x01 \x01(\r\x12\x13\n\x0b\x66reed_bytes\x18\x02 \x01(\x04\x12\x11\n\tneeded_by\x18\x03 \x03(\r2\xb6\x02\n\tArtifacts\x12\x30\n\x05Offer\x12\x13.stoker.v1.Contents\x1a\x12.stoker.v1.Lacking\x12,\n\x03Put\x12\x11.stoker.v1.Pieces\x1a\x12.stoker.v1.Lacking\x12/\n\x04Keep\x12\x13.stoker.v1.TreeName\x1a\x12.stoker.v1.Lacking\x12*\n\x03Get\x12\x10.stoker.v1.Spans\x1a\x11.stoker.v1.Pieces\x12\x38\n\rDescribeSpace\x12\x15.stoker.v1.SpaceQuery\x1a\x10.stoker.v1.Space\x12\x32\n\x04\x44rop\x12\x16.stoker.v1.DropRequest\x1a\x12.stoker.v1.Droppedb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,41 +32,41 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stoker_protos.artifacts_pb2
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_TREE']._serialized_start=45
-  _globals['_TREE']._serialized_end=480
+  _globals['_TREE']._serialized_end=510
   _globals['_TREE_ENTRY']._serialized_start=181
-  _globals['_TREE_ENTRY']._serialized_end=376
-  _globals['_TREE_ENTRY_KIND']._serialized_start=338
-  _globals['_TREE_ENTRY_KIND']._serialized_end=376
-  _globals['_TREE_GIT']._serialized_start=378
-  _globals['_TREE_GIT']._serialized_end=445
-  _globals['_TREE_KIND']._serialized_start=447
-  _globals['_TREE_KIND']._serialized_end=480
-  _globals['_CONTENT']._serialized_start=482
-  _globals['_CONTENT']._serialized_end=539
-  _globals['_CONTENTS']._serialized_start=541
-  _globals['_CONTENTS']._serialized_end=589
-  _globals['_LACKING']._serialized_start=591
-  _globals['_LACKING']._serialized_end=638
-  _globals['_PIECE']._serialized_start=640
-  _globals['_PIECE']._serialized_end=707
-  _globals['_PIECES']._serialized_start=709
-  _globals['_PIECES']._serialized_end=751
-  _globals['_TREENAME']._serialized_start=753
-  _globals['_TREENAME']._serialized_end=779
-  _globals['_SPANS']._serialized_start=781
-  _globals['_SPANS']._serialized_end=882
-  _globals['_SPANS_SPAN']._serialized_start=844
-  _globals['_SPANS_SPAN']._serialized_end=882
-  _globals['_SPACEQUERY']._serialized_start=884
-  _globals['_SPACEQUERY']._serialized_end=916
-  _globals['_SPACE']._serialized_start=919
-  _globals['_SPACE']._serialized_end=1183
-  _globals['_SPACE_KEPT']._serialized_start=1059
-  _globals['_SPACE_KEPT']._serialized_end=1183
-  _globals['_DROPREQUEST']._serialized_start=1185
-  _globals['_DROPREQUEST']._serialized_end=1213
-  _globals['_DROPPED']._serialized_start=1215
-  _globals['_DROPPED']._serialized_end=1279
-  _globals['_ARTIFACTS']._serialized_start=1282
-  _globals['_ARTIFACTS']._serialized_end=1592
+  _globals['_TREE_ENTRY']._serialized_end=406
+  _globals['_TREE_ENTRY_KIND']._serialized_start=368
+  _globals['_TREE_ENTRY_KIND']._serialized_end=406
+  _globals['_TREE_GIT']._serialized_start=408
+  _globals['_TREE_GIT']._serialized_end=475
+  _globals['_TREE_KIND']._serialized_start=477
+  _globals['_TREE_KIND']._serialized_end=510
+  _globals['_CONTENT']._serialized_start=512
+  _globals['_CONTENT']._serialized_end=569
+  _globals['_CONTENTS']._serialized_start=571
+  _globals['_CONTENTS']._serialized_end=619
+  _globals['_LACKING']._serialized_start=621
+  _globals['_LACKING']._serialized_end=668
+  _globals['_PIECE']._serialized_start=670
+  _globals['_PIECE']._serialized_end=737
+  _globals['_PIECES']._serialized_start=739
+  _globals['_PIECES']._serialized_end=781
+  _globals['_TREENAME']._serialized_start=783
+  _globals['_TREENAME']._serialized_end=809
+  _globals['_SPANS']._serialized_start=811
+  _globals['_SPANS']._serialized_end=912
+  _globals['_SPANS_SPAN']._serialized_start=874
+  _globals['_SPANS_SPAN']._serialized_end=912
+  _globals['_SPACEQUERY']._serialized_start=914
+  _globals['_SPACEQUERY']._serialized_end=946
+  _globals['_SPACE']._serialized_start=949
+  _globals['_SPACE']._serialized_end=1213
+  _globals['_SPACE_KEPT']._serialized_start=1089
+  _globals['_SPACE_KEPT']._serialized_end=1213
+  _globals['_DROPREQUEST']._serialized_start=1215
+  _globals['_DROPREQUEST']._serialized_end=1243
+  _globals['_DROPPED']._serialized_start=1245
+  _globals['_DROPPED']._serialized_end=1309
+  _globals['_ARTIFACTS']._serialized_start=1312
+  _globals['_ARTIFACTS']._serialized_end=1622
 # @@protoc_insertion_point(module_scope)

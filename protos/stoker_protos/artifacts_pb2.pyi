@@ -68,6 +68,7 @@ class Tree(_message.Message):
         EXECUTABLE_FIELD_NUMBER: _builtins.int
         LINK_TARGET_FIELD_NUMBER: _builtins.int
         MODIFIED_AT_FIELD_NUMBER: _builtins.int
+        IN_WORKING_DIRECTORY_FIELD_NUMBER: _builtins.int
         path: _builtins.bytes
         """From the tree's top, with no empty, "." or ".." part."""
         kind: Global___Tree.Entry.Kind.ValueType
@@ -77,6 +78,8 @@ class Tree(_message.Message):
         link_target: _builtins.bytes
         modified_at: _builtins.float
         """Not in a snapshot, whose digest would then change with a mere touch."""
+        in_working_directory: _builtins.bool
+        """Among results: it was saved there and not in the output folder, and a later attempt gets it back there."""
         def __init__(
             self,
             *,
@@ -87,10 +90,11 @@ class Tree(_message.Message):
             executable: _builtins.bool = ...,
             link_target: _builtins.bytes = ...,
             modified_at: _builtins.float = ...,
+            in_working_directory: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "executable", b"executable", "kind", b"kind", "link_target", b"link_target", "modified_at", b"modified_at", "path", b"path", "size", b"size"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "executable", b"executable", "in_working_directory", b"in_working_directory", "kind", b"kind", "link_target", b"link_target", "modified_at", b"modified_at", "path", b"path", "size", b"size"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -316,7 +320,7 @@ class Spans(_message.Message):
     SPANS_FIELD_NUMBER: _builtins.int
     JOB_ID_FIELD_NUMBER: _builtins.int
     job_id: _builtins.int
-    """For the snapshot or results of a run that the caller may see. 0 for the caller's own space."""
+    """Read in the space of this job's owner, as an admin may. 0 for the caller's own."""
     @_builtins.property
     def spans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Spans.Span]: ...
     def __init__(
