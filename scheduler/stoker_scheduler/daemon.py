@@ -15,9 +15,13 @@ from stoker.config.model import Config
 from stoker.files import write_durably
 from stoker.layout import Layout
 from stoker.trust.authority import Authority
+from stoker_protos.artifacts_pb2_grpc import ArtifactsServicer, add_ArtifactsServicer_to_server
 from stoker_protos.controller_pb2_grpc import ControllerServicer, add_ControllerServicer_to_server
 from stoker_protos.node_pb2_grpc import add_NodesServicer_to_server
 from stoker_scheduler import collector
+from stoker_scheduler.artifacts.buckets import open_shelf
+from stoker_scheduler.artifacts.custody import Custody
+from stoker_scheduler.artifacts.service import GuardedArtifacts
 from stoker_scheduler.core.outcome import Effect, HangUp, Send
 from stoker_scheduler.engine import Engine
 from stoker_scheduler.housekeeping import keep_history_short
@@ -82,17 +86,19 @@ async def _serve(layout: Layout, config: Config, store: Store, authority: Author
     # and offers each of a server's services on each of its ports.
     for_users, for_nodes = channels.new_server(), channels.new_server()
     identities = Identities(engine, authority)
+    custody = Custody(open_shelf(config.artifacts, layout.controller / "artifacts"), engine, store)
     services = [
         OperationsService(engine, store, authority, reloader),
         MemberService(engine, store, authority, identities),
         SharingService(engine, store),
         RunService(engine, store),
-        UserService(engine, store, authority),
+        UserService(engine, store, authority, custody),
     ]
     nearby = f"{_LOOPBACK.get(config.controller.listen, config.controller.listen)}:{config.controller.port}"
     own_port = channels.open_channel(nearby, channels.CONTROLLER_TLS_NAME, authority.certificate_pem)
     guarded = Guarded(services, engine, identities, Turns(partial(catch_up_through, own_port)))
     add_ControllerServicer_to_server(cast(ControllerServicer, guarded), for_users)
+    add_ArtifactsServicer_to_server(cast(ArtifactsServicer, GuardedArtifacts(custody, engine, identities)), for_users)
     add_NodesServicer_to_server(RenewingNodeService(engine, links, epoch, authority), for_nodes)
     own, keys = (
         config.controller,
@@ -110,10 +116,12 @@ async def _serve(layout: Layout, config: Config, store: Store, authority: Author
     await for_users.start()
     log.info("serving %s on %s with %d live jobs", config.name, own.address, len(engine.cluster.jobs))
     housekeeping = asyncio.create_task(keep_history_short(engine, store))
+    expiry = asyncio.create_task(custody.expire_for_ever())
     summoning = asyncio.create_task(summon_nodes(engine, authority, epoch))
     with serve_monitoring(own.metrics, engine, reloader) if own.metrics else nullcontext():
         await stopping.wait()
     summoning.cancel()
+    expiry.cancel()
     housekeeping.cancel()
     links.close_all()
     await asyncio.gather(for_users.stop(grace=0), for_nodes.stop(grace=0), own_port.close())

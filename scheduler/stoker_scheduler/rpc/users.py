@@ -21,6 +21,7 @@ from stoker_protos.job_pb2 import COMPLETED, PENDING, Attempt, Job
 from stoker_protos.sharing_pb2 import PriorityFactors
 from stoker_protos.why_pb2 import Explanation
 from stoker_scheduler import explainer
+from stoker_scheduler.artifacts.custody import Custody
 from stoker_scheduler.core import events, lifecycle, listing, members, overview, steps, volumes
 from stoker_scheduler.core.cluster import is_over
 from stoker_scheduler.core.events import Caller, StepPlaced
@@ -39,13 +40,14 @@ _BUSY_GRACE_SECONDS = 1
 
 
 class UserService:
-    def __init__(self, engine: Engine, store: Store, authority: Authority) -> None:
-        self._engine, self._store, self._authority = engine, store, authority
+    def __init__(self, engine: Engine, store: Store, authority: Authority, custody: Custody) -> None:
+        self._engine, self._store, self._authority, self._custody = engine, store, authority, custody
         self._started_at = time.time()
         self._step_lines: WeakValueDictionary[tuple[int, bytes], asyncio.Lock] = WeakValueDictionary()
 
     async def Submit(self, request: api.Submission, caller: Caller) -> api.Submitted:
-        accepted = await self._engine.send(events.JobSubmitted(caller, request))
+        async with self._custody.holding(caller.user.name, [request]):
+            accepted = await self._engine.send(events.JobSubmitted(caller, request))
         return api.Submitted(job=listing.explained(self._engine.cluster, accepted.job), hints=accepted.hints)
 
     async def SubmitMany(self, request: api.Submissions, caller: Caller) -> api.Receipts:
@@ -54,9 +56,10 @@ class UserService:
             raise StokerError(f"one call may submit at most {MAX_SUBMISSIONS} jobs; make several")
         if not all(submission.request_id and not submission.test_only for submission in submissions):
             raise StokerError("each of several submissions needs a request id, and none may be only a test")
-        for start in range(0, len(submissions), _SUBMISSIONS_AT_ONCE):
-            part = submissions[start : start + _SUBMISSIONS_AT_ONCE]
-            reply.receipts.extend(await self._engine.send(events.JobsSubmitted(caller, part)))
+        async with self._custody.holding(caller.user.name, submissions):
+            for start in range(0, len(submissions), _SUBMISSIONS_AT_ONCE):
+                part = submissions[start : start + _SUBMISSIONS_AT_ONCE]
+                reply.receipts.extend(await self._engine.send(events.JobsSubmitted(caller, part)))
         return reply
 
     async def ListJobs(self, request: api.JobQuery, caller: Caller) -> AsyncIterator[api.JobPage]:
