@@ -55,6 +55,31 @@ async def default_workspace(cluster: Cluster) -> str:
     return workspace_named(Tree(await cluster.get_accounts()).defaults.get(caller, ""))
 
 
+async def list_experiments(cluster: Cluster, workspace: str | None = None) -> list[Experiment]:
+    """Those that the caller may see: all, or one workspace's."""
+    experiments = (await cluster.list_experiments()).experiments
+    found = [each for each in experiments if workspace is None or each.workspace == workspace_named(workspace)]
+    if not found and workspace and workspace_named(workspace):
+        await find_workspace(cluster, workspace)
+    return found
+
+
+async def find_experiment(cluster: Cluster, name: str, workspace: str | None = None) -> Experiment:
+    """With no workspace given, the name must be in the caller's default one or else in only one."""
+    caller = (await cluster.describe_cluster(brief=True)).caller.name
+    # An admin also sees those that are other users' alone.
+    known = [each for each in await list_experiments(cluster, workspace) if each.workspace or each.created_by == caller]
+    found = {each.workspace: each for each in known if each.name == name}
+    if not found:
+        close = nearest(name, (each.name for each in known))
+        advice = f"did you mean {close}?" if close else "`stoker experiment list` shows them"
+        raise NotFound(f"there is no experiment {quoted(name)}; {advice}")
+    home = await default_workspace(cluster) if len(found) > 1 else next(iter(found))
+    if home not in found:
+        raise StokerError(f"there is an experiment {name} in each of {', '.join(found)}; give --workspace")
+    return found[home]
+
+
 async def create_workspace(cluster: Cluster, name: str, members: Sequence[str], description: str = "") -> None:
     def plan(tree: Tree) -> AccountsChange:
         if (name.lower(), "") in tree.associations:

@@ -18,7 +18,7 @@ _MUTUALLY_EXCLUSIVE = (
 )
 _GPU_COUNTS = frozenset({"--gres", "--gpus", "--gpus-per-node", "--gpus-per-task"})
 _RETENTION = frozenset({"--retain", "--retain-on", "--retain-allocation"})
-_RECOVERY = frozenset({"--checkpoint-signal", "--on-hang"})
+_FOR_WHOLE_JOB = frozenset({"--checkpoint-signal", "--on-hang", "--machine", "--rendezvous"})
 
 
 def settle(options: JobOptions) -> None:
@@ -82,7 +82,7 @@ def _drop_idle_adjustments(options: JobOptions, typed: set[str]) -> None:
 def _leave_to_job(options: JobOptions, typed: set[str]) -> None:
     if "--volume" in typed:
         raise StokerError("--volume is for a whole job, whose steps all see it; give it to sbatch or salloc")
-    for name in sorted(typed & _RECOVERY):
+    for name in sorted(typed & _FOR_WHOLE_JOB):
         options.warnings.append(f"{name} has no effect on a step; give it to sbatch or salloc")
     for name in sorted(typed & _RETENTION):
         options.warnings.append(f"{name} has no effect on a step; give it to sbatch or salloc, or use `stoker retain`")

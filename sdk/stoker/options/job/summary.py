@@ -31,6 +31,7 @@ def summarize(options: JobOptions) -> dict[str, str]:
     others = {
         "nodes listed in": options.node_file,
         "exclude those in": options.exclude_file,
+        "snapshot": "of the working directory" if options.take_snapshot else options.request.snapshot,
         "GPU binding": options.step.gpu_bind,
         "export": options.export or options.export_file,
     }
@@ -128,4 +129,7 @@ _SPELLERS: dict[str, Callable[[Any], str]] = {
     "container_image": _image,
     "container_mounts": _mounts,
     "volumes": _volumes,
+    "flags": lambda flags: ", ".join(f"{flag.name}={flag.value}" for flag in flags),
+    "setup": lambda lines: "; ".join(map(legible, lines)),
+    "trial": lambda trial: f"number {trial.number} of sweep {trial.sweep_id}",
 }
