@@ -2,9 +2,11 @@
 
 from stoker.client import Cluster
 from stoker.errors import NotFound, StokerError
+from stoker.runs.queries import find_run
 from stoker_cli.steps.lookup import one_selector
 from stoker_protos.controller_pb2 import JobQuery, JobSelector
 from stoker_protos.job_pb2 import Job
+from stoker_protos.runs_pb2 import Run
 
 # How many of the caller's jobs are looked through for one that srun or salloc did not make.
 _BATCH_SEARCH_DEPTH = 200
@@ -27,3 +29,16 @@ async def chosen_job(
     if not ids:
         raise NotFound(f"you have no {what}")
     return JobSelector(job_id=max(ids))
+
+
+async def chosen_run(cluster: Cluster, named: str | None) -> Run:
+    """Without its curves and packages."""
+    if named is None:
+        return await find_run(cluster)
+    selector = await chosen_job(cluster, named, "run")
+    if not selector.tasks:
+        return await find_run(cluster, selector.job_id)
+    tasks = (await cluster.list_jobs(JobQuery(jobs=[selector], include_ended=True))).jobs
+    if len(tasks) != 1:
+        raise NotFound(f"Invalid job id specified: {named} is not one task of an array")
+    return await find_run(cluster, tasks[0].id)

@@ -5,9 +5,9 @@ Marks and labels are placed in percentages, so a chart fills any width while its
 
 import json
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, pairwise
 from typing import Literal
 
 from stoker.reports.axes import Axis, Scale, scale_of
@@ -27,13 +27,15 @@ _PLAIN = Axis()
 @dataclass(frozen=True)
 class Series:
     name: str
-    # In the order of x. A value that the axis cannot show, such as NaN, leaves a gap.
+    # Those of a line come in the order of x. A value that the axis cannot show, such as NaN, leaves a gap.
     points: Sequence[Point]
     # A place in the palette, so that a run looks the same in every chart. By default, its place in this one.
     colour: int | None = None
-    style: Literal["line", "area", "dots"] = "line"
-    # Grey, behind the others, and left out of the legend.
+    style: Literal["line", "steps", "area", "dots"] = "line"
+    # Grey, and behind the others. Such lines are left out of the legend.
     muted: bool = False
+    # What some of the points are called under the pointer, in place of the name.
+    labels: Mapping[Point, str] = field(default_factory=dict)
 
 
 def chart_head() -> Html:
@@ -54,7 +56,7 @@ def chart(title: str, series: Sequence[Series], x: Axis = _PLAIN, y: Axis = _PLA
     if not curves:
         reason = "No finite values" if lost else "No values yet"
         return tag("figure", caption, tag("div", reason, class_="chart-empty"), class_="chart")
-    named = [curve for curve in curves if not curve.series.muted]
+    named = [curve for curve in curves if not curve.series.muted or curve.series.style == "dots"]
     keys = (tag("li", _swatch(curve.look), curve.series.name) for curve in named)
     return tag(
         "figure",
@@ -91,7 +93,7 @@ class _Curve:
     """What is drawn of a series: its stretches without a gap."""
 
     def __init__(self, series: Series, look: str, x: Axis, y: Axis, budget: int) -> None:
-        self.series, self.look = series, look
+        self.series, self.look = series, look + " dots" * (series.style == "dots")
         grouped = groupby(series.points, lambda point: x.shows(point[0]) and y.shows(point[1]))
         stretches = [list(points) for is_shown, points in grouped if is_shown]
         shown = sum(map(len, stretches))
@@ -108,6 +110,8 @@ class _Curve:
 
         style = self.series.style
         lines = [stretch for stretch in self.stretches if len(stretch) > 1 and style != "dots"]
+        if style == "steps":
+            lines = [[*(p for a, b in pairwise(line) for p in (a, (b[0], a[1]))), line[-1]] for line in lines]
         lone = [stretch[0] for stretch in self.stretches if len(stretch) == 1]
         is_sparse = len(self.points) <= _MARKED_POINTS and style == "line" and not self.series.muted
         dots = self.points if style == "dots" or is_sparse else lone
@@ -126,7 +130,7 @@ class _Curve:
 
 def _plot(title: str, curves: list[_Curve], x: Axis, y: Axis) -> Html:
     xs, ys = zip(*(point for curve in curves for point in curve.points), strict=True)
-    is_scatter = all(curve.series.style == "dots" for curve in curves)
+    is_scatter = any(curve.series.style == "dots" for curve in curves)
     across = scale_of(x, min(xs), max(xs), whole=_are_whole(xs), rounded=is_scatter)
     up = scale_of(y, min(ys), max(ys), whole=_are_whole(ys), rounded=True)
     rules = [(_percent(1 - up.share(value)), label) for value, label in up.ticks]
@@ -145,10 +149,12 @@ def _plot(title: str, curves: list[_Curve], x: Axis, y: Axis) -> Html:
             "look": curve.look,
             "points": [
                 (round(across.share(at), 4), round(up.share(value), 4), x.written(at), y.written(value))
+                + ((label,) if (label := curve.series.labels.get((at, value))) else ())
                 for at, value in curve.points
             ],
         }
         for curve in curves
+        if curve.series.style == "dots" or not is_scatter
     ]
     return tag(
         "div",

@@ -12,11 +12,11 @@
   const least = (items, cost) => items.reduce((best, item) => (cost(item) < cost(best) ? item : best));
   const plotOf = (event) => event.target.closest?.(".chart-plot");
 
-  // A point is [share across, share up, x as text, y as text].
+  // A point is [share across, share up, x as text, y as text], and may end with a name of its own.
   function pointsOf(plot) {
     if (!parsed.has(plot)) {
       const points = JSON.parse(plot.dataset.series).flatMap((series) =>
-        series.points.map(([across, up, x, y]) => ({ series, across, up, x, y })));
+        series.points.map(([across, up, x, y, name = series.name]) => ({ series, across, up, x, y, name })));
       parsed.set(plot, points.sort((a, b) => a.across - b.across));
     }
     return parsed.get(plot);
@@ -46,12 +46,12 @@
     const cursor = element("div", "chart-cursor", rule, tip);
     rule.style.left = `${100 * point.across}%`;
     tip.role = "status";
-    for (const { series, across, up, y } of companions(plot, point)) {
+    for (const { series, across, up, y, name } of companions(plot, point)) {
       const dot = element("div", `chart-dot ${series.look}`);
       Object.assign(dot.style, { left: `${100 * across}%`, bottom: `${100 * up}%` });
       cursor.append(dot);
       const swatch = element("i", `chart-swatch ${series.look}`);
-      tip.append(element("div", "", swatch, element("span", "", series.name), element("b", "", y)));
+      tip.append(element("div", "", swatch, element("span", "", name), element("b", "", y)));
     }
     plot.append(cursor);
     const at = point.across * plot.clientWidth;
