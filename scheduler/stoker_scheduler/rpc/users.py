@@ -13,7 +13,6 @@ import stoker
 from stoker.errors import NotFound, StokerError
 from stoker.exits import shell_status
 from stoker.jobs import attempt_of, has_ended, node_names
-from stoker.runs import is_run
 from stoker.trust.authority import Authority
 from stoker_protos import controller_pb2 as api
 from stoker_protos.cluster_pb2 import Node, Reservation
@@ -101,7 +100,7 @@ class UserService:
         if not job.script_digest:
             raise StokerError(f"job {job.id} was not made by sbatch, and has no script")
         script = api.Script(content=self._store.blob(job.script_digest))
-        if is_run(job.request) and job.user.name == caller.user.name:
+        if job.user.name == caller.user.name:
             script.inheritance.MergeFromString(self._store.blob(job.inheritance_digest))
         return script
 
