@@ -12,7 +12,7 @@ from stoker.client import Cluster, find_layout
 from stoker.daemons import ERROR_PREFIX
 from stoker.errors import StokerError
 from stoker.reports.gathering import report_of
-from stoker.text import counted, legible
+from stoker.text import legible
 from stoker.tuning import stored
 from stoker.tuning.plan import Tuning
 from stoker.tuning.trials import REPORT, Trial, best_of
@@ -35,7 +35,7 @@ def main() -> None:
 async def _sweep(sweep_id: int, tuning: Tuning, template: Submission) -> None:
     from stoker.tuning.conductor import Conductor
 
-    _say(_introduction(tuning))
+    _say(tuning.describe())
     async with Cluster.at(find_layout(os.environ)) as impatient:
         cluster = impatient.patient()
         own = await cluster.get_script(JobSelector(job_id=sweep_id))
@@ -50,14 +50,6 @@ async def _sweep(sweep_id: int, tuning: Tuning, template: Submission) -> None:
         raise StokerError(f"no trial completed with a finite {tuning.metric}; `stoker logs {first}` shows the first")
     _say(f"Best: trial {best.number}, job {best.job_id}, {tuning.metric}={best.score:.6g}, {conductor.varied(best)}")
     _say(f"`stoker view {sweep_id}` opens the report, and `stoker collect {best.job_id}` fetches the best trial.")
-
-
-def _introduction(tuning: Tuning) -> str:
-    return (
-        f"{'Maximizing' if tuning.maximize else 'Minimizing'} {tuning.metric} over "
-        f"{counted(tuning.trial_count, 'trial')}, {tuning.parallel} at a time, with the {tuning.sampler} sampler, "
-        f"seed {tuning.seed} and {'' if tuning.early_stopping else 'no '}early stopping."
-    )
 
 
 def _tally(trials: list[Trial]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from stoker.errors import StokerError
+from stoker.text import counted
 from stoker.tuning.space import Dimension, parse_dimension
 
 SAMPLERS = ("tpe", "random", "grid")
@@ -56,6 +57,14 @@ class Tuning:
         usual = (self.size or 0) if self.sampler == "grid" else DEFAULT_TRIALS
         wanted = usual if self.trials is None else self.trials
         return min(wanted, self.size or wanted)
+
+    def describe(self) -> str:
+        goal = f"{'Maximizing' if self.maximize else 'Minimizing'} {self.metric}"
+        seed = "" if self.seed is None else f" (seed {self.seed})"
+        return (
+            f"{goal} over {counted(self.trial_count, 'trial')}, {self.parallel} at a time, "
+            f"with the {self.sampler} sampler{seed} and {'' if self.early_stopping else 'no '}early stopping."
+        )
 
 
 def goal_of(maximize: str | None, minimize: str | None) -> tuple[str, bool]:

@@ -1,7 +1,7 @@
-"""Submitting a sweep's own job."""
+"""Making a sweep's own job."""
 
 import secrets
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import replace
 
 from stoker.client import Cluster
@@ -10,7 +10,7 @@ from stoker.runs.names import checked_flag
 from stoker.tuning import stored
 from stoker.tuning.plan import Tuning
 from stoker.tuning.space import Choice
-from stoker_protos.controller_pb2 import Submission, Submitted
+from stoker_protos.controller_pb2 import Submission
 from stoker_protos.job_pb2 import HANG_IGNORE, JobRequest, Sweep
 
 # When it starts and who is told are said of the sweep as a whole.
@@ -23,7 +23,7 @@ _OF_BOTH = frozenset(
 )
 
 
-async def submit_sweep(cluster: Cluster, run: Submission, tuning: Tuning) -> Submitted:
+async def prepare_sweep(cluster: Cluster, run: Submission, tuning: Tuning, tell: Callable[[str], None]) -> Submission:
     """`run` is what `prepare` makes of the fixed flags. A trial that the cluster would refuse is refused here."""
     if tuning.seed is None:
         tuning = replace(tuning, seed=secrets.randbelow(1_000_000))
@@ -33,7 +33,10 @@ async def submit_sweep(cluster: Cluster, run: Submission, tuning: Tuning) -> Sub
     if run.overrides.HasField("trial"):
         raise StokerError("a sweep makes its own trials, so it takes no --trial")
     trial = _trial(run, tuning)
-    await _rehearse(cluster, trial)
+    rehearsal = Submission(test_only=True)
+    rehearsal.MergeFrom(trial)
+    for hint in (await cluster.submit(rehearsal)).hints:
+        tell(f"each trial: {hint}")
 
     sweep = Submission()
     sweep.CopyFrom(run)
@@ -41,7 +44,7 @@ async def submit_sweep(cluster: Cluster, run: Submission, tuning: Tuning) -> Sub
     sweep.overrides.CopyFrom(_only(run.overrides, _OF_THE_SWEEP | _OF_BOTH))
     sweep.overrides.flags.extend(trial.overrides.flags)
     sweep.overrides.MergeFrom(JobRequest(sweep=_goal(tuning), requeue=True, on_hang=HANG_IGNORE))
-    return await cluster.submit(sweep)
+    return sweep
 
 
 def _trial(run: Submission, tuning: Tuning) -> Submission:
@@ -55,12 +58,6 @@ def _trial(run: Submission, tuning: Tuning) -> Submission:
     )
     trial.overrides.flags.extend(flag for flag in run.overrides.flags if flag.name not in tuning.space)
     return trial
-
-
-async def _rehearse(cluster: Cluster, trial: Submission) -> None:
-    rehearsal = Submission(test_only=True)
-    rehearsal.MergeFrom(trial)
-    await cluster.submit(rehearsal)
 
 
 def _only(request: JobRequest, names: Container[str]) -> JobRequest:
