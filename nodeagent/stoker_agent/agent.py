@@ -30,6 +30,7 @@ from stoker_agent.hooks.scratch import make_scratch
 from stoker_agent.images.cache import ImageCache
 from stoker_agent.keeper.protocol import Status
 from stoker_agent.outbox import Outbox
+from stoker_agent.runs.hook import Runs
 from stoker_agent.sampler import Sampler
 from stoker_agent.site import Site
 from stoker_agent.stacks import Stacks
@@ -61,7 +62,8 @@ class Agent:
         self.sandboxes = Sandboxes(Means(site, node, self._holders, self.images, volumes), tasks)
         self._tasks = tasks
         self._disks = Disks([site.layout.node(site.name), Path(node.scratch_root)])
-        self._hooks = Hooks(site, [volumes, self.sandboxes])
+        self.runs = Runs(site, self.sandboxes, self.handle, self.until)
+        self._hooks = Hooks(site, [volumes, self.sandboxes], self.runs)
         self._openings: dict[StepKey, asyncio.Task[None]] = {}
         self._sampler = Sampler(site)
         self._gpu_watch = GpuWatch(site, node, self.outbox)

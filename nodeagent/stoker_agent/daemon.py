@@ -1,10 +1,13 @@
 """The agent from start to stop, and the removal of all that a stopped one has left."""
 
 import asyncio
+import gc
 import logging
 import signal
 from contextlib import AsyncExitStack
 from pathlib import Path
+
+import uvloop
 
 from stoker.errors import StokerError
 from stoker.layout import Layout
@@ -23,6 +26,7 @@ from stoker_agent.inventory import Machine
 from stoker_agent.keepers import Keepers
 from stoker_agent.records import Records
 from stoker_agent.retention import Retention
+from stoker_agent.runs.hook import remove_caches, remove_run
 from stoker_agent.service import is_loopback, serve_tasks
 from stoker_agent.site import Site
 from stoker_agent.uplink import Uplink
@@ -41,8 +45,9 @@ class _Stopped(Exception):
 def run(layout: Layout, name: str, listen: str = "127.0.0.1") -> bool:
     """Serve until SIGTERM or SIGINT, or return True to be started again. Jobs go on without the agent."""
     reuse_large_buffers()
+    gc.freeze()
     try:
-        return asyncio.run(_serve(layout, name, listen))
+        return uvloop.run(_serve(layout, name, listen))
     except ExceptionGroup as failures:
         # Not `except*`: before Python 3.11.4, what is raised there comes out in a group again.
         if all(isinstance(failure, StokerError) for failure in failures.exceptions):
@@ -120,6 +125,8 @@ async def _dismantle(folder: Path) -> None:
             await flush_abandoned(record, records)
             await remove_scratch(record, keepers)
             await remove_layers(record, records, keepers)
+            await remove_run(record, records, keepers)
         await keepers.end(keepers.names)
     records.remove_all()
     await remove_images(folder, keepers)
+    await remove_caches(folder, keepers)

@@ -7,11 +7,13 @@ from dataclasses import replace
 from stoker.errors import StokerError
 from stoker.jobs import BATCH_STEP
 from stoker_agent.core import launches, steps, usage
+from stoker_agent.core.containers import Venue
 from stoker_agent.core.environment import NodeFacts
 from stoker_agent.core.events import LaunchShell, LaunchStep
 from stoker_agent.core.state import JobRecord, LocalStep
 from stoker_agent.hooks.confinement import retained_limits, step_limits
 from stoker_agent.keeper.protocol import Abort, Launch
+from stoker_agent.runs.hook import adapt
 from stoker_agent.site import Site
 from stoker_protos.job_pb2 import Share
 
@@ -33,7 +35,7 @@ def launch_step(site: Site, effect: LaunchStep) -> Exception | None:
 
     # The script has all that the job has.
     share = Share() if key.step_id == BATCH_STEP else steps.share_of(order.step, site.name)
-    return _launch(site, record, effect.step, share, steps.ranks_of(order.step, site.name), describe)
+    return _launch(site, record, effect.step, venue, share, steps.ranks_of(order.step, site.name), describe)
 
 
 def launch_shell(site: Site, effect: LaunchShell) -> None:
@@ -47,13 +49,14 @@ def launch_shell(site: Site, effect: LaunchShell) -> None:
         gpus = (lender or record).held_gpus(site.name)
         return launches.for_shell(effect.step.key, record, facts, effect.request, effect.venue, gpus)
 
-    _launch(site, record, effect.step, Share(), [0], describe)
+    _launch(site, record, effect.step, effect.venue, Share(), [0], describe)
 
 
 def _launch(
     site: Site,
     record: JobRecord,
     step: LocalStep,
+    venue: Venue,
     share: Share,
     ranks: list[int],
     describe: Callable[[NodeFacts], Launch],
@@ -61,6 +64,8 @@ def _launch(
     assert record.account
     try:
         launch = describe(site.facts(record, record.account))
+        if record.run:
+            adapt(launch, step.key, record, venue, site.records)
         launch.cgroup_entrances = site.cgroups.make_step(step.cgroup, step_limits(site, record, share))
         launch.oom_counter, launch.note = site.cgroups.oom_counter(step.cgroup), usage.note_of(step)
     except Exception as error:

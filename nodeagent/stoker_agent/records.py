@@ -18,7 +18,8 @@ from typing import Any
 from google.protobuf.message import DecodeError, Message
 
 from stoker.files import write_durably
-from stoker_agent.core.state import JobKey, JobRecord
+from stoker_agent.core import runs
+from stoker_agent.core.state import JobKey, JobRecord, LocalRun
 from stoker_agent.keeper.protocol import Account
 from stoker_protos.cluster_pb2 import NamedVolume
 from stoker_protos.job_pb2 import Inheritance, Job, Usage
@@ -56,6 +57,7 @@ class Records:
         progress = {
             "account": record.account and vars(record.account),
             "gpus_confined": record.gpus_confined,
+            "run": record.run and vars(record.run),
             "usage": _packed(record.usage),
             "failed_step": record.failed_step,
             "end": record.end and _packed(record.end),
@@ -70,13 +72,16 @@ class Records:
     def script(self, key: JobKey) -> Path:
         return self.folder(key) / _SCRIPT
 
+    def worker_logs(self, key: JobKey) -> Path:
+        return self.folder(key).absolute() / "workers"
+
     def layers(self, key: JobKey) -> Path:
         """What the job's containers have written. It is the user's, as its parent is, so that they can remove it."""
         return self._containers / str(key) / "layers"
 
     def disk_paths(self, record: JobRecord) -> list[str]:
         """The folders that a retained job keeps. They are its user's, and need not exist."""
-        return [record.scratch, str(self.layers(record.key))]
+        return [record.scratch, str(self.layers(record.key)), *([record.run.folder] if record.run else [])]
 
     def write_for_owner(self, record: JobRecord, path: Path, content: bytes) -> str:
         """Only the job's owner may read it, and the folder is not theirs to change."""
@@ -134,5 +139,7 @@ def _parse(content: bytes) -> JobRecord:
             record.failed_step = progress.get("failed_step")
             record.usage = Usage.FromString(b64decode(progress["usage"]))
             record.end = None if progress["end"] is None else Order.EndJob.FromString(b64decode(progress["end"]))
+            if run := progress.get("run"):
+                runs.settle(record, LocalRun(**run))
             break
     return record

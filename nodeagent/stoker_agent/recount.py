@@ -12,7 +12,8 @@ from stoker_protos.node_pb2 import Recount
 def recount(node: Node, records: Records) -> Recount:
     found = Recount()
     for key, local in node.jobs.items():
-        job, steps = local.record.job, [step for step in node.steps_of(key) if not step.acknowledged]
+        job = local.record.ordered or local.record.job
+        steps = [step for step in node.steps_of(key) if not step.acknowledged]
         holding = Recount.Holding(job=job, inheritance=local.record.inheritance)
         holding.step_ids.extend(step.key.step_id for step in steps if not step.key.is_shell)
         runs_script = job.kind == Job.BATCH and job.allocation[0].node == node.name

@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from stoker_protos import artifacts_pb2 as _artifacts_pb2
 from stoker_protos import job_pb2 as _job_pb2
+from stoker_protos import loads_pb2 as _loads_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -650,15 +651,19 @@ class MeasureRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PERMIT_FIELD_NUMBER: _builtins.int
+    WITH_HISTORY_FIELD_NUMBER: _builtins.int
     permit: _builtins.bytes
+    with_history: _builtins.bool
+    """Also how the job has used this node over time, which is known after its end too."""
     def __init__(
         self,
         *,
         permit: _builtins.bytes = ...,
+        with_history: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["permit", b"permit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["permit", b"permit", "with_history", b"with_history"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -690,16 +695,20 @@ class Measurements(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     STEPS_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def steps(self) -> _containers.MessageMap[_builtins.int, _job_pb2.Usage]: ...
+    @_builtins.property
+    def history(self) -> _containers.RepeatedCompositeFieldContainer[_loads_pb2.Load]: ...
     def __init__(
         self,
         *,
         steps: _abc.Mapping[_builtins.int, _job_pb2.Usage] | None = ...,
+        history: _abc.Iterable[_loads_pb2.Load] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["history", b"history", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

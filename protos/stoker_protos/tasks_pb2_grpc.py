@@ -64,6 +64,11 @@ class TasksStub(object):
                 request_serializer=stoker__protos_dot_tasks__pb2.TreeRequest.SerializeToString,
                 response_deserializer=stoker__protos_dot_tasks__pb2.TreePart.FromString,
                 _registered_method=True)
+        self.ListResults = channel.unary_stream(
+                '/stoker.v1.Tasks/ListResults',
+                request_serializer=stoker__protos_dot_tasks__pb2.ResultsRequest.SerializeToString,
+                response_deserializer=stoker__protos_dot_tasks__pb2.LiveResults.FromString,
+                _registered_method=True)
         self.Forward = channel.stream_stream(
                 '/stoker.v1.Tasks/Forward',
                 request_serializer=stoker__protos_dot_tasks__pb2.Forwarded.SerializeToString,
@@ -127,6 +132,13 @@ class TasksServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListResults(self, request, context):
+        """This node's part of a run's output folder, as it is now. NOT_FOUND if the node does not hold the run.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Forward(self, request_iterator, context):
         """One TCP connection to a port on which the owner of a running or retained job listens.
         """
@@ -180,6 +192,11 @@ def add_TasksServicer_to_server(servicer, server):
                     servicer.ReadTree,
                     request_deserializer=stoker__protos_dot_tasks__pb2.TreeRequest.FromString,
                     response_serializer=stoker__protos_dot_tasks__pb2.TreePart.SerializeToString,
+            ),
+            'ListResults': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListResults,
+                    request_deserializer=stoker__protos_dot_tasks__pb2.ResultsRequest.FromString,
+                    response_serializer=stoker__protos_dot_tasks__pb2.LiveResults.SerializeToString,
             ),
             'Forward': grpc.stream_stream_rpc_method_handler(
                     servicer.Forward,
@@ -359,6 +376,33 @@ class Tasks(object):
             '/stoker.v1.Tasks/ReadTree',
             stoker__protos_dot_tasks__pb2.TreeRequest.SerializeToString,
             stoker__protos_dot_tasks__pb2.TreePart.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListResults(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/stoker.v1.Tasks/ListResults',
+            stoker__protos_dot_tasks__pb2.ResultsRequest.SerializeToString,
+            stoker__protos_dot_tasks__pb2.LiveResults.FromString,
             options,
             channel_credentials,
             insecure,

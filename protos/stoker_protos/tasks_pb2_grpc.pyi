@@ -28,6 +28,8 @@ class TasksStub:
     """Writes a file as the job's owner, for sbcast."""
     ReadTree: _aio.UnaryStreamMultiCallable[_tasks_pb2.TreeRequest, _tasks_pb2.TreePart]
     """Reads a file or a whole folder as a shell in the running or retained job would find it."""
+    ListResults: _aio.UnaryStreamMultiCallable[_tasks_pb2.ResultsRequest, _tasks_pb2.LiveResults]
+    """This node's part of a run's output folder, as it is now. NOT_FOUND if the node does not hold the run."""
     Forward: _aio.StreamStreamMultiCallable[_tasks_pb2.Forwarded, _tasks_pb2.Forwarded]
     """One TCP connection to a port on which the owner of a running or retained job listens."""
     MeasureSteps: _aio.UnaryUnaryMultiCallable[_tasks_pb2.MeasureRequest, _tasks_pb2.Measurements]
@@ -85,6 +87,14 @@ class TasksServicer(metaclass=_abc_1.ABCMeta):
         context: _aio.ServicerContext[_tasks_pb2.TreeRequest, _abc.AsyncIterator[_tasks_pb2.TreePart]],
     ) -> _abc.AsyncIterator[_tasks_pb2.TreePart]:
         """Reads a file or a whole folder as a shell in the running or retained job would find it."""
+
+    @_abc_1.abstractmethod
+    def ListResults(
+        self,
+        request: _tasks_pb2.ResultsRequest,
+        context: _aio.ServicerContext[_tasks_pb2.ResultsRequest, _abc.AsyncIterator[_tasks_pb2.LiveResults]],
+    ) -> _abc.AsyncIterator[_tasks_pb2.LiveResults]:
+        """This node's part of a run's output folder, as it is now. NOT_FOUND if the node does not hold the run."""
 
     @_abc_1.abstractmethod
     def Forward(

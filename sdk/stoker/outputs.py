@@ -12,6 +12,7 @@ STDOUT, STDERR = "stdout.txt", "stderr.txt"
 METRICS = "metrics.jsonl"
 
 _WORKER_LOG = re.compile(r"std(out|err)-\d+\.txt")
+_NODE_FOLDER = re.compile(r"node-([1-9]\d{0,8})/")
 
 
 def worker_logs(rank: int) -> tuple[str, str]:
@@ -24,5 +25,14 @@ def node_folder(node_index: int) -> str:
     return f"node-{node_index}/" if node_index else ""
 
 
+def split_node(name: str) -> tuple[int, str]:
+    folder = _NODE_FOLDER.match(name)
+    return (int(folder[1]), name[folder.end() :]) if folder else (0, name)
+
+
+def is_worker_log(name: str) -> bool:
+    return bool(_WORKER_LOG.fullmatch(name))
+
+
 def is_log(name: str) -> bool:
-    return name in (STDOUT, STDERR) or name.rpartition("/")[2] == EXECUTION_LOG or bool(_WORKER_LOG.fullmatch(name))
+    return name in (STDOUT, STDERR) or name.rpartition("/")[2] == EXECUTION_LOG or is_worker_log(name)

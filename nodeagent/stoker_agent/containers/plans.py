@@ -4,6 +4,8 @@ import grp
 import posixpath
 from contextlib import suppress
 
+from uv import find_uv_bin
+
 from stoker.errors import StokerError
 from stoker.text import decode
 from stoker_agent.containers import config
@@ -14,6 +16,7 @@ from stoker_agent.core.environment import checkpoint_directory
 from stoker_agent.core.state import JobRecord
 from stoker_agent.holder.plan import ContainerPlan, Plan
 from stoker_agent.keeper.protocol import Account, Bind
+from stoker_agent.runs.folder import RunFolder
 from stoker_agent.site import Site
 
 # crun refuses most hosts with hybrid cgroups.
@@ -50,6 +53,7 @@ def for_container(
         *checkpoints,
         *config.command_mounts(site.layout, account),
         config.bind(record.scratch),
+        *_run_mounts(record),
     ]
     if (script := site.records.script(record.key)).exists():
         mounts.append(config.bind(str(script), USER_SCRIPT, ["ro"]))
@@ -101,6 +105,13 @@ def _checkpoint_mounts(record: JobRecord, asked: list[Mount]) -> list[Mount]:
     folder = checkpoint_directory(record.job, record.inheritance)
     is_mounted = any(f"{folder}/".startswith(f"{mount.target}/") for mount in asked)
     return [config.bind(folder)] if folder and not is_mounted and not record.end else []
+
+
+def _run_mounts(record: JobRecord) -> list[Mount]:
+    """Its copy and its environment are among its owner's, and uv builds the latter inside."""
+    if not record.run:
+        return []
+    return [config.bind(RunFolder(record.run.folder).user.top), config.bind(find_uv_bin(), flags=["ro"])]
 
 
 def _identities(account: Account) -> dict[str, str]:

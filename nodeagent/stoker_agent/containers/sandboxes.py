@@ -17,7 +17,7 @@ from stoker_agent.containers.job import JobSandboxes, Means, OnProgress, remove_
 from stoker_agent.core import containers
 from stoker_agent.core.containers import Choice, Venue
 from stoker_agent.core.state import JobKey, JobRecord, Phase, StepKey
-from stoker_agent.hooks.hook import Hook
+from stoker_agent.hooks.hook import Hook, JobFault
 from stoker_agent.keeper.protocol import Account, Sandbox
 from stoker_protos.job_pb2 import Gpu
 from stoker_protos.node_pb2 import Order
@@ -75,6 +75,23 @@ class Sandboxes(Hook):
             is_expected = isinstance(error, StokerError | OSError)
             log.warning("step %s.%s: %s", record.key, step_name(order.step.id), cause, exc_info=not is_expected)
         return Venue(await self._way_to_log(job) if order.step.id == BATCH_STEP else None, refusal=cause)
+
+    @asynccontextmanager
+    async def for_build(self, record: JobRecord, on_progress: OnProgress) -> AsyncIterator[Venue]:
+        """The job's own sandbox, before its first step."""
+        choice = containers.job_choice(record)
+        if not choice and not record.job.volumes:
+            yield Venue()
+            return
+        job = self._of(record)
+        try:
+            venue = await self._open(job, choice, record.held_gpus(self._site.name), on_progress)
+        except StokerError as error:
+            raise JobFault(legible(str(error))[:_MAX_REFUSAL_CHARACTERS]) from None
+        yield venue
+        if choice:
+            # It is opened anew with the script, which comes only when every node is ready.
+            await job.close_layer(choice.layer, keep_files=True)
 
     @asynccontextmanager
     async def visit(

@@ -50,7 +50,7 @@ class Discarded:
 @dataclass
 class PullProgressed:
     step: StepKey
-    pull: Pull
+    pull: Pull | None
 
 
 @dataclass

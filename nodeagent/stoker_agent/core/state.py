@@ -50,6 +50,17 @@ class StepKey(NamedTuple):
 
 
 @dataclass
+class LocalRun:
+    """What its workers have made of a run on this node."""
+
+    folder: str
+    # For those of the submitter's variables that name what the node lacks.
+    substitutes: dict[str, str] = field(default_factory=dict)
+    has_packages: bool = False
+    source_folders: list[str] = field(default_factory=list)
+
+
+@dataclass
 class JobRecord:
     """What is kept of a job on disk."""
 
@@ -66,6 +77,9 @@ class JobRecord:
     # Set once the hooks have run.
     account: Account | None = None
     gpus_confined: bool = False
+    # For a run, `job` has this node's paths, and `ordered` is the controller's.
+    run: LocalRun | None = None
+    ordered: Job | None = None
     # Of the steps that the keeper has been told to forget.
     usage: Usage = field(default_factory=Usage)
     # The first to fail on this node.
@@ -163,6 +177,8 @@ class LocalStep:
     # The keeper has confirmed that it has the step.
     kept: bool = False
     shepherd: int = 0
+    # The user and system seconds that its shepherd had counted before it began.
+    spent_before: Sequence[float] = (0, 0)
     streamed: bool = False
     gpu_uuids: list[str] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)

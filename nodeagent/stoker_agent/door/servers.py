@@ -36,7 +36,7 @@ async def ensure_server(layout: Layout, account: pwd.struct_passwd) -> None:
     """
     try:
         make_user_folder(layout, account.pw_uid, account.pw_gid)
-        status, complaint = await _run(_command(layout, account), _environment(account))
+        status, complaint = await _run(_command(layout, account), own_code() | {"HOME": account.pw_dir})
     except TimeoutError:
         raise StokerError(f"your command server did not start within {_START_SECONDS} seconds") from None
     except OSError as error:
@@ -72,15 +72,19 @@ async def _run(command: list[str], environ: dict[str, str]) -> tuple[int, str]:
                 os.killpg(starter.pid, signal.SIGKILL)
 
 
-def _command(layout: Layout, account: pwd.struct_passwd) -> list[str]:
-    command = [sys.executable, "-s", "-P", "-m", "stoker_cli.server", str(layout.root.absolute())]
-    if account.pw_uid == os.geteuid():
+def as_user(name: str, uid: int, command: list[str]) -> list[str]:
+    if uid == os.geteuid():
         return command
-    return [sys.executable, "-I", "-S", str(Path(__file__).with_name("become.py")), account.pw_name, *command]
+    return [sys.executable, "-I", "-S", str(Path(__file__).with_name("become.py")), name, *command]
 
 
-def _environment(account: pwd.struct_passwd) -> dict[str, str]:
-    """The agent's code and time zone, and none of its secrets."""
+def own_code() -> dict[str, str]:
+    """Variables with the agent's code and time zone, and none of its secrets."""
     code = sys.path if sys.flags.safe_path else sys.path[1:]
     inherited = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "TZ") if name in os.environ}
-    return inherited | {"HOME": account.pw_dir, "PYTHONPATH": os.pathsep.join(code), "PYTHONUTF8": "1"}
+    return inherited | {"PYTHONPATH": os.pathsep.join(code), "PYTHONUTF8": "1"}
+
+
+def _command(layout: Layout, account: pwd.struct_passwd) -> list[str]:
+    command = [sys.executable, "-s", "-P", "-m", "stoker_cli.server", str(layout.root.absolute())]
+    return as_user(account.pw_name, account.pw_uid, command)

@@ -17,9 +17,9 @@ log = logging.getLogger(__name__)
 
 
 class Hooks:
-    def __init__(self, site: Site, mounting: Sequence[Hook] = ()) -> None:
+    def __init__(self, site: Site, mounting: Sequence[Hook], runs: Hook) -> None:
         # Undone in reverse: no process or mount is left when the epilog runs, and the scratch folder is still there.
-        self._hooks: list[Hook] = [Scratch(site), SiteScripts(site), *mounting, Confinement(site)]
+        self._hooks: list[Hook] = [Scratch(site), SiteScripts(site), *mounting, Confinement(site), runs]
 
     async def prepare(self, record: JobRecord, account: Account) -> None:
         for hook in self._hooks:

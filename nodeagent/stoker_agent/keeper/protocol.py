@@ -22,6 +22,8 @@ from typing import Any
 
 VERSION = 2
 LENGTHS = struct.Struct(">II")
+# The kernel passes no more with one message.
+MOST_DESCRIPTORS = 253
 # No variable can have this name, so an environment is never taken for a message.
 _KIND = "="
 _KINDS: dict[str, type["Message"]] = {}
@@ -96,6 +98,8 @@ class Task(Message):
     preamble: str = ""
     # The first of these that exists takes the place of arguments[0].
     preferred_programs: list[str] = field(default_factory=list)
+    # Two files in a folder of the agent's, to which the keeper adds what it relays of stdout and stderr.
+    copies: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -248,6 +252,8 @@ class Status(Message):
     note: str = ""
     # The rank, code and signal of the first task to fail by itself.
     first_failure: list[int] = field(default_factory=list)
+    # The user and system seconds of its shepherd's earlier steps.
+    spent_before: list[float] = field(default_factory=lambda: [0, 0])
 
 
 @dataclass
@@ -366,6 +372,16 @@ class Finished(Message):
 
 
 @dataclass
+class Assignment(Message):
+    """To a spare shepherd, with the descriptors themselves."""
+
+    launch: Launch
+    # By the keeper's numbers: the fields of each task's TaskEnds, and all of those in the order in which they come.
+    ends: list[list[int | None]]
+    descriptors: list[int]
+
+
+@dataclass
 class TaskExited(Message):
     """From a shepherd."""
 
@@ -407,19 +423,25 @@ class Announce(Message):
 
 
 def to_json(value: object) -> bytes:
-    return json.dumps(value, default=lambda message: {_KIND: type(message).__name__, **vars(message)}).encode()
+    return _ENCODER.encode(value).encode()
 
 
 def from_json(text: bytes | bytearray) -> Any:
-    return json.loads(text, object_hook=_revive)
+    return _DECODER.decode(text.decode())
 
 
 def _revive(fields: dict[str, Any]) -> object:
     if _KIND not in fields:
         return fields
-    kind = _KINDS[fields[_KIND]]
+    kind = _KINDS[fields.pop(_KIND)]
     known: dict[str, object] = vars(kind)["__dataclass_fields__"]
-    return kind(**{name: value for name, value in fields.items() if name in known})
+    for name in fields.keys() - known.keys():
+        del fields[name]
+    return kind(**fields)
+
+
+_ENCODER = json.JSONEncoder(default=lambda message: {_KIND: type(message).__name__, **vars(message)})
+_DECODER = json.JSONDecoder(object_hook=_revive)
 
 
 def frame(message: Message, payload: bytes = b"") -> bytes:

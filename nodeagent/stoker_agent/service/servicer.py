@@ -3,12 +3,13 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import aclosing, contextmanager, suppress
 
 from stoker.config.model import LimitsConfig
 from stoker.errors import NotFound, NotPermitted
 from stoker_agent.agent import Agent
 from stoker_agent.core.state import JobKey, JobRecord, Phase, StepKey
+from stoker_agent.histories import Histories
 from stoker_agent.retention import Retention
 from stoker_agent.service import attach, files, forward
 from stoker_agent.service.guard import Call, too_many
@@ -17,6 +18,7 @@ from stoker_protos.trust_pb2 import Permit
 
 # For a job to finish starting, or to finish ending, before a shell is refused.
 _SETTLING_SECONDS = 60
+_FILES_PER_PAGE = 400
 _IN_BETWEEN = (Phase.PREPARING, Phase.STOPPING, Phase.CLEANING)
 
 
@@ -54,7 +56,16 @@ class Servicer:
             raise NotFound(f"job {record.job.id} has ended or been released meanwhile, so files may be missing")
 
     async def ListResults(self, request: tasks.ResultsRequest, call: Call) -> None:
-        raise NotFound(f"job {call.job.job_id} has no output folder on {self._agent.node.name}")
+        if not (job := self._agent.node.jobs.get(call.job)) or job.phase > Phase.RETAINED:
+            raise NotFound(f"job {call.job.job_id} has no output folder on {self._agent.node.name}")
+        page = tasks.LiveResults()
+        async with aclosing(self._agent.runs.list_results(job.record)) as results:
+            async for file in results:
+                if len(page.files) == _FILES_PER_PAGE:
+                    await call.write(page)
+                    page = tasks.LiveResults()
+                page.files.append(file)
+        await call.write(page)
 
     async def Forward(self, first: tasks.Forwarded, call: Call) -> None:
         opening = first.open
@@ -83,7 +94,9 @@ class Servicer:
         key = call.job
         await self._agent.sample()
         steps = [step for step in self._agent.node.steps_of(key) if step.running and not step.key.is_shell]
-        return tasks.Measurements(steps={step.key.step_id: step.usage for step in steps})
+        usage, site = {step.key.step_id: step.usage for step in steps}, self._agent.site
+        history = await Histories(site.layout.node(site.name)).read(key) if request.with_history else ()
+        return tasks.Measurements(steps=usage, history=history)
 
     @contextmanager
     def _room_for_a_shell(self, user: str) -> Iterator[None]:
