@@ -119,3 +119,7 @@ class Invocation(ABC):
 
     @abstractmethod
     async def wait_child(self) -> Exit: ...
+
+    @abstractmethod
+    async def take_snapshot(self, folder: str) -> tuple[str, list[str]]:
+        """Its digest, once it is in the store, and lines to tell the caller. This may take the one child."""

@@ -31,6 +31,7 @@ from stoker.text import counted, encode, legible
 from stoker.times import format_moment, zone_of
 from stoker.trust.authority import Authority
 from stoker_protos.access_pb2 import ADMIN, USER, AuditEntry
+from stoker_scheduler.artifacts.shelves import DEFAULT_FOLDER
 from stoker_scheduler.core import recovery
 from stoker_scheduler.core.history import LiveState
 from stoker_scheduler.core.outcome import Changes
@@ -67,7 +68,10 @@ def back_up(layout: Layout, target: Path) -> str:
             live.commit(Changes(audit=[_entry("Backup", str(target))]))
     except (StokerError, sqlite3.Error) as error:
         print(legible(f"stoker: the backup is not in the audit log: {error}"), file=sys.stderr)
-    return f"Backed up {layout.root} to {target}. It holds the cluster's key and its users' scripts: keep it private."
+    return (
+        f"Backed up {layout.root} to {target}. It holds the cluster's key and its users' scripts: keep it private.\n"
+        f"It does not hold the runs' snapshots and results: copy {_artifacts_of(layout)} after it."
+    )
 
 
 def restore(layout: Layout, source: Path, host: str, first_id: int, *, is_final: bool) -> str:
@@ -106,9 +110,17 @@ def restore(layout: Layout, source: Path, host: str, first_id: int, *, is_final:
         lines.append(f"Held {counted(held, 'waiting job')}, which may have run since: `scontrol release` lets one go.")
     if ended := len(changes.tokens):
         lines.append(f"Revoked {counted(ended, 'token')}, since any may have been revoked after the backup.")
+    lines.append(f"A backup holds no snapshots or results of runs. Put those in {_artifacts_of(layout)} first.")
     if not is_final:
         lines += _whom_it_trusts(live, made_at)
     return "\n".join([*lines, "Make sure that the former controller is off, and start this one. It calls its nodes."])
+
+
+def _artifacts_of(layout: Layout) -> str:
+    """A backup is made even of a configuration that is faulty just now."""
+    with suppress(StokerError):
+        return load_config(layout).artifacts.uri or str(layout.controller / DEFAULT_FOLDER)
+    return "the artifact store"
 
 
 def _whom_it_trusts(live: LiveState, made_at: float) -> list[str]:

@@ -33,6 +33,8 @@ class Reloader:
         """Returns the keys that have changed and need a restart. All others take effect, or, on a refusal, none."""
         try:
             config, need_restart = _with_running_sockets(self._read(), self._engine.cluster.config)
+            config, moved = _with_running_shelf(config, self._engine.cluster.config)
+            need_restart += moved
             self._engine.reconfigure(config)
         except StokerError as error:
             self.was_refused = True
@@ -45,7 +47,7 @@ class Reloader:
             os.utime(self._layout.controller_pid)
         log.info("the configuration was reloaded")
         if need_restart:
-            log.warning("a restart is needed to change %s in [controller]", ", ".join(need_restart))
+            log.warning("a restart is needed to change %s", ", ".join(need_restart))
         return need_restart
 
     def on_hangup(self) -> None:
@@ -77,3 +79,9 @@ def _with_running_sockets(config: Config, running: Config) -> tuple[Config, list
     # `host` may have been dropped along with a `listen` that needs it.
     host = config.controller.host or (running.controller.host if "listen" in changed else "")
     return replace(config, controller=replace(config.controller, host=host, **kept)), changed
+
+
+def _with_running_shelf(config: Config, running: Config) -> tuple[Config, list[str]]:
+    kept = {key: getattr(running.artifacts, key) for key in ("uri", "credentials_file")}
+    changed = [f"[artifacts] {key}" for key, value in kept.items() if getattr(config.artifacts, key) != value]
+    return replace(config, artifacts=replace(config.artifacts, **kept)), changed

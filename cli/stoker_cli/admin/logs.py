@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import posixpath
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
@@ -9,6 +10,8 @@ from typing import Annotated
 import grpc
 import typer
 
+from stoker.artifacts.following import LOGS, stream_file, stream_files
+from stoker.artifacts.results import is_over
 from stoker.channels import error_of
 from stoker.client import find_layout
 from stoker.errors import StokerError, Unavailable
@@ -18,6 +21,7 @@ from stoker.text import decode, defused, encode, legible
 from stoker.volumes import volume_holding
 from stoker_cli import volumes
 from stoker_cli.admin.choosing import chosen_job
+from stoker_cli.admin.files import chosen_run
 from stoker_cli.invocation import STDERR, STDOUT, Invocation
 from stoker_cli.process import run_in_process
 from stoker_protos.controller_pb2 import Access, AccessRequest, JobQuery, JobSelector, Route
@@ -30,9 +34,12 @@ POLL_SECONDS = 0.25
 def logs(
     job: Annotated[str | None, typer.Argument(help="A batch job or array task. Default: your latest.")] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing until the job ends.")] = False,
+    file: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Print this file of a run, as `stoker files` names it.")
+    ] = None,
 ) -> None:
     """Print a job's output, or why it could not start."""
-    raise typer.Exit(run_in_process("stoker", partial(_show, job, follow), find_layout(os.environ)))
+    raise typer.Exit(run_in_process("stoker", partial(_show, job, follow, file=file), find_layout(os.environ)))
 
 
 @dataclass
@@ -44,7 +51,7 @@ class _Log:
     async def print_news(self, call: Invocation, job: Job, route: Route) -> StokerError | None:
         """Returns why the file could not be read, if it could not."""
         volume, inside = volume_holding(job, self.path) or (None, b"")
-        if volume and _is_over(job) and not volume.uri.startswith("/") and not (job.retained_until and route.reachable):
+        if volume and is_over(job) and not volume.uri.startswith("/") and not (job.retained_until and route.reachable):
             return await self._print_from_volume(call, volume, inside)
         if not route.reachable:
             return Unavailable(f"the log is on {route.node}, which is down or not responding")
@@ -81,8 +88,17 @@ class _Log:
         return None
 
 
-async def _show(named: str | None, follow: bool, call: Invocation) -> int:
-    selector = await chosen_job(call.cluster, named, "recent batch job", JobQuery(include_ended=True), batch=True)
+async def _show(named: str | None, follow: bool, call: Invocation, file: str | None = None) -> int:
+    if file is None:
+        selector = await chosen_job(call.cluster, named, "recent batch job", JobQuery(include_ended=True), batch=True)
+        return await print_log(call, selector, follow)
+    job_id, name = await chosen_run(call.cluster, named), encode(posixpath.normpath(file))
+    async for data in stream_file(call.cluster, job_id, name, follow=follow):
+        await call.write([(STDOUT, data)])
+    return 0
+
+
+async def print_log(call: Invocation, selector: JobSelector, follow: bool) -> int:
     access = await call.cluster.access_job(AccessRequest(job=selector))
     job = access.job
     if job.kind != Job.BATCH:
@@ -92,28 +108,42 @@ async def _show(named: str | None, follow: bool, call: Invocation) -> int:
     if job.state == PENDING and follow:
         await call.hint(f"job {job.id} is waiting to start ({job.reason or 'None'})")
 
-    known: dict[bytes, _Log] = {}
-    failures = await _print_news(call, access, known)
-    while (follow and not _is_over(access.job)) or (failures and await _is_leaving(call, access, selector)):
-        await asyncio.sleep(POLL_SECONDS)
-        # The state is read before the files, so the last round sees all that the job wrote.
-        access = await call.cluster.patient().access_job(AccessRequest(job=selector))
-        failures = await _print_news(call, access, known)
-
-    causes = await _launch_failures(call, access.job)
+    # The logs of a job that has a folder of its own are among its results, unless they were sent to a volume.
+    if job.request.snapshot and not any(volume_holding(job, path) for path in batch_streams(job)[1:]):
+        failures = await _print_from_results(call, job, follow)
+    else:
+        failures = await _print_from_paths(call, access, selector, follow)
+    causes = await _launch_failures(call, job.id)
     for problem in causes or dict.fromkeys(map(str, failures)):
         await call.error(defused(problem))
     return 1 if causes or failures else 0
 
 
-def _is_over(job: Job) -> bool:
-    return has_ended(job) and not job.completing_nodes and not job.will_requeue
+async def _print_from_results(call: Invocation, job: Job, follow: bool) -> list[StokerError]:
+    descriptors = dict(zip(LOGS, (STDOUT, STDERR), strict=True))
+    try:
+        async for name, data in stream_files(call.cluster, job.id, LOGS, follow=follow):
+            await call.write([(descriptors[name], data)])
+    except StokerError as failure:
+        return [failure]
+    return []
+
+
+async def _print_from_paths(call: Invocation, access: Access, selector: JobSelector, follow: bool) -> list[StokerError]:
+    known: dict[bytes, _Log] = {}
+    failures = await _print_news(call, access, known)
+    while (follow and not is_over(access.job)) or (failures and await _is_leaving(call, access, selector)):
+        await asyncio.sleep(POLL_SECONDS)
+        # The state is read before the files, so the last round sees all that the job wrote.
+        access = await call.cluster.patient().access_job(AccessRequest(job=selector))
+        failures = await _print_news(call, access, known)
+    return failures
 
 
 async def _is_leaving(call: Invocation, access: Access, selector: JobSelector) -> bool:
     """While a job ends, a log in a volume is neither mounted nor sure to be in the store."""
     job, routes = access.job, access.routes
-    if _is_over(job) or not routes or not routes[0].reachable or not job.volumes:
+    if is_over(job) or not routes or not routes[0].reachable or not job.volumes:
         return False
     job = (await call.cluster.access_job(AccessRequest(job=selector))).job
     return has_ended(job) and not job.will_requeue
@@ -133,7 +163,8 @@ async def _print_news(call: Invocation, access: Access, known: dict[bytes, _Log]
     return failures
 
 
-async def _launch_failures(call: Invocation, job: Job) -> list[str]:
+async def _launch_failures(call: Invocation, job_id: int) -> list[str]:
+    job = (await call.cluster.access_job(AccessRequest(job=JobSelector(job_id=job_id)))).job
     events = (await call.cluster.get_events(JobSelector(job_id=job.id))).events
     return [
         f"job {job.id} could not start: {event.text}"

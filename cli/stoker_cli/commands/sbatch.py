@@ -9,7 +9,7 @@ from stoker.client import patience_of
 from stoker.errors import StokerError
 from stoker.jobs import LAUNCH_FAILURE
 from stoker.options.job import JobOptions, parse_sbatch
-from stoker.text import defused, encode
+from stoker.text import decode, defused, encode
 from stoker_cli import submission
 from stoker_cli.allocation import remarking
 from stoker_cli.invocation import STDERR, STDIN, STDOUT, Invocation, OpenMode
@@ -36,13 +36,13 @@ async def run(call: Invocation) -> int:
 
 
 async def _submit(call: Invocation) -> bytes:
-    options, message = await _prepare(call)
+    options, message, notes = await _prepare(call)
     with submission.refused_as("Batch job submission failed"):
         cluster = call.cluster.patient(patience_of(call.caller.environ, _PATIENCE_SECONDS))
         submitted = await remarking(
             cluster.submit(message), _SILENT_SECONDS, lambda: call.hint("waiting for the controller")
         )
-    job, notes = submitted.job, submission.remarks(options)
+    job = submitted.job
     if options.test_only:
         notes.append(submission.forecast(job, options))
     pieces = [(STDERR, encode(f"sbatch: {note}\n")) for note in notes]
@@ -54,7 +54,8 @@ async def _submit(call: Invocation) -> bytes:
     return left_to_do
 
 
-async def _prepare(call: Invocation) -> tuple[JobOptions, Submission]:
+async def _prepare(call: Invocation) -> tuple[JobOptions, Submission, list[str]]:
+    """The last is what to tell the caller once the job is taken."""
     given, operands = parse_sbatch(call.caller.arguments, call.caller.environ, time.time())
     if given.wrap is not None:
         if operands:
@@ -67,11 +68,16 @@ async def _prepare(call: Invocation) -> tuple[JobOptions, Submission]:
         name, path, content = "sbatch", "", await _read_script(call, STDIN, "the script from stdin")
 
     options = directives.with_directives(content if given.wrap is None else b"", given)
+    folder = posixpath.join(call.caller.directory, decode(options.request.directory))
     await submission.complete_request(call, options)
     inherited = await submission.inheritance(call, options, operands[1:], options.step_variables)
+    notes = submission.remarks(options)
+    if options.take_snapshot and not options.test_only:
+        options.request.snapshot, remarks = await call.take_snapshot(folder)
+        notes += [] if options.quiet else remarks
     message = submission.new_submission(call.caller, options, Job.BATCH, inherited, name, path)
     message.script, message.skip_directives = content, given.wrap is not None
-    return options, message
+    return options, message, notes
 
 
 async def _open_script(call: Invocation, name: str) -> tuple[str, int]:

@@ -140,6 +140,11 @@ class ProcessInvocation(Invocation):
         status = await asyncio.shield(self._child[1])
         return Exit(signal=-status) if status < 0 else Exit(code=status)
 
+    async def take_snapshot(self, folder: str) -> tuple[str, list[str]]:
+        from stoker_cli import snapshotting  # Few commands need it, and it is slow to import.
+
+        return await snapshotting.take(self.cluster, folder)
+
     def _handle(self, number: int) -> None:
         self._handled.add(number)
         self._loop.add_signal_handler(number, self._on_signal, number)

@@ -2,9 +2,13 @@
 
 import asyncio
 import errno
+import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 
 from stoker.client import Cluster, patience_of
+from stoker.errors import StokerError
+from stoker.layout import Layout
 from stoker.text import encode
 from stoker_cli.invocation import Caller, Invocation, OpenMode
 from stoker_cli.server.link import Link
@@ -13,9 +17,9 @@ from stoker_protos.job_pb2 import Exit
 
 
 class LauncherInvocation(Invocation):
-    def __init__(self, caller: Caller, cluster: Cluster, link: Link) -> None:
+    def __init__(self, caller: Caller, cluster: Cluster, link: Link, layout: Layout) -> None:
         super().__init__(caller, cluster.for_caller(patience_of(caller.environ), lambda: link.tell(Kind.UNREPEATABLE)))
-        self._link = link
+        self._link, self._layout = link, layout
         self._turn_to_write = asyncio.Lock()
         # Small files, which came whole with the reply to OPEN.
         self._contents: dict[int, bytes] = {}
@@ -72,6 +76,27 @@ class LauncherInvocation(Invocation):
 
     async def wait_child(self) -> Exit:
         return await asyncio.shield(self._link.child_exit)
+
+    async def take_snapshot(self, folder: str) -> tuple[str, list[str]]:
+        """The child's answer lies beside this server's socket until the command ends, so a resumed one finds it."""
+        answer = self._layout.user_run(os.geteuid()) / f"snapshot-{self.caller.request_id.hex()}"
+        if command := asyncio.current_task():
+            command.add_done_callback(lambda _: answer.unlink(missing_ok=True))
+        # The caller's own Python settings are for their program.
+        environ = {name: value for name, value in self.caller.environ.items() if not name.startswith("PYTHON")}
+        program = [sys.executable, "-s", "-P", "-X", "utf8", "-m", "stoker_cli.snapshotting"]
+        try:
+            await self.spawn([*program, str(self._layout.root), folder, str(answer)], environ, "")
+        except FileNotFoundError:
+            raise StokerError(
+                "a snapshot cannot be taken in a container; name one that exists: --snapshot=ID"
+            ) from None
+        if await self.wait_child() != Exit() or not answer.exists():
+            raise StokerError("the snapshot was cut off; submit again, and it goes on from there")
+        digest, *remarks = answer.read_text("utf-8").split("\n")
+        if not digest:
+            raise StokerError(*remarks)
+        return digest, remarks
 
     async def _request_about(self, path: str, kind: Kind, number: int, strings: Sequence[str]) -> Message:
         """A request that carries C strings, and whose failure names `path`."""

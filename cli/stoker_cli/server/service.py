@@ -27,7 +27,7 @@ async def serve(
 ) -> None:
     """Run `command` for each launcher. A launcher that connects just as this ends finds its way to the next server."""
     async with Cluster.at(layout) as cluster:
-        calls = _Calls(cluster, command)
+        calls = _Calls(layout, cluster, command)
         bound = path.stat()
         server = await asyncio.get_running_loop().create_unix_server(
             lambda: Link(calls.start), sock=listener, backlog=socket.SOMAXCONN
@@ -50,7 +50,8 @@ def _is_current(layout: Layout, bound: os.stat_result) -> bool:
 
 
 class _Calls:
-    def __init__(self, cluster: Cluster, command: Command) -> None:
+    def __init__(self, layout: Layout, cluster: Cluster, command: Command) -> None:
+        self._layout = layout
         self._cluster = cluster
         self._command = command
         self._last_ended_at = time.monotonic()
@@ -64,7 +65,8 @@ class _Calls:
         if not self.are_welcome:
             link.hang_up()
             return None
-        task = asyncio.create_task(self._run(LauncherInvocation(read_hello(hello), self._cluster, link), link))
+        call = LauncherInvocation(read_hello(hello), self._cluster, link, self._layout)
+        task = asyncio.create_task(self._run(call, link))
         self.running.add(task)
         task.add_done_callback(self._on_ended)
         return task

@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from stoker.files import sync
 
+# In the controller's own.
+DEFAULT_FOLDER = "artifacts"
+
 
 class Stored(NamedTuple):
     size: int

@@ -171,7 +171,7 @@ class UserSpace:
         if 0 < (quota := config.quota_mb << 20) < self.used_bytes + size:
             raise StokerError(
                 f"Disk quota exceeded: this needs {format_bytes(size)} more in the artifact store, and you use "
-                f"{format_bytes(self.used_bytes)} of {format_bytes(quota)}; make room with `stoker storage --free`"
+                f"{format_bytes(self.used_bytes)} of {format_bytes(quota)}; `stoker storage` shows how to make room"
             )
         self._incoming.make_room(size)
 

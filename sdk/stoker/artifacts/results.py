@@ -1,28 +1,139 @@
 """A run's output folder, wherever it is: on its nodes while it runs, and then in the store."""
 
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+import grpc
+
+from stoker.artifacts.downloads import fetch, read_tree
+from stoker.channels import error_of
 from stoker.client import Cluster
+from stoker.errors import NotFound, StokerError
+from stoker.jobs import has_ended
+from stoker.runs import is_run
 from stoker_protos.artifacts_pb2 import Tree
+from stoker_protos.controller_pb2 import Access, AccessRequest, JobSelector, Route
+from stoker_protos.job_pb2 import Job
+from stoker_protos.runs_pb2 import Results as StoredResults
+from stoker_protos.runs_pb2 import RunQuery
+from stoker_protos.tasks_pb2 import FileChunk, FileRequest, LiveResults, ResultsRequest
 
 
-@dataclass(frozen=True)
+class OnNode(NamedTuple):
+    node: str
+    location: bytes
+
+
+@dataclass
 class Results:
-    job_id: int
+    cluster: Cluster
+    access: Access
+    # Whose files these are: an earlier one's, until the job's present attempt has any.
+    attempt: int
     # By path, in order. Those still on a node have no digest.
-    entries: dict[bytes, Tree.Entry]
-    # The job is over, and these will not change.
-    is_final: bool
+    entries: dict[bytes, Tree.Entry] = field(default_factory=dict)
+    on_nodes: dict[bytes, OnNode] = field(default_factory=dict)
+    # Why some node's files are missing.
+    warnings: list[str] = field(default_factory=list)
 
-    def read(self, entry: Tree.Entry, offset: int = 0) -> AsyncIterator[bytes]:
-        raise NotImplementedError
+    @property
+    def job(self) -> Job:
+        return self.access.job
+
+    @property
+    def is_final(self) -> bool:
+        """The job is over, and these will not change."""
+        return is_over(self.job)
+
+    async def read(self, entry: Tree.Entry, offset: int = 0) -> AsyncGenerator[bytes, None]:
+        """To the file's present end."""
+        if entry.digest:
+            async for (part,) in fetch(self.cluster, [(entry, offset)], self.job.id):
+                yield part.data
+        else:
+            async for chunk in self.read_on_node(entry, offset):
+                yield chunk.data
+
+    async def read_on_node(self, entry: Tree.Entry, offset: int) -> AsyncIterator[FileChunk]:
+        node, location = self.on_nodes[entry.path]
+        route = next(route for route in self.access.routes if route.node == node)
+        request = FileRequest(permit=route.permit, path=location, offset=offset)
+        try:
+            async for chunk in self.cluster.tasks(route).ReadFile(request):
+                yield chunk
+        except grpc.aio.AioRpcError as failure:
+            raise error_of(failure) from None
+
+    async def renew_access(self) -> bool:
+        """Permits last only minutes. False if the job has moved on, so that its results must be opened again."""
+        access = await _access(self.cluster, self.job.id)
+        job = access.job
+        if is_same := (job.attempt, job.state, is_over(job)) == (self.job.attempt, self.job.state, self.is_final):
+            self.access = access
+        return is_same
+
+
+def is_over(job: Job) -> bool:
+    return has_ended(job) and not job.completing_nodes and not job.will_requeue
 
 
 async def open_results(cluster: Cluster, job_id: int) -> Results:
-    raise NotImplementedError
+    access = await _access(cluster, job_id)
+    job = access.job
+    if not is_run(job.request):
+        raise StokerError(
+            f"job {job.id} is not a run, so its files are not kept: submit with `stoker train` or `sbatch --snapshot`"
+        )
+    stored = await _stored(cluster, job.id)
+    done = {part.node for part in stored if part.attempt == job.attempt}
+    routes = [route for route in access.routes if route.node not in done]
+    answers = await asyncio.gather(*(_list(cluster, route) for route in routes))
+    listings = {route.node: answer for route, answer in zip(routes, answers, strict=True)}
+    live = {node: files for node, files in listings.items() if not isinstance(files, StokerError)}
+    if len(live) < len(listings) and not is_over(job):
+        # A node may have stored its files and left meanwhile.
+        stored = await _stored(cluster, job.id)
+
+    results = Results(cluster, access, job.attempt if live else max((part.attempt for part in stored), default=0))
+    trees = {part.node: part.tree for part in stored if part.attempt == results.attempt}
+    for node in dict.fromkeys([*(route.node for route in access.routes), *trees]):
+        if node in trees:
+            for entry in (await _read_stored(cluster, job.id, trees[node])).entries:
+                results.entries.setdefault(entry.path, entry)
+        elif node in live:
+            for file in live[node]:
+                if file.entry.path not in results.entries:
+                    results.entries[file.entry.path] = file.entry
+                    results.on_nodes[file.entry.path] = OnNode(node, file.location)
+        elif node in listings and (is_over(job) or not isinstance(listings[node], NotFound)):
+            results.warnings.append(f"{node} has stored nothing of job {job.id}: {listings[node]}")
+    results.entries = dict(sorted(results.entries.items()))
+    return results
 
 
-def stream_file(cluster: Cluster, job_id: int, name: bytes, *, follow: bool = False) -> AsyncIterator[bytes]:
-    """With `follow`, it waits for the file and goes on until the job is over."""
-    raise NotImplementedError
+async def _access(cluster: Cluster, job_id: int) -> Access:
+    return await cluster.access_job(AccessRequest(job=JobSelector(job_id=job_id)))
+
+
+async def _stored(cluster: Cluster, job_id: int) -> Sequence[StoredResults]:
+    return [part for run in (await cluster.list_runs(RunQuery(job_ids=[job_id]))).runs for part in run.results]
+
+
+async def _read_stored(cluster: Cluster, job_id: int, digest: str) -> Tree:
+    try:
+        return await read_tree(cluster, digest, job_id)
+    except NotFound:
+        raise NotFound(f"the results of job {job_id} have expired, or were freed") from None
+
+
+async def _list(cluster: Cluster, route: Route) -> list[LiveResults.File] | StokerError:
+    if not route.reachable:
+        return StokerError("it is down or not responding")
+    try:
+        pages = cluster.tasks(route).ListResults(ResultsRequest(permit=route.permit))
+        return [file async for page in pages for file in page.files]
+    except grpc.aio.AioRpcError as failure:
+        error = error_of(failure)
+        return NotFound("it no longer has the job's files") if isinstance(error, NotFound) else error
