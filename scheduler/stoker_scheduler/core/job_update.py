@@ -4,6 +4,7 @@ import posixpath
 
 from stoker.errors import NotPermitted, StokerError
 from stoker.options.merge import overlay
+from stoker.runs import RUN_FIELDS
 from stoker_protos.controller_pb2 import JobControl
 from stoker_protos.job_pb2 import PENDING, Job
 from stoker_scheduler.core import dependencies, vetting
@@ -21,7 +22,7 @@ _SCHEDULING = frozenset(
     | {"memory_per_node_mb", "memory_per_cpu_mb", "gpus", "gpus_per_node", "gres_gpus", "gres_shards"}
     | {"other_gres"}
 )
-_NEVER_CHANGEABLE = frozenset({"array", "hold"})
+_NEVER_CHANGEABLE = frozenset({"array", "hold", "machine", "rendezvous", *RUN_FIELDS})
 
 
 def update(cluster: Cluster, caller: Caller, job: Job, action: JobControl.Update) -> None:
