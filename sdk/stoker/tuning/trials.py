@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from stoker.jobs import has_ended, state_name
+from stoker.artifacts.results import is_over
+from stoker.jobs import state_name
 from stoker.runs import STOPPED_EARLY, flags_of
 from stoker_protos.runs_pb2 import Run
 
@@ -37,7 +38,7 @@ class Trial:
             number=job.request.trial.number,
             flags=flags_of(job.request),
             state="STOPPED" if job.reason == STOPPED_EARLY else state_name(job),
-            is_over=has_ended(job) and not job.completing_nodes and not job.will_requeue,
+            is_over=is_over(job),
             score=last if math.isfinite(last) else None,
             curve=tuple(next(curves, ())),
             metric_names=frozenset(summary.name for summary in run.metrics),

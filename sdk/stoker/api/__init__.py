@@ -1,0 +1,1 @@
+"""The public Python API. Its names are exported by `stoker` itself."""
