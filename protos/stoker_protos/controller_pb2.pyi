@@ -726,7 +726,7 @@ class Script(_message.Message):
     content: _builtins.bytes
     @_builtins.property
     def inheritance(self) -> _job_pb2.Inheritance:
-        """A run's, and only for its owner, who may want to repeat it. Its flags are not among the arguments."""
+        """Only for its owner, who may want to repeat it. A run's flags are not among the arguments."""
 
     def __init__(
         self,

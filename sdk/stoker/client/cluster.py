@@ -99,14 +99,16 @@ class Cluster:
         return (await self._call(lambda stub, metadata: stub.SubmitMany(request, metadata=metadata))).receipts
 
     async def list_jobs(self, query: pb.JobQuery) -> pb.JobPage:
-        async def gather(stub: ControllerStub, metadata: Metadata) -> pb.JobPage:
-            merged = None
-            async for page in stub.ListJobs(query, metadata=metadata):
-                if merged is None:
-                    merged = page
-                else:
-                    merged.MergeFrom(page)
-            return merged or pb.JobPage()
+        merged, *rest = await self.list_job_pages(query) or [pb.JobPage()]
+        for page in rest:
+            merged.MergeFrom(page)
+        return merged
+
+    async def list_job_pages(self, query: pb.JobQuery) -> list[pb.JobPage]:
+        """As they come, which spares a long list a copy."""
+
+        async def gather(stub: ControllerStub, metadata: Metadata) -> list[pb.JobPage]:
+            return [page async for page in stub.ListJobs(query, metadata=metadata)]
 
         return await self._call(gather)
 
