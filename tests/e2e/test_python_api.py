@@ -89,7 +89,8 @@ def test_refusals(here):
 
 def test_training_sweeping_collecting_and_listing(here):
     Path("train.py").write_text(TRAIN)
-    job = stoker.train("train.py", flags={"x": 5}, experiment="api")
+    Path("job.yml").write_text("command: train.py\nexperiment: api\ntuning: {minimize: loss, flags: {x: [7, 8]}}")
+    job = stoker.train(config="job.yml", flags={"x": 5}, name="single")
     sweep = stoker.sweep("train.py", flags={"x": [1, 2.5]}, minimize="loss", parallel=2, experiment="api")
     assert job.wait().metrics == {"loss": 9}
     assert (job.collect() / "model").read_text() == "5.0"

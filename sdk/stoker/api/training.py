@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from stoker.api import blocking
@@ -10,6 +11,7 @@ from stoker.api.job import Job, Status, status_of
 from stoker.api.words import OptionValue, Value, option_words, text_of
 from stoker.client import Cluster, find_layout
 from stoker.errors import StokerError
+from stoker.training import files
 from stoker.training.origin import Origin
 from stoker.training.spec import RunSpec
 from stoker.training.submitting import prepare
@@ -47,10 +49,11 @@ class Sweep(Job):
 
 
 def train(
-    program: str | os.PathLike[str],
+    program: str | os.PathLike[str] | None = None,
     *arguments: Value,
     flags: Mapping[str, Value] | None = None,
     folder: str | os.PathLike[str] = ".",
+    config: str | os.PathLike[str] | None = None,
     **options: OptionValue,
 ) -> Job:
     """Run a program from a snapshot of a folder, as `stoker train --detach` does.
@@ -60,10 +63,16 @@ def train(
         arguments: For the program, before its flags.
         flags: Each reaches the program as `--name=value`, and is recorded.
         folder: What the snapshot is taken of.
+        config: A job file, which the other arguments beat. If it has tuning, the result is a `Sweep`.
         options: Those of `sbatch`, as for `submit`: `machine="standard_gpu"`, `experiment="mnist"`, `nodes=2`.
     """
-    texts = {name: text_of(value) for name, value in (flags or {}).items()}
-    return Job(_start((program, *arguments), texts, folder, options, None))
+    file = files.JobFile(RunSpec()) if config is None else files.load(Path(config), Path(folder))
+    for note in file.notes:
+        _log.warning("%s", note)
+    spec = file.running(tuple(map(text_of, () if program is None else (program, *arguments))))
+    fixed = {name: text_of(value) for name, value in (flags or {}).items()}
+    spec = replace(spec, flags={**spec.flags, **fixed}, tuning=spec.tuning and spec.tuning.without(fixed))
+    return (Sweep if spec.tuning else Job)(_start(spec, Path(folder), options))
 
 
 def sweep(
@@ -97,19 +106,14 @@ def sweep(
     space |= {name: Choice(tuple(map(text_of, values))) for name, values in lists.items()}
     in_order = {name: space[name] for name in flags if name in space}
     tuning = Tuning(*goal_of(maximize, minimize), in_order, trials, parallel, sampler, seed, early_stopping)
-    return Sweep(_start((program, *arguments), fixed, folder, options, tuning))
+    spec = RunSpec(tuple(map(text_of, (program, *arguments))), fixed, tuning=tuning)
+    return Sweep(_start(spec, Path(folder), options))
 
 
-def _start(
-    command: Sequence[Value],
-    flags: Mapping[str, str],
-    folder: str | os.PathLike[str],
-    options: Mapping[str, OptionValue],
-    tuning: Tuning | None,
-) -> int:
+def _start(spec: RunSpec, folder: Path, options: Mapping[str, OptionValue]) -> int:
     layout = find_layout(os.environ)
-    spec = RunSpec(tuple(map(text_of, command)), flags, options=tuple(option_words(options)), tuning=tuning)
-    origin = Origin.here(layout, Path(folder).resolve())
+    spec = replace(spec, options=(*spec.options, *option_words(options)))
+    origin, tuning = Origin.here(layout, folder.resolve()), spec.tuning
 
     async def submit(cluster: Cluster) -> Submitted:
         run = await prepare(cluster, spec, origin, tell=_tell)

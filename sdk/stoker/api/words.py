@@ -9,6 +9,8 @@ Value = str | int | float | bool | os.PathLike[str]
 # True gives an option alone, False and None leave it out, and a list repeats it.
 OptionValue = Value | Sequence[Value] | None
 
+_SHORT_NAMES = {"name": "job_name", "image": "container_image"}
+
 
 def text_of(value: object) -> str:
     if isinstance(value, bool):
@@ -22,7 +24,7 @@ def option_words(options: Mapping[str, OptionValue]) -> list[str]:
     """cpus_per_task=4 is --cpus-per-task=4."""
     words = []
     for name, given in options.items():
-        option = f"--{name.replace('_', '-')}"
+        option = f"--{_SHORT_NAMES.get(name, name).replace('_', '-')}"
         for value in given if isinstance(given, list | tuple) else [given]:
             if value is not None and value is not False:
                 words.append(option if value is True else f"{option}={text_of(value)}")

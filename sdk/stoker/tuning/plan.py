@@ -1,8 +1,8 @@
 """What a sweep searches, for what, and how hard."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, replace
 
 from stoker.errors import StokerError
 from stoker.text import counted
@@ -57,6 +57,11 @@ class Tuning:
         usual = (self.size or 0) if self.sampler == "grid" else DEFAULT_TRIALS
         wanted = usual if self.trials is None else self.trials
         return min(wanted, self.size or wanted)
+
+    def without(self, fixed: Container[str]) -> "Tuning | None":
+        """The search that is left when these flags are given one value each, if any is."""
+        space = {name: dimension for name, dimension in self.space.items() if name not in fixed}
+        return replace(self, space=space) if space else None
 
     def describe(self) -> str:
         goal = f"{'Maximizing' if self.maximize else 'Minimizing'} {self.metric}"
