@@ -9,11 +9,13 @@ from hypothesis import strategies as st
 
 from stoker.config import keys, toml
 from stoker.config.model import (
+    ArtifactsConfig,
     Config,
     ContainersConfig,
     ControllerConfig,
     GpuGroup,
     JobsConfig,
+    MachineConfig,
     NodeConfig,
     PartitionConfig,
     VolumeConfig,
@@ -163,12 +165,34 @@ def test_someones_own_machine_is_never_given_up_unless_they_say_so(tmp_path):
         (keys.JOBS, JobsConfig),
         (keys.CONTAINERS, ContainersConfig),
         (keys.VOLUME, VolumeConfig),
+        (keys.ARTIFACTS, ArtifactsConfig),
+        (keys.MACHINE, MachineConfig),
         (keys.NODE, NodeConfig),
         (keys.PARTITION, PartitionConfig),
     ],
 )
 def test_every_field_has_a_key(table, model):
     assert {key.field for key in table.values()} == {field.name for field in dataclasses.fields(model)}
+
+
+def test_a_machine_type_is_written_as_it_was_read():
+    text = '[[machines]]\nname = "big"\ndescription = "Two"\ncpus = 8\nmemory = "64G"\ngpus = "a100:2"\n'
+    assert toml.parse(text).machines == (MachineConfig("big", "Two", 8, 65536, GpuGroup("a100", 2)),)
+    assert render(toml.parse(text)) == text
+
+
+@pytest.mark.parametrize(
+    ("lines", "complaint"),
+    [
+        ('gpus = "a100:1,t4:1"', "one type of GPU"),
+        ('partition = "gpu"', "there is no gpu, only main"),
+        ('description = "two\\nlines"', "one line"),
+        ('[[machines]]\nname = "BIG"', "machine type big is declared more than once"),
+    ],
+)
+def test_a_bad_machine_type_is_refused(lines, complaint):
+    with pytest.raises(StokerError, match=complaint):
+        toml.parse(f'[[machines]]\nname = "big"\n{lines}')
 
 
 def test_every_key_is_in_the_admin_guide():

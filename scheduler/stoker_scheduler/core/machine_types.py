@@ -60,8 +60,8 @@ def fill_in(cluster: Cluster, request: JobRequest) -> list[str]:
         request.memory_per_node_mb = machine.memory_mb
     if asks_about_gpus(request):
         return []
-    # Even none, which turns a partition's default off.
-    request.gres_gpus.CopyFrom(GpuCount(type=machine.gpus.type, count=machine.gpus.count))
+    if machine.gpus.count or any(partition.default_gpus_per_node for partition in cluster.partitions.values()):
+        request.gres_gpus.CopyFrom(GpuCount(type=machine.gpus.type, count=machine.gpus.count))
     if machine.gpus.count or machine in cluster.config.machines or not _BUILT_IN[machine.name].gpus:
         return []
     return [f"This cluster has no GPU, so {machine.name} runs without one."]

@@ -10,8 +10,11 @@ from stoker_scheduler.core.cluster import Cluster
 _MAX_SWEEP_BYTES = 64 << 10
 
 
-def check(cluster: Cluster, job: Job) -> None:
-    if not is_run(request := job.request):
+def check(cluster: Cluster, job: Job, *, test_only: bool) -> None:
+    request = job.request
+    if request.HasField("snapshot") and not request.snapshot and not test_only:
+        raise StokerError("--snapshot needs a folder to copy: submit the script with sbatch, or take the option out")
+    if not is_run(request):
         return
     if job.kind != Job.BATCH:
         raise StokerError("only sbatch makes runs: a snapshot, an experiment, flags and a setup need a script")

@@ -30,7 +30,7 @@ def on_job_submitted(cluster: Cluster, event: JobSubmitted) -> Accepted:
     inheritance = serialized(submission.inheritance)
     job = _draft(cluster, event, _request(cluster, submission, content))
     vetting.check_nice(job.request, event.caller)
-    runs.check(cluster, job)
+    runs.check(cluster, job, test_only=submission.test_only)
     hints = machine_types.fill_in(cluster, job.request) + vetting.vet(cluster, job)
     dependencies.assign(cluster, job, job.request.dependency)
     if submission.test_only:

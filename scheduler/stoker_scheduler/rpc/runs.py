@@ -50,7 +50,8 @@ class RunService:
             yield page
 
     async def ListExperiments(self, request: api.ExperimentQuery, caller: Caller) -> api.Experiments:
-        search = self._search(Viewer.of(caller, self._engine.cluster.books.tree))
+        # An operator may delete any workspace's, and so is shown their names.
+        search = self._search(Viewer.of(caller, self._engine.cluster.books.tree, in_all=caller.is_operator))
 
         def find() -> api.Experiments:
             with closing(search):

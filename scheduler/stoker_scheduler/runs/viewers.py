@@ -20,8 +20,8 @@ class Viewer:
     workspaces: frozenset[str]
 
     @classmethod
-    def of(cls, caller: Caller, accounts: Tree) -> "Viewer":
-        own = {workspace_named(account) for account, user in accounts.associations if user == caller.user.name}
+    def of(cls, caller: Caller, accounts: Tree, *, in_all: bool = False) -> "Viewer":
+        own = {workspace_named(name) for name, user in accounts.associations if in_all or user == caller.user.name}
         return cls(caller, frozenset(own - {""}))
 
     def withhold_from(self, run: Run) -> None:

@@ -7,6 +7,7 @@ from stoker.runs import is_run
 from stoker.runs.names import workspace_named
 from stoker_protos.job_pb2 import Job
 from stoker_protos.runs_pb2 import Curve, Experiment, Results, Run
+from stoker_protos.sharing_pb2 import Accounts
 
 # `scontrol update` may move a job to another account.
 _FILE = """
@@ -77,6 +78,15 @@ def add_experiment(sql: sqlite3.Connection, experiment: Experiment) -> None:
 def delete_experiment(sql: sqlite3.Connection, experiment: Experiment) -> None:
     sql.execute(f"DELETE FROM experiments WHERE {_IS_EXPERIMENT}", _key(experiment))
     sql.execute(f"UPDATE runs SET experiment = '' WHERE {_IN_EXPERIMENT}", _key(experiment))
+
+
+def drop_deleted_workspaces(sql: sqlite3.Connection, accounts: Accounts) -> None:
+    """Before `accounts` are saved. A later account of the same name must not show its members these runs."""
+    for (record,) in sql.execute("SELECT record FROM accounts").fetchall():
+        former = {each.account for each in Accounts.FromString(record).associations}
+        deleted = [(name,) for name in former - {each.account for each in accounts.associations}]
+        sql.executemany("DELETE FROM experiments WHERE workspace = ?", deleted)
+        sql.executemany("UPDATE runs SET experiment = '' WHERE workspace = ?", deleted)
 
 
 def _key(experiment: Experiment) -> dict[str, str | bytes]:

@@ -9,7 +9,7 @@ from stoker.errors import NotFound, StokerError
 from stoker.quotas import ROOT
 from stoker.runs.names import workspace_named
 from stoker.spelling import nearest, quoted
-from stoker_protos.runs_pb2 import Experiment, ExperimentChange
+from stoker_protos.runs_pb2 import Experiment
 from stoker_protos.sharing_pb2 import AccountsChange, Association
 
 
@@ -20,7 +20,7 @@ class Workspace:
     members: list[str]
     # Those of them whose jobs go here unless they name another.
     default_of: list[str]
-    # None are shown to one who is neither a member nor an admin.
+    # None are shown to one who is neither a member nor an operator.
     experiments: list[Experiment]
 
 
@@ -91,15 +91,13 @@ async def create_workspace(cluster: Cluster, name: str, members: Sequence[str], 
 
 
 async def delete_workspace(cluster: Cluster, name: str) -> None:
-    """With its experiments, so that a later workspace of the same name does not show their runs."""
-    workspace = await find_workspace(cluster, name)
+    """The controller deletes its experiments with it."""
 
     def plan(tree: Tree) -> AccountsChange:
-        return AccountsChange(remove=[each for each in tree.associations.values() if each.account == workspace.name])
+        account = _existing(tree, name)
+        return AccountsChange(remove=[each for each in tree.associations.values() if each.account == account])
 
     await _change(cluster, plan)
-    for experiment in workspace.experiments:
-        await cluster.change_experiment(ExperimentChange(experiment=experiment, delete=True))
 
 
 async def add_members(cluster: Cluster, name: str, users: Sequence[str]) -> None:

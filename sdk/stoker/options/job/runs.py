@@ -10,10 +10,8 @@ from stoker.units import parse_count
 
 
 def _set_snapshot(options: JobOptions, text: str) -> None:
-    options.take_snapshot = not text
-    options.request.ClearField("snapshot")
-    if text:
-        options.request.snapshot = checked_tree(text)
+    """One that is left empty tells the controller that nobody has taken it."""
+    options.take_snapshot, options.request.snapshot = not text, text and checked_tree(text)
 
 
 def _add_flag(options: JobOptions, text: str) -> None:
