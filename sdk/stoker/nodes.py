@@ -35,10 +35,10 @@ def host_and_port(node: Node) -> tuple[str, int]:
     return host or node.name, int(port or 0)
 
 
-def note_on(node: Node) -> str:
+def note_on(node: Node, advice_on_gpus: str = "") -> str:
     """Whatever is amiss with it."""
     out = standing_faults(node).keys() & set(map(whole_gpu, node.gpus))
-    faulty = f"{counted(len(out), 'GPU')} faulty; see `stoker gpus`" if out else ""
+    faulty = f"{counted(len(out), 'GPU')} faulty{advice_on_gpus}" if out else ""
     notes = (
         node.reason,
         node.inventory.gpu_fault,

@@ -74,7 +74,7 @@ def _print(comparison: Comparison) -> None:
     _print_values("PACKAGE", comparison.packages, runs)
     for change in comparison.code:
         print()
-        lines = list(_code_lines(runs[0], change))
+        lines = list(_code_lines(comparison, change))
         for line, colour in lines[:_MOST_CODE_LINES]:
             typer.secho(legible(line.expandtabs()), fg=colour)
         if len(lines) > _MOST_CODE_LINES:
@@ -99,8 +99,11 @@ def _print_values(heading: str, values: Values, runs: Sequence[Run]) -> None:
         say(f"No {heading.lower()} differs.")
 
 
-def _code_lines(first: Run, change: CodeChange) -> Iterator[tuple[str, str | None]]:
-    between = f"from {first.job.id} to {change.job_id}"
+def _code_lines(comparison: Comparison, change: CodeChange) -> Iterator[tuple[str, str | None]]:
+    between = f"from {comparison.runs[0].job.id} to {change.job_id}"
+    if twin := comparison.twin_of(change):
+        yield f"The code changes {between} as it does to {twin}.", None
+        return
     if change.remark:
         yield change.remark, None
     elif not change.files:

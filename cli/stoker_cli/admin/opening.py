@@ -8,15 +8,17 @@ from typing import Annotated
 
 import typer
 
-RUNS = Path("runs")
+from stoker.artifacts.collecting import make_runs_folder
+
+_RUNS = Path("runs")
 
 NoOpen = Annotated[bool, typer.Option("--no-open", help="Do not open a browser.")]
 
 
 def save_report(report: str, path: Path | None, default_name: str) -> Path:
     if path is None:
-        RUNS.mkdir(exist_ok=True)
-        path = RUNS / default_name
+        make_runs_folder(_RUNS)
+        path = _RUNS / default_name
     elif path.is_dir():
         path /= default_name
     path.write_text(report, encoding="utf-8")

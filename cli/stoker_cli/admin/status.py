@@ -66,7 +66,7 @@ class NodeStatus:
             gpus=len(node.gpus),
             allocated_gpus=len(node.allocated_gpus),
             gpu_types=sorted({gpu.type for gpu in node.gpus} - {""}),
-            note=note_on(node),
+            note=note_on(node, "; see `stoker gpus`"),
         )
 
     def row(self) -> list[str | Text]:

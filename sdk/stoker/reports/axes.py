@@ -77,7 +77,8 @@ def scale_of(axis: Axis, low: float, high: float, *, whole: bool = False, rounde
     step = _step(axis, (high - low) / _TICKS, max(abs(low), abs(high)))
     step = float(math.ceil(step)) if whole else step
     if rounded:
-        low, high = math.floor(low / step + 1e-9) * step, math.ceil(high / step - 1e-9) * step
+        low = math.floor(low / step + 1e-9) * step
+        high = high if high in axis.including else math.ceil(high / step - 1e-9) * step
     shift = _offset(low, axis.zone) if axis.kind == "time" else 0
     first, last = math.ceil((low + shift) / step - 1e-9), math.floor((high + shift) / step + 1e-9)
     values = [count * step - shift for count in range(first, last + 1)]

@@ -33,7 +33,7 @@ def comparison_sections(comparison: Comparison, link: parts.Linker = None) -> li
         parts.section("Results", _columns(parts.table(("Run", *names), _results(runs)))),
         parts.section("Curves", metric_charts(runs)),
         parts.section("Flags that differ", side_by_side("Flag", comparison.flags, "They have the same flags.")),
-        parts.section("Code that differs", (_code(runs[0], change) for change in comparison.code)),
+        parts.section("Code that differs", (_code(comparison, change) for change in comparison.code)),
         parts.section("Packages that differ", side_by_side("Package", comparison.packages, same_packages)),
         parts.section("Settings that differ", side_by_side("Setting", comparison.settings, "They asked for the same.")),
     ]
@@ -58,10 +58,13 @@ def _results(runs: Sequence[Run]) -> list[list[Content]]:
     return rows
 
 
-def _code(first: Run, change: CodeChange) -> Content:
+def _code(comparison: Comparison, change: CodeChange) -> Content:
+    title = tag("h3", f"From {comparison.runs[0].job.id} to {change.job_id}")
+    if twin := comparison.twin_of(change):
+        return title, parts.remark(f"The same changes as to {twin}.")
     left_out = len(change.files) - _MOST_FILES
     return (
-        tag("h3", f"From {first.job.id} to {change.job_id}"),
+        title,
         parts.remark(change.remark or "They have the same code.") if change.remark or not change.files else None,
         (_file(file, is_open=place < _OPEN_FILES) for place, file in enumerate(change.files[:_MOST_FILES])),
         parts.remark(f"And {counted(left_out, 'more file')}.") if left_out > 0 else None,

@@ -70,6 +70,7 @@ async def read_output(cluster: Cluster, run: Run) -> Output:
     output = Output()
     try:
         results = await open_results(cluster, run.job.id)
+        output.remark = " ".join(results.warnings)
         output.entries = {path: entry for path, entry in results.entries.items() if entry.kind == Tree.Entry.FILE}
         logs = [entry for path, entry in output.entries.items() if entry.size and outputs.is_log(decode(path))]
         for entry in sorted(logs, key=_log_order)[:_MOST_LOGS]:

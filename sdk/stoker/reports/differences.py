@@ -48,6 +48,11 @@ class Comparison:
     runs: Sequence[Run]
     code: Sequence[CodeChange]
 
+    def twin_of(self, change: CodeChange) -> int | None:
+        """An earlier run with the very same changes, which need not be shown twice."""
+        first = next(other for other in self.code if other.files == change.files)
+        return first.job_id if first is not change and change.files and all(f.diff for f in change.files) else None
+
     @property
     def flags(self) -> Values:
         return differing([flags_of(run.job.request) for run in self.runs])
@@ -140,5 +145,5 @@ def _lines(text: str) -> list[str]:
 
 
 def _commands(script: bytes) -> bytes:
-    """Its directives are compared as flags and settings."""
-    return b"\n".join(line for line in script.splitlines() if not line.startswith((b"#SBATCH", b"#STOKER")))
+    """Without its comments: the directives among them are compared as flags and settings."""
+    return b"\n".join(line for line in script.splitlines() if line.startswith(b"#!") or not line.startswith(b"#"))

@@ -8,10 +8,11 @@ from pathlib import Path
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from stoker.artifacts.results import Results, open_results
+from stoker.artifacts.results import Results, is_over, open_results
 from stoker.client import Cluster
 from stoker.errors import NotFound, NotPermitted
-from stoker.jobs import has_ended
+from stoker.metrics.events import is_event_file
+from stoker.metrics.lines import is_metrics_file
 from stoker.reports.curves import run_name
 from stoker.text import decode
 from stoker_protos.artifacts_pb2 import Tree
@@ -39,7 +40,7 @@ class Mirror:
             if job.started_at and not job.request.HasField("sweep"):
                 for run in (await self._cluster.list_runs(RunQuery(job_ids=[job.id], with_curves=True))).runs:
                     await self._copy(run)
-            if has_ended(job) and not job.completing_nodes and not job.will_requeue:
+            if is_over(job):
                 self._finished.add(job.id)
         return any(run.job.id not in self._finished for run in runs)
 
@@ -51,10 +52,10 @@ class Mirror:
             # The curves outlast the files, and a workspace's other members see only those.
             self._write_curves(run, home)
             return
-        event_files = list(filter(_is_event_file, results.entries.values()))
+        event_files = list(filter(_can_be_copied, results.entries.values()))
         for entry in event_files:
             await _catch_up(results, entry, home / decode(entry.path))
-        if not event_files or any(path.endswith(b".jsonl") for path in results.entries):
+        if not event_files or any(is_metrics_file(decode(path).rpartition("/")[2]) for path in results.entries):
             self._write_curves(run, home)
 
     def _write_curves(self, run: Run, home: Path) -> None:
@@ -73,10 +74,10 @@ class Mirror:
                         self._last_steps[key] = step
 
 
-def _is_event_file(entry: Tree.Entry) -> bool:
+def _can_be_copied(entry: Tree.Entry) -> bool:
     names = decode(entry.path).split("/")
     is_plain = all(name.isprintable() and name not in ("", ".", "..") for name in names)
-    return entry.kind == Tree.Entry.FILE and is_plain and "tfevents" in names[-1]
+    return entry.kind == Tree.Entry.FILE and is_plain and is_event_file(names[-1])
 
 
 async def _catch_up(results: Results, entry: Tree.Entry, copy: Path) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from itertools import accumulate
 
 from nicegui import ui
 
@@ -53,7 +54,9 @@ async def usage(view: View) -> None:
         ("Jobs", jobs, f"{cpu_hours} CPU-hours"),
         *([("Cost", cost, "")] if any(row.cost for row in report.rows) else []),
     ]
-    Drawing().classes("report").show([parts.figures(totals), tag("section", _daily(view, report, keys, edges))])
+    Drawing().classes("report").show(
+        [parts.figures(totals), tag("section", _running_totals(view, report, keys, edges))]
+    )
     table = Table("Usage", (*map(str.capitalize, keys), *_COLUMNS))
     table.show(
         Row(str(place), [*(str(record[key] or "none") for key in keys), *_cells(record, report.currency)])
@@ -72,17 +75,17 @@ def _days(view: View, span: str) -> list[float]:
     return [start, *breaks_of("day", start, end, view.zone), end]
 
 
-def _daily(view: View, report: UsageReport, keys: Sequence[str], edges: Sequence[float]) -> Html:
+def _running_totals(view: View, report: UsageReport, keys: Sequence[str], edges: Sequence[float]) -> Html:
     has_gpus = any(row.gpu_seconds for row in report.rows)
     hours: defaultdict[str, list[float]] = defaultdict(lambda: [0.0] * (len(edges) - 1))
     for row in report.rows:
         name = " / ".join(getattr(row, key) or "none" for key in keys)
         hours[name][row.period] += (row.gpu_seconds if has_gpus else row.cpu_seconds) / 3600
     ranked = sorted(hours.items(), key=lambda item: -sum(item[1]))
-    if rest := [daily for _, daily in ranked[_CHARTED:]]:
+    if len(rest := [daily for _, daily in ranked[_CHARTED:]]) > 1:
         ranked[_CHARTED:] = [("all others", list(map(sum, zip(*rest, strict=True))))]
-    series = [Series(name, list(zip(edges, daily, strict=False))) for name, daily in ranked]
-    title = f"{'GPU' if has_gpus else 'CPU'}-hours each day"
+    series = [Series(name, list(zip(edges, accumulate(daily, initial=0.0), strict=True))) for name, daily in ranked]
+    title = f"{'GPU' if has_gpus else 'CPU'}-hours so far"
     return chart(title, series, Axis(kind="time", zone=view.zone), Axis(including=(0,)))
 
 

@@ -10,7 +10,11 @@ from stoker_web.view import View
 
 _PAGE_ROWS = 50
 _ROLES = {name.lower(): name.capitalize() for name in Role.keys()}  # noqa: SIM118
-_REMOVAL = "Their jobs are cancelled, their tokens are revoked, and they are shut out until they are added again."
+# The question that is asked first, and what is at stake.
+_GRAVE = {
+    "Remove": ("Remove {}?", "Their jobs are cancelled, their tokens are revoked, and they are shut out."),
+    "Make admin": ("Make {} an admin?", "They can then enter and change every user's jobs, and change every role."),
+}
 
 
 async def users(view: View) -> None:
@@ -22,10 +26,12 @@ async def users(view: View) -> None:
         )
 
     async def act(action: str, name: str) -> None:
+        if action in _GRAVE and not await widgets.confirm(_GRAVE[action][0].format(name), _GRAVE[action][1], action):
+            return
         if action != "Remove":
             addition = MemberAddition(names=[name], role=Role.Value(role := action.split()[-1].upper()))
             await view.act(view.cluster.add_users(addition), f"{name} has the role {role.lower()}.")
-        elif await widgets.confirm(f"Remove {name}?", _REMOVAL, "Remove"):
+        else:
             await view.act(view.cluster.remove_users(MemberRemoval(names=[name])), f"Removed {name}.")
         await view.act(refresh())
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from stoker.artifacts.results import is_over
 from stoker.errors import NotFound
-from stoker.jobs import has_ended
 from stoker.reports.comparison import comparison_sections
 from stoker.reports.differences import Comparison, compare
 from stoker.reports.gathering import gather_sweep, runs_to_compare
@@ -38,7 +38,7 @@ async def comparison(view: View) -> None:
 
     async def refresh() -> None:
         nonlocal shown
-        if may_change(shown.runs):
+        if _may_change(shown.runs):
             shown = Comparison(await runs_to_compare(view.cluster, job_ids), shown.code)
         drawing.show(comparison_sections(shown, job_url))
 
@@ -62,7 +62,7 @@ async def sweep(view: View, job: str) -> None:
         if is_live:
             runs = await gather_sweep(view.cluster, await find_run(view.cluster, own.job.id))
             drawing.show(sweep_sections(runs, job_url, _TRIAL_ROWS))
-            is_live = may_change((runs.own, *runs.trials))
+            is_live = _may_change((runs.own, *runs.trials))
 
     await view.every(REFRESH_SECONDS, refresh)
 
@@ -77,5 +77,5 @@ def job_url(job_id: int) -> str:
     return f"/jobs/{job_id}"
 
 
-def may_change(runs: Iterable[Run]) -> bool:
-    return any(not has_ended(run.job) or run.job.completing_nodes or run.job.will_requeue for run in runs)
+def _may_change(runs: Iterable[Run]) -> bool:
+    return not all(is_over(run.job) for run in runs)

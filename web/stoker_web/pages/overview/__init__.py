@@ -38,16 +38,16 @@ async def overview(view: View) -> None:
     with widgets.heading("Overview"):
         widgets.link_button("Create a job", "/jobs/new", icon="add", kind="primary")
     figures = Drawing().classes("report")
+    with widgets.card("GPUs"):
+        tiles = GpuTiles(view)
     with widgets.grid():
         with widgets.card("The queue"):
             queue = _Queue()
         with widgets.card("Use over time"):
-            span = view.query["span"] if view.query.get("span") in SPANS else next(iter(SPANS))
+            span = view.query["span"] if view.query.get("span") in SPANS else "day"
             widgets.tabs({SPANS[each].label: view.url(span=each) for each in SPANS}, SPANS[span].label)
             history = Drawing().classes("history")
-    with widgets.card("GPUs"):
-        tiles = GpuTiles(view)
-    nodes = await view.cluster.describe_cluster()
+    nodes = (await view.cluster.describe_cluster()).nodes
 
     async def refresh() -> None:
         cluster = await view.cluster.describe_cluster()
@@ -58,10 +58,10 @@ async def overview(view: View) -> None:
         tiles.show(gpus)
 
     async def refresh_history() -> None:
-        history.show([await use_over_time(view, SPANS[span], sum(node.cpus for node in nodes.nodes))])
+        history.show([await use_over_time(view, SPANS[span], sum(node.cpus for node in nodes))])
 
     # A large cluster is dear to describe, so it is asked less often.
-    await view.every(3 + len(nodes.nodes) / 200, refresh)
+    await view.every(3 + len(nodes) / 200, refresh)
     await view.every(_HISTORY_SECONDS, refresh_history)
 
 
@@ -88,7 +88,7 @@ def _queue_row(job: Job) -> Row:
         job.user.name,
         str(job.wanted.gpus or ""),
         duration(waited // 60 * 60 or int(waited)),
-        job.reason,
+        job.reason.partition(",")[0],
     )
     return Row(str(job.id), cells)
 
@@ -108,12 +108,12 @@ def _figures(cluster: ClusterView, gpus: list[ListedGpu], waiting: list[Job]) ->
             f"{len(held):,} of {len(gpus):,}",
             f"{troubled:,} in trouble" if troubled else "none in trouble",
         ),
-        ("Their load", f"{fmean(loads):.0f}%" if loads else parts.ABSENT, "on average" if loads else ""),
+        ("Load of those GPUs", f"{fmean(loads):.0f}%" if loads else parts.ABSENT, "on average" if loads else ""),
     )
     return parts.figures(
         (
             *(of_gpus if gpus else ()),
-            ("Jobs waiting", count, f"of {counted(users, 'user')}" if users else ""),
+            ("Jobs waiting", count, f"from {counted(users, 'user')}" if users else ""),
             ("Nodes in service", f"{serving:,} of {len(nodes):,}", cpus),
         )
     )

@@ -20,8 +20,8 @@ class Span(NamedTuple):
 
 
 SPANS = {
-    "day": Span("Day", 86400, 900),
     "hour": Span("Hour", 3600, 60),
+    "day": Span("Day", 86400, 900),
     "week": Span("Week", 7 * 86400, 2 * 3600),
     "month": Span("Month", 30 * 86400, 6 * 3600),
 }
