@@ -1,6 +1,7 @@
 """stoker collect: download a run's output folder."""
 
 import os
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +10,7 @@ import typer
 
 from stoker.artifacts import collecting
 from stoker.client import find_layout
-from stoker_cli.admin.files import chosen_run
+from stoker_cli.admin.choosing import chosen_run
 from stoker_cli.admin.messages import note, say
 from stoker_cli.invocation import Invocation
 from stoker_cli.process import run_in_process
@@ -23,12 +24,12 @@ def collect(
     into: Annotated[Path, typer.Option(metavar="FOLDER", help="Where each run gets a folder.")] = collecting.RUNS,
 ) -> None:
     """Download a run's logs and results into runs/JOB. Run again, it fetches what is new, and keeps your edits."""
-    raise typer.Exit(run_in_process("stoker", partial(_collect, jobs or [], into), find_layout(os.environ)))
+    raise typer.Exit(run_in_process("stoker", partial(_collect, jobs or [None], into), find_layout(os.environ)))
 
 
-async def _collect(named: list[str], into: Path, call: Invocation) -> int:
-    status, names = 0, [*named] or [None]
-    for job_id in [await chosen_run(call.cluster, name) for name in names]:
+async def _collect(named: Sequence[str | None], into: Path, call: Invocation) -> int:
+    status = 0
+    for job_id in [(await chosen_run(call.cluster, name)).job.id for name in named]:
         with progress_bar(f"collecting job {job_id}") as progress:
             collected = await collecting.collect(call.cluster, job_id, into, progress)
         for warning in collected.warnings:

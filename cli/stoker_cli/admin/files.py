@@ -8,36 +8,29 @@ import typer
 
 from stoker.artifacts import trees
 from stoker.artifacts.results import open_results
-from stoker.client import Cluster, find_layout
+from stoker.client import find_layout
 from stoker.jobs import state_name
-from stoker.runs.queries import find_run
 from stoker.text import decode, legible
 from stoker.times import format_moment, zone_of
 from stoker.units import format_bytes
-from stoker_cli.admin.choosing import chosen_job
+from stoker_cli.admin.choosing import chosen_run
 from stoker_cli.admin.listings import AsJson, print_json, print_table
 from stoker_cli.admin.messages import note, say
 from stoker_cli.invocation import Invocation
 from stoker_cli.process import run_in_process
 from stoker_protos.artifacts_pb2 import Tree
-from stoker_protos.controller_pb2 import AccessRequest
-
-RunArgument = Annotated[str | None, typer.Argument(help="A run's job or array task. Default: your latest run.")]
 
 
-def files(job: RunArgument = None, as_json: AsJson = False) -> None:
+def files(
+    job: Annotated[str | None, typer.Argument(help="A run's job or array task. Default: your latest run.")] = None,
+    as_json: AsJson = False,
+) -> None:
     """List a run's logs and what it has saved, while it runs or afterwards."""
     raise typer.Exit(run_in_process("stoker", partial(_list, job, as_json), find_layout(os.environ)))
 
 
-async def chosen_run(cluster: Cluster, named: str | None) -> int:
-    if named is None:
-        return (await find_run(cluster)).job.id
-    return (await cluster.access_job(AccessRequest(job=await chosen_job(cluster, named, "run")))).job.id
-
-
 async def _list(named: str | None, as_json: bool, call: Invocation) -> int:
-    results = await open_results(call.cluster, await chosen_run(call.cluster, named))
+    results = await open_results(call.cluster, (await chosen_run(call.cluster, named)).job.id)
     entries, zone = results.entries.values(), zone_of(os.environ)
     if as_json:
         print_json(list(map(_document, entries)))

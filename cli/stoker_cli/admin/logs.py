@@ -20,8 +20,7 @@ from stoker.patterns import NULL_DEVICE, batch_streams
 from stoker.text import decode, defused, encode, legible
 from stoker.volumes import volume_holding
 from stoker_cli import volumes
-from stoker_cli.admin.choosing import chosen_job
-from stoker_cli.admin.files import chosen_run
+from stoker_cli.admin.choosing import chosen_job, chosen_run
 from stoker_cli.invocation import STDERR, STDOUT, Invocation
 from stoker_cli.process import run_in_process
 from stoker_protos.controller_pb2 import Access, AccessRequest, JobQuery, JobSelector, Route
@@ -92,7 +91,7 @@ async def _show(named: str | None, follow: bool, call: Invocation, file: str | N
     if file is None:
         selector = await chosen_job(call.cluster, named, "recent batch job", JobQuery(include_ended=True), batch=True)
         return await print_log(call, selector, follow)
-    job_id, name = await chosen_run(call.cluster, named), encode(posixpath.normpath(file))
+    job_id, name = (await chosen_run(call.cluster, named)).job.id, encode(posixpath.normpath(file))
     async for data in stream_file(call.cluster, job_id, name, follow=follow):
         await call.write([(STDOUT, data)])
     return 0

@@ -11,11 +11,10 @@ from stoker import clock
 from stoker.artifacts.spaces import describe_space, drop_trees
 from stoker.client import Cluster, find_layout
 from stoker.errors import StokerError
-from stoker.runs.queries import find_run
 from stoker.text import counted
 from stoker.times import format_duration, format_moment, parse_period, zone_of
 from stoker.units import format_bytes
-from stoker_cli.admin.files import chosen_run
+from stoker_cli.admin.choosing import chosen_run
 from stoker_cli.admin.listings import AsJson, print_json, print_table
 from stoker_cli.admin.messages import note, say
 from stoker_cli.invocation import Invocation
@@ -68,7 +67,7 @@ async def _show(as_json: bool, call: Invocation) -> int:
 
 async def _free(named: list[str], age: int | None, call: Invocation) -> int:
     cluster, jobs = call.cluster, await _jobs_by_tree(call.cluster)
-    chosen = {(await find_run(cluster, await chosen_run(cluster, name))).job.id for name in named}
+    chosen = {(await chosen_run(cluster, name)).job.id for name in named}
     if foreign := chosen - set().union(*jobs.values()):
         raise StokerError(f"job {min(foreign)} has nothing in your part of the artifact store")
     # A snapshot stays for the other runs that were made from it.

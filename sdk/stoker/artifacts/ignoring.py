@@ -32,7 +32,7 @@ _CLASSES = {
     b"upper": b"A-Z",
     b"xdigit": b"0-9A-Fa-f",
 }
-_WITHOUT_TRAILING_SPACES = re.compile(rb"(?: *(?:\\.?|[^ \\]))*+", re.DOTALL)
+_WITHOUT_TRAILING_SPACES = re.compile(rb"(?:[ \t]*(?:\\.?|[^ \t\\]))*+", re.DOTALL)
 
 
 class Rule(NamedTuple):

@@ -14,9 +14,6 @@ from stoker.text import legible
 
 IGNORE_FILE = ".stokerignore"
 
-# What a virtual environment has at its top, and one of conda's.
-_SIGNS_OF_AN_ENVIRONMENT = (b"/pyvenv.cfg", b"/conda-meta")
-
 
 @dataclass(frozen=True)
 class _Rules:
@@ -63,10 +60,8 @@ class Selection:
 
     def _takes(self, child: os.DirEntry[bytes], rules: _Rules) -> bool:
         is_folder = child.is_dir(follow_symlinks=False)
-        is_clutter = child.is_dir() and (
-            child.path in self._unwanted
-            or child.name == b"__pycache__"
-            or (is_folder and any(os.path.lexists(child.path + sign) for sign in _SIGNS_OF_AN_ENVIRONMENT))
+        is_clutter = (child.path in self._unwanted and os.path.isdir(child.path)) or (
+            is_folder and (child.name == b"__pycache__" or _is_environment(child.path))
         )
         return child.name != b".git" and not rules.ignore(child.path, is_folder, by_default=is_clutter)
 
@@ -75,6 +70,11 @@ def unreadable(location: bytes, error: OSError) -> StokerError:
     return StokerError(
         f"cannot read {legible(location)} for the snapshot: {error.strerror}; mend that, or name it in {IGNORE_FILE}"
     )
+
+
+def _is_environment(folder: bytes) -> bool:
+    """A virtual one, or one of conda's."""
+    return os.path.lexists(folder + b"/pyvenv.cfg") or os.path.lexists(folder + b"/conda-meta")
 
 
 def _rules_above(folder: Path, repository: Repository) -> _Rules | None:
