@@ -106,6 +106,9 @@ def _variables(given: Mapping[str, str], record: JobRecord, venue: Venue, host: 
     _search(variables, "PYTHONPATH", first=[folder.guest, *run.source_folders])
     if not venue.interior:
         variables |= witnessed({"STOKER_PYTHON": host.python})
+        if not submitted.get("PATH"):
+            # As from a laptop. The system's folders are there by default alone, and come after the agent's.
+            variables["PATH"] = variables["PATH"].removesuffix(f":{SYSTEM_PATH}")
         _search(variables, "PATH", last=[posixpath.dirname(host.python), *SYSTEM_PATH.split(":")])
     _search(variables, "PATH", last=[folder.fallback_programs])
     return variables
