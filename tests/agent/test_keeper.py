@@ -3,10 +3,12 @@
 import errno
 import os
 import signal
+import sys
 
 import psutil
 import pytest
 
+from stoker_agent.keeper import starter
 from stoker_agent.keeper.protocol import Abort, EventKind, Forget, Note, Quit, Signal, Stop
 from tests.support.cluster import is_running, kill, wait_until
 
@@ -192,7 +194,59 @@ def test_a_step_may_fall_back_to_another_directory(keeper):
     assert reader.stderr.endswith(b"No such file or directory; running in /\n")
 
 
+def run_in_turn(keeper, key, script, **options):
+    shepherd = keeper.launch(script, key=key, **options).shepherd
+    return shepherd, keeper.attach(key).to_the_end().stdout, keeper.outcome(key)
+
+
+def test_steps_in_turn_share_one_shepherd_and_nothing_else(keeper):
+    greedy = [sys.executable, "-c", "import time; b = b'x' * (64 << 20)\nwhile time.process_time() < 0.2: pass"]
+    shepherd, _, first = run_in_turn(keeper, "greedy", greedy, umask=0o077, limits={"NOFILE": 77})
+    descriptors = psutil.Process(shepherd).num_fds()
+    for turn in range(3):
+        keeper.control.send(Stop("greedy", at_once=True))
+        same, said, later = run_in_turn(keeper, f"modest{turn}", "umask; ls /proc/$$/fd; :", tasks=2)
+        assert (same, said.split(), later.exits) == (shepherd, [b"0022", b"0", b"1", b"2"], [[0, 0]] * 2)
+        assert later.peak_memory_bytes < 64 << 20 < first.peak_memory_bytes
+        assert later.user_seconds + later.system_seconds < first.user_seconds + first.system_seconds
+    assert psutil.Process(shepherd).num_fds() == descriptors
+    assert keeper.status("modest0").spent_before == [first.user_seconds, first.system_seconds]
+
+
+def test_a_spare_shepherd_that_was_killed_is_replaced(keeper):
+    shepherd, _, _ = run_in_turn(keeper, "first", "true")
+    kill(shepherd)
+    assert run_in_turn(keeper, "second", "echo ran")[1] == b"ran\n"
+
+
+def test_a_step_too_wide_or_too_long_for_one_message_still_starts(keeper):
+    run_in_turn(keeper, "first", "true")
+    assert run_in_turn(keeper, "wide", ["true"], tasks=90)[2].exits == [[0, 0]] * 90
+    assert run_in_turn(keeper, "long", ["sh", "-c", "echo $#", *["x" * 100_000] * 9])[1] == b"8\n"
+
+
+def test_the_starter_gives_a_task_what_a_fork_does_with_fewer_page_faults(keeper):
+    if not os.path.exists(starter.PROGRAM):
+        pytest.skip("the starter was not compiled")
+    script = "read -a stat </proc/$$/stat; echo ${stat[9]} $((stat[5] - $$)); id; pwd; ulimit -a; env -u SLURM_TASK_PID"
+    # The starter leaves a task with a preamble to Python.
+    (quick, *started), (slow, *forked) = (
+        run_in_turn(keeper, f"with{preamble}", script, task={"preamble": preamble}, limits={"CORE": 512})[1].split()
+        for preamble in ("", "x")
+    )
+    assert started == forked
+    assert int(quick) < int(slow)
+
+
+def test_a_named_pipe_is_opened_once_though_the_task_cannot_start(keeper):
+    os.mkfifo(log := keeper.folder / "log")
+    keeper.launch(["absent"], task={"error": str(log)})
+    assert log.read_text() == "slurmstepd: error: cannot run absent: No such file or directory\n"
+
+
 def test_a_keeper_keeps_no_descriptor_of_a_step_that_has_ended(keeper):
+    keeper.launch("true", key="first")
+    keeper.outcome("first")
     before = psutil.Process(keeper.process.pid).num_fds()
     keeper.launch("echo", tasks=3, unbuffered=True)
     keeper.outcome()

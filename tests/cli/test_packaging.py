@@ -18,6 +18,7 @@ from tests.support.cluster import clean_environment, need
 
 ROOT = Path(__file__).parents[2]
 LAUNCHER = "stoker_cli/launcher/stoker-launcher"
+STARTER = "stoker_agent/keeper/native/stoker-starter"
 INSTALL_COMMANDS = """
 import pathlib, sys, stoker.layout, stoker_cli.links
 stoker_cli.links.install_commands(stoker.layout.Layout(pathlib.Path(sys.argv[1])))
@@ -57,13 +58,13 @@ def source(tmp_path_factory):
     return folder
 
 
-def test_with_a_compiler_the_wheel_carries_the_launcher(source, tmp_path):
+def test_with_a_compiler_the_wheel_carries_both_programs(source, tmp_path):
     need("cc")
     wheel, _ = build(source, "wheel", tmp_path)
     assert "-py3-none-linux_" in wheel.name
     archive = zipfile.ZipFile(wheel)
     assert [name for name in archive.namelist() if "/launcher/" in name] == [LAUNCHER]
-    assert archive.read(LAUNCHER).startswith(b"\x7fELF")
+    assert {archive.read(program)[:4] for program in (LAUNCHER, STARTER)} == {b"\x7fELF"}
 
 
 def test_an_editable_install_compiles_in_place_and_dynamically_if_it_must(source, tmp_path):
@@ -79,7 +80,7 @@ def test_an_editable_install_compiles_in_place_and_dynamically_if_it_must(source
 def test_without_a_compiler_the_commands_are_scripts(source, cluster, tmp_path, place):
     wheel, warnings = build(source, "wheel", tmp_path / "dist", CC="no-such-compiler")
     assert wheel.name.endswith("-py3-none-any.whl")
-    assert "The launcher was not built" in warnings
+    assert "stoker-launcher was not built" in warnings
 
     layout = Layout(tmp_path / "cluster")
     run(install(wheel, tmp_path / place), "-c", INSTALL_COMMANDS, layout.root)

@@ -51,7 +51,8 @@ def on_sampled(node: Node, sample: Sampled) -> list[Effect]:
             if step.running and (load := sample.steps.get(step.key)):
                 gpus: list[GpuLoad] = [unclaimed.pop(uuid) for uuid in step.gpu_uuids if uuid in unclaimed]
                 own_gpu_memory = sum(gpu.memory_bytes for gpu in gpus)
-                step.usage.user_seconds, step.usage.system_seconds = load.user_seconds, load.system_seconds
+                step.usage.user_seconds = max(0, load.user_seconds - step.spent_before[0])
+                step.usage.system_seconds = max(0, load.system_seconds - step.spent_before[1])
                 step.usage.gpu_busy_seconds += sum(gpu.busy_seconds for gpu in gpus)
                 _raise_peaks(step.usage, load.memory_bytes, own_gpu_memory)
                 memory, gpu_memory = memory + load.memory_bytes, gpu_memory + own_gpu_memory

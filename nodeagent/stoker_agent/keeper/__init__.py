@@ -1,7 +1,7 @@
 """The keeper: the part of a node that outlives its agent.
 
     keeper              holds each step's spool, stdin and outcome until the agent says to forget it
-      shepherd          one per step: the subreaper of all its processes, and the only one to signal them
+      shepherd          has one step at a time: the subreaper of all its processes, and the only one to signal them
         task ...        becomes the user, opens the user's files, and execs
       errand            reads, writes or removes files as a user
 

@@ -99,6 +99,16 @@ class Channel:
         if len(self._backlog) == 1 and not self._send_backlog():
             self._loop.watch(self.link.fileno(), self.receive, self._resume)
 
+    def write_with(self, data: bytes, descriptors: list[int]) -> bool:
+        """Says whether the descriptors have gone. They cannot wait in the backlog, for the caller closes them."""
+        try:
+            sent = 0 if self.busy else socket.send_fds(self.link, [data], descriptors)
+        except OSError:
+            return False
+        if 0 < sent < len(data):
+            self.write(data[sent:])
+        return sent > 0
+
     def close(self) -> None:
         if not self.closed:
             self.closed = True

@@ -30,7 +30,7 @@ def fork(body: Callable[[], int], keep: Iterable[int]) -> int:
     status = 1
     try:
         # A collected socket would close a number that has been given out again.
-        gc.disable()
+        gc.freeze()
         signal.set_wakeup_fd(-1)
         lowest = 3
         # Not a bound far above it: without close_range, in the kernel or in Python, each number is a system call.

@@ -3,11 +3,13 @@
 import os
 import signal
 import socket
+import time
 from contextlib import suppress
 from functools import partial
 
 from stoker_agent.keeper import errands, processes
 from stoker_agent.keeper.attachment import Attachment
+from stoker_agent.keeper.crew import Crew
 from stoker_agent.keeper.loop import Connection, Loop
 from stoker_agent.keeper.protocol import (
     Abort,
@@ -29,6 +31,8 @@ from stoker_agent.keeper.step import KeptStep
 
 _IDLE_CHECK_SECONDS = 30
 _KILL_AGAIN_SECONDS = 0.2
+# A step that nobody attaches to is confirmed this late. One that is over by then wakes the agent only once.
+_CONFIRM_SECONDS = 0.02
 
 
 class Keeper:
@@ -37,9 +41,12 @@ class Keeper:
         self._path = path
         self._loop = Loop()
         self._steps: dict[str, KeptStep] = {}
-        # Shepherds with their steps, and errands with none. Any other child is an orphan of a killed shepherd.
-        self._children: dict[int, KeptStep | None] = {}
+        # Any child but these two kinds is an orphan of a killed shepherd.
+        self._crew = Crew(self._loop)
+        self._errands: set[int] = set()
         self._agent: Connection | None = None
+        self._unconfirmed: dict[str, Status] = {}
+        self._confirm_at = 0.0
         self._quitting = False
         self._child_ended = processes.adopt_orphans(b"stoker-keeper")
         listener.setblocking(False)
@@ -48,8 +55,13 @@ class Keeper:
 
     def serve(self) -> None:
         while not self._quitting:
-            if not self._loop.turn(_IDLE_CHECK_SECONDS) and self._is_unreachable():
-                break
+            if self._unconfirmed:
+                self._loop.turn(max(0, self._confirm_at - time.monotonic()))
+                for status in list(self._unconfirmed.values()) if time.monotonic() >= self._confirm_at else ():
+                    self._report(status)
+            elif not self._loop.turn(_IDLE_CHECK_SECONDS):
+                self._crew.dismiss_spare()
+                self._quitting = self._is_unreachable()
         while self._reap():
             processes.kill_descendants()
             self._loop.turn(_KILL_AGAIN_SECONDS)
@@ -89,7 +101,7 @@ class Keeper:
     def _run_errand(self, connection: Connection, errand: Errand) -> None:
         try:
             pid = processes.fork(partial(errands.run, errand, connection.link), [connection.link.fileno()])
-            self._children[pid] = None
+            self._errands.add(pid)
         except OSError as error:
             connection.send(Finished(error.errno or 0, error.strerror or ""))
         connection.close()
@@ -101,8 +113,7 @@ class Keeper:
             case Launch(key):
                 step = self._add_step(key, [task.rank for task in message.tasks], message.streamed)
                 step.launch(message)
-                if step.status.shepherd:
-                    self._children[step.status.shepherd] = step
+                self._confirm(step.status)
             case Abort(key):
                 self._add_step(key, message.ranks, message.streamed).abort(message)
             case Signal(key) if key in self._steps:
@@ -118,10 +129,21 @@ class Keeper:
                 self._quitting = True
 
     def _add_step(self, key: str, ranks: list[int], streamed: bool) -> KeptStep:
-        step = self._steps[key] = KeptStep(self._loop, key, ranks, streamed, self._report)
+        step = self._steps[key] = KeptStep(self._loop, self._crew, key, ranks, streamed, self._report)
         return step
 
+    def _confirm(self, status: Status) -> None:
+        if status.outcome:
+            return
+        if status.streamed:
+            self._report(status)
+            return
+        if not self._unconfirmed:
+            self._confirm_at = time.monotonic() + _CONFIRM_SECONDS
+        self._unconfirmed[status.key] = status
+
     def _report(self, status: Status) -> None:
+        self._unconfirmed.pop(status.key, None)
         if self._agent:
             self._agent.send(status)
 
@@ -133,7 +155,7 @@ class Keeper:
             while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WSTOPPED | os.WNOHANG):
                 if ended.si_code != os.CLD_STOPPED:
                     self._on_child_ended(ended.si_pid, cleanly=ended.si_code == os.CLD_EXITED and not ended.si_status)
-                elif ended.si_pid in self._children:
+                elif ended.si_pid in self._crew.by_pid or ended.si_pid in self._errands:
                     # Without root a job can stop its own shepherd, and could then never be cancelled.
                     processes.send([ended.si_pid], signal.SIGCONT)
         except ChildProcessError:
@@ -141,7 +163,8 @@ class Keeper:
         return True
 
     def _on_child_ended(self, pid: int, cleanly: bool) -> None:
-        if step := self._children.pop(pid, None):
+        self._errands.discard(pid)
+        if shepherd := self._crew.by_pid.get(pid):
             if not cleanly:
-                processes.kill_descendants(sparing=self._children)
-            step.on_shepherd_reaped()
+                processes.kill_descendants(sparing=self._errands.union(self._crew.by_pid))
+            self._crew.on_reaped(shepherd)

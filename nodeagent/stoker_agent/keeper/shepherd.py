@@ -2,50 +2,45 @@
 
 So a step's processes are exactly its shepherd's descendants, however they daemonise and with or
 without cgroups, and the step is over when the shepherd has no child. If the keeper dies, each
-shepherd kills its flock.
+shepherd kills its flock. Otherwise it goes on to the next step that it is given.
 """
 
 import math
 import os
-import resource
 import select
 import signal
 import socket
 import time
-from contextlib import suppress
 from functools import partial
 
-from stoker_agent.keeper import handlers, logs, memory, processes, task
-from stoker_agent.keeper.protocol import (
-    Announce,
-    Decoder,
-    Launch,
-    Message,
-    Outcome,
-    Signal,
-    Stop,
-    TaskExited,
-    TaskFailed,
-    frame,
-)
+from stoker_agent.keeper import handlers, logs, memory, processes, starter, task
+from stoker_agent.keeper.protocol import Announce, Launch, Outcome, Signal, Stop, Task, TaskExited, TaskFailed
+from stoker_agent.keeper.task import TaskEnds
+from stoker_agent.keeper.tether import Tether
 
 # Time for what the tasks leave behind to end by itself, such as the tee of `exec > >(tee log)`.
 _LINGER_SECONDS = 0.5
 _KILL_AGAIN_SECONDS = 1
 
 
-def run(launch: Launch, ends: list[task.TaskEnds], keeper: socket.socket) -> int:
-    _Shepherd(launch, keeper).run(ends)
+def run(launch: Launch, ends: list[TaskEnds], link: socket.socket, starter_program: int | None) -> int:
+    keeper, child_ended = Tether(link), processes.adopt_orphans(b"stoker-step")
+    step: tuple[Launch, list[TaskEnds]] | None = launch, ends
+    while step:
+        _Flock(step[0], keeper, child_ended).run(step[1], starter_program)
+        step = keeper.next_step()
     return 0
 
 
-class _Shepherd:
-    def __init__(self, launch: Launch, keeper: socket.socket) -> None:
+class _Flock:
+    def __init__(self, launch: Launch, keeper: Tether, child_ended: int) -> None:
         self._launch = launch
         self._keeper = keeper
-        self._child_ended = processes.adopt_orphans(b"stoker-step")
+        self._child_ended = child_ended
         self._poll = select.poll()
-        self._decoder = Decoder()
+        self._outcome = Outcome(exits=[], ended_at=0)
+        # The tasks that the starter may yet hand back, with its process, by the pipe that will tell.
+        self._starting: dict[int, tuple[int, Task, TaskEnds]] = {}
         self._ranks: dict[int, int] = {}
         self._failed_ranks: list[int] = []
         self._stopping = False
@@ -55,11 +50,12 @@ class _Shepherd:
         self._give_up_at = math.inf
         self._has_concluded = False
 
-    def run(self, ends: list[task.TaskEnds]) -> None:
-        self._start_tasks(ends)
-        self._poll.register(self._keeper, select.POLLIN)
+    def run(self, ends: list[TaskEnds], starter_program: int | None) -> None:
+        self._start_tasks(ends, starter_program if starter.suits(self._launch) else None)
+        self._poll.register(self._keeper.link, select.POLLIN)
         self._poll.register(self._child_ended, select.POLLIN)
         while self._reap():
+            self._obey()
             if time.monotonic() >= self._kill_at:
                 processes.kill_descendants()
                 if time.monotonic() >= self._give_up_at:
@@ -73,63 +69,92 @@ class _Shepherd:
         if self._has_concluded:
             return
         self._has_concluded = True
-        outcome = self._outcome()
-        outcome.lingers = lingers
+        outcome = self._outcome
+        outcome.ended_at, outcome.timed_out, outcome.lingers = time.time(), time.monotonic() >= self._limit_at, lingers
         if self._failed_ranks and self._launch.explained:
-            self._tell(*logs.tails(self._launch, self._failed_ranks))
+            self._keeper.flush()
+            self._keeper.tell(*logs.tails(self._launch, self._failed_ranks))
         if oom_kills := memory.oom_kills(self._launch.oom_counter):
             self._announce_oom(oom_kills)
             outcome.out_of_memory = True
             outcome.cgroup_peak_bytes, outcome.memory_limit_bytes = memory.peak_and_limit(self._launch.oom_counter)
-        self._tell(outcome)
+        self._keeper.tell(outcome)
+        self._keeper.flush()
 
-    def _start_tasks(self, ends: list[task.TaskEnds]) -> None:
-        barrier = os.pipe()
+    def _start_tasks(self, ends: list[TaskEnds], starter_program: int | None) -> None:
+        others = []
+        for one, its_ends in zip(self._launch.tasks, ends, strict=True):
+            if starter_program and (started := starter.start(starter_program, self._launch, one, its_ends)):
+                self._ranks[started.pid] = one.rank
+                self._starting[started.way_back] = started.pid, one, its_ends
+                self._poll.register(started.way_back, select.POLLIN)
+            else:
+                others.append((one, its_ends))
+        if others:
+            self._fork_tasks(others)
+
+    def _fork_tasks(self, tasks: list[tuple[Task, TaskEnds]]) -> None:
+        barrier, link = os.pipe(), self._keeper.link
         try:
-            for one, its_ends in zip(self._launch.tasks, ends, strict=True):
-                body = partial(task.run, self._launch, one, its_ends, self._keeper, barrier)
-                self._ranks[processes.fork(body, (*its_ends.descriptors(), *barrier, self._keeper.fileno()))] = one.rank
+            for one, ends in tasks:
+                body = partial(task.run, self._launch, one, ends, link, barrier)
+                self._ranks[processes.fork(body, (*ends.descriptors(), *barrier, link.fileno()))] = one.rank
         except OSError as error:
-            self._tell(TaskFailed(f"cannot start another process: {error.strerror}"))
+            self._keeper.tell(TaskFailed(f"cannot start another process: {error.strerror}"))
             processes.kill_descendants()
-        for descriptor in set(barrier).union(*(its_ends.descriptors() for its_ends in ends)):
+        for descriptor in set(barrier).union(*(ends.descriptors() for _, ends in tasks)):
             os.close(descriptor)
+
+    def _hear_starter(self, way_back: int) -> None:
+        pid, one, ends = self._starting.pop(way_back)
+        is_handed_back = os.read(way_back, 1)
+        self._poll.unregister(way_back)
+        os.close(way_back)
+        if is_handed_back and not self._stopping:
+            del self._ranks[pid]
+            self._fork_tasks([(one, ends)])
+        else:
+            for descriptor in ends.descriptors():
+                os.close(descriptor)
 
     def _reap(self) -> bool:
         """Report the tasks that have ended, and say whether any process is left."""
-        exits = []
+        has_news = False
         try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if (rank := self._ranks.pop(ended[0], None)) is not None:
-                    status = os.waitstatus_to_exitcode(ended[1])
-                    exits.append(TaskExited(rank, code=max(status, 0), signal=max(-status, 0), at=time.time()))
-                    self._failed_ranks += [rank] if status else []
+            while (ended := os.wait4(-1, os.WNOHANG))[0]:
+                pid, status, usage = ended
+                self._outcome.user_seconds += usage.ru_utime
+                self._outcome.system_seconds += usage.ru_stime
+                self._outcome.peak_memory_bytes = max(self._outcome.peak_memory_bytes, 1024 * usage.ru_maxrss)
+                for way_back in [way_back for way_back, (its, _, _) in self._starting.items() if its == pid]:
+                    self._hear_starter(way_back)
+                if (rank := self._ranks.pop(pid, None)) is not None:
+                    has_news, code = True, os.waitstatus_to_exitcode(status)
+                    self._keeper.tell(TaskExited(rank, code=max(code, 0), signal=max(-code, 0), at=time.time()))
+                    self._failed_ranks += [rank] if code else []
         except ChildProcessError:
             return False
-        finally:
-            self._tell(*exits)
         # After a TERM all keep their grace: a program may be saving its state though its script has died.
-        if exits and not self._ranks and not self._stopping:
+        if has_news and not self._ranks and not self._stopping:
             self._kill_within(_LINGER_SECONDS)
         return True
 
     def _wait(self) -> None:
+        self._keeper.flush()
         remaining = max(0, self._kill_at - time.monotonic())
         for descriptor, _ in self._poll.poll(None if remaining == math.inf else 1000 * min(remaining, 3600)):
             if descriptor == self._child_ended:
                 os.read(descriptor, 4096)
-            else:
-                self._hear_keeper()
+            elif descriptor in self._starting:
+                self._hear_starter(descriptor)
+            elif not self._keeper.receive():
+                self._poll.unregister(descriptor)
+                self._kill_within(0)
+        self._obey()
 
-    def _hear_keeper(self) -> None:
-        data = b""
-        with suppress(ConnectionError):
-            data = self._keeper.recv(1 << 16)
-        if not data:
-            self._poll.unregister(self._keeper)
-            self._kill_within(0)
-        for message, _ in self._decoder.feed(data):
-            match message:
+    def _obey(self) -> None:
+        while self._keeper.heard:
+            match message := self._keeper.heard.popleft():
                 case Signal():
                     self._signal(message)
                 case Stop(at_once=True):
@@ -177,20 +202,4 @@ class _Shepherd:
         if self._launch.tasks[0].error:
             logs.append(self._launch, line)
         else:
-            self._tell(Announce(line))
-
-    def _tell(self, *messages: Message) -> None:
-        if messages:
-            with suppress(OSError):
-                self._keeper.sendall(b"".join(map(frame, messages)))
-
-    def _outcome(self) -> Outcome:
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return Outcome(
-            exits=[],
-            ended_at=time.time(),
-            user_seconds=usage.ru_utime,
-            system_seconds=usage.ru_stime,
-            peak_memory_bytes=1024 * usage.ru_maxrss,
-            timed_out=time.monotonic() >= self._limit_at,
-        )
+            self._keeper.tell(Announce(line))

@@ -1,14 +1,14 @@
 """What the keeper holds of one step: its shepherd, its streams, and how it ended."""
 
 import os
-import socket
 import time
 import tty
 from collections.abc import Callable
 from functools import partial
 from signal import NSIG, SIGKILL
 
-from stoker_agent.keeper import processes, shepherd, streams
+from stoker_agent.keeper import copies, streams
+from stoker_agent.keeper.crew import Crew, Shepherd
 from stoker_agent.keeper.loop import Callback, Connection, Loop
 from stoker_agent.keeper.pmi import PmiServer
 from stoker_agent.keeper.protocol import (
@@ -34,7 +34,9 @@ from stoker_agent.keeper.task import ERROR_PREFIX, TaskEnds
 
 
 class KeptStep:
-    def __init__(self, loop: Loop, key: str, ranks: list[int], streamed: bool, report: Callable[[Status], None]):
+    def __init__(
+        self, loop: Loop, crew: Crew, key: str, ranks: list[int], streamed: bool, report: Callable[[Status], None]
+    ) -> None:
         self.status = Status(key, shepherd=0, streamed=streamed)
         self.spool = Spool()
         self.feed = streams.Feed()
@@ -42,33 +44,36 @@ class KeptStep:
         # Each attached connection, with what tells it that there is news.
         self.readers: dict[Connection, Callback] = {}
         self._loop = loop
+        self._crew = crew
         self._report = report
         self._ranks = ranks
         self._exits: dict[int, list[int]] = {}
         self._outlets: dict[int, list[streams.Outlet]] = {rank: [] for rank in ranks}
         self._flowing = True
         self._launch: Launch | None = None
-        self._shepherd: Connection | None = None
+        self._shepherd: Shepherd | None = None
         self._remains: Remains | None = None
         self._launch_error = ""
         self._stopping = False
         self._announced = False
+        self._copies: dict[int, list[str]] = {}
+        self._owner = 0
 
     def launch(self, launch: Launch) -> None:
         self._launch = launch
         self._remains = Remains(launch) if launch.explained else None
         self.status.note = launch.note
+        self._copies = {task.rank: task.copies for task in launch.tasks if task.copies}
+        self._owner = launch.account.uid
         if launch.pmi:
             self.pmi = PmiServer(self._loop, launch.pmi, self._ranks, self._wake_readers, self._on_mpi_abort)
         ends = [TaskEnds() for _ in launch.tasks]
         try:
             for task, its_ends in zip(launch.tasks, ends, strict=True):
                 self._connect(launch, task, its_ends)
-            self._start_shepherd(launch, ends)
+            self._find_shepherd(launch, ends)
         except OSError as error:
             self.abort(Abort(launch.key, self._ranks, launch.streamed, f"cannot start the tasks: {error.strerror}"))
-        else:
-            self._report(self.status)
         finally:
             for descriptor in set[int]().union(*(its_ends.descriptors() for its_ends in ends)):
                 os.close(descriptor)
@@ -81,13 +86,13 @@ class KeptStep:
 
     def signal(self, order: Signal) -> None:
         if self._shepherd and 0 < order.number < NSIG:
-            self._shepherd.send(order)
+            self._shepherd.connection.send(order)
 
     def stop(self, order: Stop) -> None:
         if self._shepherd:
             self._stopping = True
             self._announce(order.notice)
-            self._shepherd.send(order)
+            self._shepherd.connection.send(order)
 
     def discard_output(self, offset: int) -> None:
         self.spool.discard(offset)
@@ -96,9 +101,9 @@ class KeptStep:
             self.status.drained = True
             self._report(self.status)
 
-    def on_shepherd_reaped(self) -> None:
+    def _on_shepherd_reaped(self) -> None:
         if self._shepherd:
-            self._shepherd.receive()
+            self._shepherd.connection.receive()
         if not self.status.outcome:
             self._finish(Outcome([], time.time()))
         elif self.status.outcome.lingers:
@@ -134,17 +139,16 @@ class KeptStep:
         self._outlets[rank].append(streams.Outlet(self._loop, descriptor, whole_lines, deliver))
 
     def _on_output(self, rank: int, kind: EventKind, data: bytes) -> None:
+        if paths := self._copies.get(rank):
+            copies.append(paths[kind], self._owner, data)
         if self._remains:
             self._remains.on_output(rank, data)
         self._spool(rank, kind, 0, data)
 
-    def _start_shepherd(self, launch: Launch, ends: list[TaskEnds]) -> None:
-        ours, its = socket.socketpair()
-        self._shepherd = Connection(self._loop, ours)
-        self._shepherd.on_message = self._hear_shepherd
-        with its:
-            inherited = {its.fileno()}.union(*(its_ends.descriptors() for its_ends in ends))
-            self.status.shepherd = processes.fork(partial(shepherd.run, launch, ends, its), inherited)
+    def _find_shepherd(self, launch: Launch, ends: list[TaskEnds]) -> None:
+        shepherd = self._shepherd = self._crew.assign(launch, ends, self._hear_shepherd)
+        shepherd.on_reaped = self._on_shepherd_reaped
+        self.status.shepherd, self.status.spent_before = shepherd.pid, [shepherd.user_seconds, shepherd.system_seconds]
 
     def _hear_shepherd(self, message: Message, payload: bytes) -> None:
         match message:
@@ -185,8 +189,11 @@ class KeptStep:
                 outlet.close()
             if rank not in self._exits:
                 self._record_exit(rank, code, signal)
-        if self._shepherd:
-            self._shepherd.close()
+        if self._shepherd and outcome.lingers:
+            self._shepherd.connection.close()
+        elif self._shepherd:
+            self._crew.release(self._shepherd, outcome)
+            self.status.shepherd = 0
         outcome.endings = self._remains.endings() if self._remains else []
         self._shepherd = self._launch = self._remains = None
         outcome.exits, outcome.launch_error = list(self._exits.values()), self._launch_error
@@ -204,7 +211,7 @@ class KeptStep:
         self._announced = True
         line = f"{ERROR_PREFIX}*** {launch.title} CANCELLED AT {time.strftime('%Y-%m-%dT%H:%M:%S')} {notice} ***\n"
         if launch.tasks[0].error:
-            self._shepherd.send(Announce(line))
+            self._shepherd.connection.send(Announce(line))
         else:
             self._spool_line(line)
 

@@ -216,7 +216,8 @@ def _execute(launch: Launch, task: Task, ends: TaskEnds) -> None:
     command = task.arguments[0] if task.arguments else ""
     with _trying_to(f"run {command}"):
         program = _find_program(command, task.environment.get("PATH", os.defpath))
-        _set_limits(_ORIGINAL_LIMITS | launch.limits)
+        for kind, soft, hard in fitted_limits(launch):
+            resource.setrlimit(kind, (soft, hard))
         try:
             os.execve(program, task.arguments, task.environment)
         except OSError as error:
@@ -252,10 +253,11 @@ def _unusable_interpreter(program: str) -> str:
     return ""
 
 
-def _set_limits(limits: dict[str, int]) -> None:
-    """The submitter's soft limits, as far as this node's hard limits allow."""
-    for name, soft in limits.items():
+def fitted_limits(launch: Launch) -> Iterator[tuple[int, int, int]]:
+    """Those that have to change, for the submitter's soft limits to hold as far as this node's hard limits allow."""
+    for name, wanted in (_ORIGINAL_LIMITS | launch.limits).items():
         if (kind := getattr(resource, f"RLIMIT_{name}", None)) is not None:
-            hard = resource.getrlimit(kind)[1]
-            too_high = hard != resource.RLIM_INFINITY and not 0 <= soft <= hard
-            resource.setrlimit(kind, (hard if too_high else soft, hard))
+            soft, hard = resource.getrlimit(kind)
+            if wanted != soft:
+                too_high = hard != resource.RLIM_INFINITY and not 0 <= wanted <= hard
+                yield kind, hard if too_high else wanted, hard
