@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import chain, repeat
 
 from stoker import selectors
 from stoker.errors import NotFound
@@ -82,17 +82,17 @@ class _Queue:
         display = Display.of(
             self.call.caller.environ, self.cluster.name, unit=settings.unit, expand_patterns=settings.expand_patterns
         )
-        page = JobPage() if self.names_none else await self._fetch(display.now)
-        views = list(self._views(self._filtered(page), display))
+        pages = [] if self.names_none else await self._fetch(display.now)
+        views = list(self._views(self._filtered(pages), display))
         if settings.steps is None:
             await self._print(self._in_order(views), JOB_FIELDS, "jobs", documents.queued_job, display)
         else:
-            steps = running_steps(views, page.steps, self.ids)
+            steps = running_steps(views, [step for page in pages for step in page.steps], self.ids)
             STEP_FIELDS.sort(steps, f"{settings.sort or 'P'},i")
             await self._print(steps, STEP_FIELDS, "steps", documents.running_step, display)
 
-    async def _fetch(self, now: float) -> JobPage:
-        settings, list_jobs = self.settings, self.call.cluster.list_jobs
+    async def _fetch(self, now: float) -> list[JobPage]:
+        settings, cluster = self.settings, self.call.cluster
         query = job_query(
             self.ids,
             users=settings.users,
@@ -105,16 +105,16 @@ class _Queue:
         query.include_ended = not settings.states <= _QUEUED_STATES
         if query.include_ended and not self.ids:
             query.since = now - RECENT_SECONDS
-        page = await list_jobs(query)
+        pages = await cluster.list_job_pages(query)
         # Slurm complains of an unknown id only when it is the only one.
-        if len(self.ids) == 1 and not page.jobs:
+        if len(self.ids) == 1 and not any(page.jobs for page in pages):
             query = job_query([JobSelector(job_id=self.ids[0].job_id)])
             query.include_ended, query.latest = True, 1
-            if not (await list_jobs(query)).jobs:
+            if not (await cluster.list_jobs(query)).jobs:
                 raise NotFound(f"Invalid job id specified: there is no job {self.ids[0].job_id}")
-        return page
+        return pages
 
-    def _filtered(self, page: JobPage) -> list[Job]:
+    def _filtered(self, pages: list[JobPage]) -> list[Job]:
         settings = self.settings
         jobs = JobFilter(
             states=settings.states,
@@ -122,7 +122,7 @@ class _Queue:
             qos=settings.qos,
             reservations=settings.reservations,
             licenses=settings.licenses,
-        ).apply(page.jobs)
+        ).apply(chain.from_iterable(page.jobs[:] for page in pages))
         return [job for job in jobs if job.user.name != self.cluster.caller.name] if settings.mine is False else jobs
 
     def _views(self, jobs: list[Job], display: Display) -> Iterator[JobView]:

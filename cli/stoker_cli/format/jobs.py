@@ -33,13 +33,14 @@ _EXPLAINED_STATES = frozenset({PENDING, FAILED, TIMEOUT, OUT_OF_MEMORY, DEADLINE
 class JobView:
     """`task` and `only_partition` narrow a record that stands for several, without copying it."""
 
-    __slots__ = ("display", "job", "only_partition", "task")
+    __slots__ = ("_partition", "display", "job", "only_partition", "task")
 
     def __init__(self, job: Job, display: Display, task: int | None = None, only_partition: str = "") -> None:
         self.job = job
         self.display = display
         self.task = task
         self.only_partition = only_partition
+        self._partition = ""
 
     def each_task(self) -> Iterator["JobView"]:
         if self.task is None and self.job.array.tasks:
@@ -99,8 +100,11 @@ class JobView:
 
     @property
     def partition(self) -> str:
-        # Slicing a repeated field is three times as fast as iterating over it, which shows in a long queue.
-        return self.job.partition or self.only_partition or ",".join(self.job.request.partitions[:])
+        """Kept, for it is the dearest of what squeue both sorts by and shows."""
+        if not self._partition:
+            # Slicing a repeated field is three times as fast as iterating over it.
+            self._partition = self.job.partition or self.only_partition or ",".join(self.job.request.partitions[:])
+        return self._partition
 
     @property
     def state(self) -> str:

@@ -64,16 +64,17 @@ class UserService:
     async def ListJobs(self, request: api.JobQuery, caller: Caller) -> AsyncIterator[api.JobPage]:
         job_filter = JobFilter(request)
         # Copied at once, with the search's snapshot, so that no batch can come between the two.
-        live = listing.page_for(caller, listing.live_jobs(self._engine.cluster, job_filter)).jobs
+        jobs = _latest(listing.live_jobs(self._engine.cluster, job_filter), request.latest)
+        live_pages = [listing.page_for(caller, part) for part in _in_pages(jobs)]
         self._engine.cluster.now = time.time()
-        listing.show_priorities(self._engine.cluster, live, with_factors=request.with_priority_factors)
+        listing.show_priorities(self._engine.cluster, _jobs_in(live_pages), with_factors=request.with_priority_factors)
         if request.foretell_starts:
-            listing.foretell_starts(self._engine.cluster, live)
+            listing.foretell_starts(self._engine.cluster, _jobs_in(live_pages))
         if not request.include_ended and not request.include_steps:
-            for jobs in _in_pages(_latest(live, request.latest)):
-                yield api.JobPage(jobs=jobs)
+            for live_page in live_pages:
+                yield live_page
             return
-        pages = _search(Search(self._store.path), job_filter, live, caller)
+        pages = _search(Search(self._store.path), job_filter, _jobs_in(live_pages), caller)
         while page := await asyncio.to_thread(next, pages, None):
             yield page
 
@@ -206,6 +207,10 @@ def _search(search: Search, job_filter: JobFilter, live: Iterable[Job], caller: 
 
 def _latest(jobs: Iterable[Job], count: int) -> Iterable[Job]:
     return heapq.nlargest(count, jobs, key=lambda job: job.id) if count else jobs
+
+
+def _jobs_in(pages: list[api.JobPage]) -> Iterator[Job]:
+    return chain.from_iterable(page.jobs for page in pages)
 
 
 def _in_pages(jobs: Iterable[Job]) -> Iterator[list[Job]]:
