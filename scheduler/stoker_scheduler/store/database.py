@@ -95,6 +95,7 @@ class Store:
                 ((*k, m.SerializeToString()) for k, m in changes.meters.items()),
             )
             if changes.accounts:
+                runs.drop_deleted_workspaces(self._sql, changes.accounts)
                 self._sql.execute("REPLACE INTO accounts VALUES (0, ?)", (changes.accounts.SerializeToString(),))
             if changes.clock:
                 self._sql.execute("REPLACE INTO clock VALUES (0, ?, ?)", changes.clock)
