@@ -13,7 +13,7 @@ from stoker.errors import StokerError
 from stoker.exits import shell_status
 from stoker.jobs import state_name
 from stoker.training.origin import Origin
-from stoker_cli.admin.logs import _show
+from stoker_cli.admin.logs import print_log
 from stoker_cli.admin.messages import note
 from stoker_cli.invocation import Invocation
 from stoker_cli.process import run_in_process
@@ -68,7 +68,7 @@ async def _follow(job_id: int, call: Invocation) -> int:
     note(f"following it; after Ctrl-C it goes on, and `stoker logs -f {job_id}` re-attaches")
     try:
         await _await_start(cluster, job_id)
-        await _show(str(job_id), True, call)
+        await print_log(call, JobSelector(job_id=job_id), follow=True)
         job = await cluster.await_job(job_id, JobWait.CLEANED_UP)
         is_collected = not job.started_at or await _collect(call.cluster, job_id)
     except asyncio.CancelledError:

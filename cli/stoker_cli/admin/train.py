@@ -7,7 +7,7 @@ from stoker.training.origin import Origin
 from stoker.training.submitting import prepare
 from stoker_cli.admin.following import launch
 from stoker_cli.admin.messages import note
-from stoker_cli.admin.run_options import Asked, print_script, read_run, verbatim
+from stoker_cli.admin.run_options import print_script, read_run, verbatim
 from stoker_cli.admin.sweep import run_sweep
 from stoker_cli.transfers import progress_bar
 from stoker_protos.controller_pb2 import Submission
@@ -18,9 +18,10 @@ _SUMMARY = "Run a program in a snapshot of this folder, follow its log, and coll
 @verbatim
 def train(words: list[str]) -> int:
     """Send this folder to the cluster and run a program in it."""
-    asked = _with_flags_fixed(read_run(words, "stoker train", _SUMMARY))
-    if asked.spec.tuning:
-        return run_sweep(asked)
+    asked = read_run(words, "stoker train", _SUMMARY)
+    # A flag on the command line beats the file's range for it.
+    if tuning := asked.spec.tuning and asked.spec.tuning.without(asked.typed_flags):
+        return run_sweep(replace(asked, spec=replace(asked.spec, tuning=tuning)))
     if asked.dry_run:
         print_script(asked)
         return 0
@@ -34,11 +35,3 @@ def train(words: list[str]) -> int:
         return submission
 
     return launch(prepared, asked.detach, asked.parsable)
-
-
-def _with_flags_fixed(asked: Asked) -> Asked:
-    """A flag on the command line beats the file's range for it."""
-    if not (tuning := asked.spec.tuning):
-        return asked
-    space = {name: dimension for name, dimension in tuning.space.items() if name not in asked.typed_flags}
-    return replace(asked, spec=replace(asked.spec, tuning=replace(tuning, space=space) if space else None))

@@ -28,4 +28,9 @@ def home_on_cluster(layout: Layout) -> str:
 
 
 def portable(environ: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environ.items() if not _OF_THIS_MACHINE.fullmatch(name)}
+    home = f"{environ.get('HOME', '').rstrip('/') or '~'}/"
+    return {
+        name: value
+        for name, value in environ.items()
+        if not _OF_THIS_MACHINE.fullmatch(name) and not f"{value}/".startswith(home)
+    }

@@ -64,7 +64,7 @@ async def prepare(
         mount.source = os.path.join(request.directory, mount.source.removeprefix(b"./"))
     if options.take_snapshot:
         sent = await take_snapshot(cluster, origin.folder, progress)
-        for remark in (*sent.warnings, sent.summary()):
+        for remark in (*sent.warnings, f"snapshot of {sent.summary()}"):
             tell(remark)
         request.snapshot = sent.digest
     return submission

@@ -24,7 +24,7 @@ _VARIABLES = {
     "AZ_BATCHAI_TASK_INDEX": "$SLURM_PROCID",
     "AZ_BATCHAI_MPI_MASTER_NODE": "$STOKER_MASTER_ADDR",
     "AZ_BATCHAI_PYTORCH_INIT_METHOD": "tcp://$STOKER_MASTER_ADDR:$STOKER_MASTER_PORT",
-    "AZ_BATCHAI_WORKER_HOSTS": r"""$(echo "$TF_CONFIG" | sed 's/.*\[//; s/\].*//; s/[" ]//g')""",
+    "AZ_BATCHAI_WORKER_HOSTS": r"""$(echo "$TF_CONFIG" | sed 's/^[^[]*\[//; s/"\].*//; s/[" ]//g')""",
 }
 _PERIOD = re.compile(r"P(?:(\d{1,6})W)?(?:(\d{1,6})D)?(?:T(?:(\d{1,6})H)?(?:(\d{1,8})M)?(?:(\d{1,9})S)?)?", re.I)
 _PERIOD_MINUTES = (7 * 24 * 60, 24 * 60, 60, 1, 1 / 60)
@@ -85,9 +85,8 @@ def _toolkit(job: Entry, nodes: int, notes: list[str]) -> _Toolkit:
         return _Toolkit([_required(settings["commandLine"])], "", tasks, uses_mpi)
     arguments, lines = settings["commandLineArgs"].text(), []
     if name == "pyTorchSettings":
-        lines.append(
-            f"export AZ_BATCHAI_PYTORCH_BACKEND={settings['communicationBackend'].choice('gloo', 'tcp', 'mpi', 'nccl')}"
-        )
+        backend = settings["communicationBackend"].choice("gloo", "tcp", "mpi", "nccl")
+        lines.append(f"export AZ_BATCHAI_PYTORCH_BACKEND={backend}")
     if name in ("cntkSettings", "caffeSettings") and (configuration := settings["configFilePath"].text()):
         program = "cntk configFile=" if name == "cntkSettings" else "caffe train --solver="
         return _Toolkit([f"{program}{_expanding(configuration)} {arguments}".strip()], configuration, tasks, uses_mpi)

@@ -25,7 +25,7 @@ _JSON_BRACKETS = {
     "}": yaml.MappingEndEvent,
     "]": yaml.SequenceEndEvent,
 }
-_LAYOUT_OF_LINE = re.compile(r"^[ \t]*+(?:-[ \t]++)*+(?:[\w.-]++[ \t]*+:[ \t]++)?|\t++(?=#|$)", re.MULTILINE)
+_LAYOUT_OF_LINE = re.compile(r"^[ \t]*+(?:-[ \t]++)*+(?:[\w$.-]++[ \t]*+:[ \t]++)?|\t++(?=#|$)", re.MULTILINE)
 _CURLY = re.compile("[\u201c-\u201e](.*)[\u201c-\u201e]|[\u2018-\u201a](.*)[\u2018-\u201a]", re.DOTALL)
 
 
