@@ -3,6 +3,11 @@
 import csv
 import json
 
+import pytest
+from typer.testing import CliRunner
+
+from stoker.errors import StokerError
+from stoker_cli.admin.app import build_app
 from tests.support.cluster import need_root
 
 CONFIG = """
@@ -44,3 +49,48 @@ def test_a_lab_shares_an_experiment_across_a_restart(make_cluster, other_user):
     cluster.run("stoker", "workspace", "delete", "vision", "--force")
     left = json.loads(cluster.out("stoker", "experiment", "list", "--json"))
     assert [(each["workspace"], each["name"], each["runs"]) for each in left] == [(None, "depth", 1)]
+
+
+def test_a_cluster_without_configuration_has_machine_types_and_takes_workspaces(make_cluster):
+    cluster = make_cluster()
+
+    def stoker(line):
+        """In this process, which spares a start of Python for each."""
+        words = [*line.split(), "--dir", str(cluster.root)]
+        result = CliRunner().invoke(build_app(words), words, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return json.loads(result.stdout) if "--json" in words else result.output
+
+    assert {each["name"]: each["nodes"] for each in stoker("machines --json")}["standard_gpu"] == 1
+    assert "standard_gpu" in stoker("machines")
+    assert "you have no runs" in stoker("runs")
+
+    stoker("workspace create lab --description Ours")
+    assert "Jobs of ada, bob go there" in stoker("workspace add lab ada bob")
+    stoker("workspace remove lab bob")
+    stoker("experiment create rates --workspace lab")
+    shown = stoker("workspace show LAB --json")
+    assert ("ada" in shown["members"], "bob" in shown["members"]) == (True, False)
+    assert [each["name"] for each in shown["experiments"]] == ["rates"]
+
+    options = ("--machine=standard_gpu", "--workspace=lab", "--experiment=rates", "--wrap=true")
+    jobs = [cluster.submit(*options, f"--flag=lr={lr}") for lr in ("0.1", "1e-3", "5")]
+    assert [cluster.finish(job) for job in jobs] == ["COMPLETED"] * 3
+    assert stoker("runs -e rates -t cd -f lr<1 -s lr --columns lr --json") == [{"lr": "1e-3"}, {"lr": "0.1"}]
+    assert "did you mean lr?" in stoker("runs --sort -lrr")
+    assert "1e-3" in stoker("experiment show rates")
+
+    for line, complaint in {
+        "runs 999": "there is no job 999",
+        "runs --filter lr": "is no comparison",
+        "workspace create lab": "already an account",
+        "workspace add lap ada": "did you mean lab",
+        "workspace remove lab bob": "not a member",
+        "experiment create a/b": "not a name",
+        "experiment create a -w none": "no workspace",
+        "experiment delete rates": "has 3 runs",
+    }.items():
+        with pytest.raises(StokerError, match=complaint):
+            stoker(line)
+    stoker("experiment delete rates --force")
+    assert [run["experiment"] for run in stoker("runs --json")] == [None] * 3

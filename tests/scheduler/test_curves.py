@@ -13,7 +13,7 @@ def grown(*reports):
     """Each is an attempt, and values by step."""
     curve = Curve()
     for attempt, points in reports:
-        curve = curves.extended(curve, Curve(steps=points, values=points.values()), attempt)
+        curve = curves.extended(curve, Curve(steps=points, values=points.values(), times=points), attempt)
     return curve
 
 

@@ -114,6 +114,13 @@ def test_reports_that_come_together_all_count(lab):
     assert [run.curves[0].steps for run in lab.runs(with_curves=True)] == [list(range(150))] * 2
 
 
+def test_a_report_may_name_a_metric_twice(lab):
+    parts = [Curve(name="a\nb", steps=[1, 2], values=[1, 2], times=[5, 6]), Curve(name="a\nb", steps=[2], values=[3])]
+    asyncio.run(lab.service.ReportRun(RunReport(attempt=Attempt(job_id=lab.submit("--flag a=1")), curves=parts), ADA))
+    (curve,) = lab.runs(with_curves=True)[0].curves
+    assert (curve.name, curve.values, curve.times) == ("a?b", [1, 3], [5, 0])
+
+
 def test_only_its_owner_reports_on_a_run_and_only_what_makes_sense(lab):
     job = lab.submit("--flag a=1 -w n1")
     for caller in (BOB, ADMIN):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rich.cells import cell_len
 
-from stoker.runs import table
+from stoker.runs import STOPPED_EARLY, table
 from stoker.runs.columns import FACTS, Value, value_of
 from stoker.text import legible
 from stoker.times import format_moment, zone_of
@@ -41,8 +41,9 @@ def print_runs(runs: Sequence[Run], chosen: Sequence[str] = ()) -> None:
 
 def _usual_columns(runs: Sequence[Run]) -> list[str]:
     telling = [name for name in _TELLING_FACTS if len({value_of(run, name) for run in runs}) > 1]
+    why = ["reason"] if any(run.job.reason == STOPPED_EARLY for run in runs) else []
     own = [column for column in table.columns_of(runs) if column not in FACTS]
-    return ["id", "name", "state", *telling, "gpu_hours", *own]
+    return ["id", "name", "state", *why, *telling, "gpu_hours", *own]
 
 
 def _headings(columns: Sequence[str]) -> dict[str, str]:

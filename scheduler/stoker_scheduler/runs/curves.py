@@ -45,8 +45,7 @@ def summary_of(curve: Curve) -> MetricSummary:
 
 
 def _points(curve: Curve) -> _Points:
-    times = curve.times or [0.0] * len(curve.steps)
-    return dict(zip(curve.steps, zip(curve.values, times, strict=True), strict=True))
+    return dict(zip(curve.steps, zip(curve.values, curve.times, strict=True), strict=True))
 
 
 def _landmarks(steps: list[int], points: _Points) -> set[int]:

@@ -39,7 +39,8 @@ class Recorder:
     async def record(self, report: RunReport) -> list[str]:
         """Returns warnings, once the report is on disk."""
         reports.check(report)
-        self._waiting.append((report, reply := asyncio.get_running_loop().create_future()))
+        reply: asyncio.Future[_Outcome] = asyncio.get_running_loop().create_future()
+        self._waiting.append((report, reply))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         if isinstance(outcome := await reply, StokerError):
@@ -66,7 +67,7 @@ class Recorder:
                     reply.set_result(outcome)
             await asyncio.sleep(rest)
 
-    def _take_batch(self) -> list[tuple[RunReport, "asyncio.Future[_Outcome]"]]:
+    def _take_batch(self) -> list[tuple[RunReport, asyncio.Future[_Outcome]]]:
         count = curves = 0
         while count < len(self._waiting) and curves < _CURVES_IN_COMMIT:
             curves += len(self._waiting[count][0].curves) or 1

@@ -1,6 +1,6 @@
 """What a report does to a run's record."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from stoker import hostlist
@@ -60,19 +60,26 @@ def apply(draft: Draft, report: RunReport, stored_curve: Callable[[str], Curve])
 
 def _add_curves(draft: Draft, report: RunReport, stored_curve: Callable[[str], Curve]) -> list[str]:
     summaries, left_out = {summary.name: summary for summary in draft.run.metrics}, []
-    for news in (curve for curve in report.curves if curve.steps):
-        name = legible(news.name)
+    for name, news in _by_name(report.curves).items():
         if not 0 < len(name) <= _LONGEST_NAME or (name not in summaries and len(summaries) >= MAX_METRICS):
             left_out.append(name)
             continue
         curve = draft.curves[name] = extended(draft.curves.get(name) or stored_curve(name), news, report.attempt.number)
-        curve.name = name
         summaries[name] = summary_of(curve)
     ordered = Run(metrics=[summaries[name] for name in sorted(summaries)])
     del draft.run.metrics[:]
     draft.run.MergeFrom(ordered)
     limits = f"a run has at most {MAX_METRICS} metrics, with names of 1 to {_LONGEST_NAME} characters"
     return [f"the metric {quoted(name)} is not recorded: {limits}" for name in left_out[:1]]
+
+
+def _by_name(curves: Iterable[Curve]) -> dict[str, Curve]:
+    """Each addition goes over the whole of a curve, so a report makes one for each name."""
+    joined: dict[str, Curve] = {}
+    for part in (curve for curve in curves if curve.steps):
+        name, times = legible(part.name), part.times or [0.0] * len(part.steps)
+        joined.setdefault(name, Curve(name=name)).MergeFrom(Curve(steps=part.steps, values=part.values, times=times))
+    return joined
 
 
 def _add_notes(run: Run, notes: Mapping[str, str]) -> list[str]:
