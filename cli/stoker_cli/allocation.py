@@ -14,7 +14,7 @@ from stoker_cli.invocation import Invocation
 from stoker_cli.progress import Progress
 from stoker_cli.submission import NotImmediate, give_hints, refused_as
 from stoker_protos.controller_pb2 import JobControl, JobSelector, JobWait, Submission, Submitted
-from stoker_protos.job_pb2 import CANCELLED, PENDING, Job
+from stoker_protos.job_pb2 import CANCELLED, PENDING, RUNNING, Job
 
 Result = TypeVar("Result")
 
@@ -108,13 +108,16 @@ async def await_start(call: Invocation, progress: Progress, options: JobOptions,
         if job.explanation or job.reason:
             await call.hint(job.explanation or f"its reason is {job.reason}")
 
-    waiting = remarking(call.cluster.await_job(job.id, JobWait.STARTED), PROMPT_SECONDS, announce_queued)
-    patience = None if immediate is None or job.state != PENDING else max(immediate, PROMPT_SECONDS)
-    try:
-        async with asyncio.timeout(patience):
-            started = await unless_signalled(call, waiting)
-    except TimeoutError:
-        raise NotImmediate(_unable("Requested nodes are busy", job.explanation or job.reason)) from None
+    # A lone node holds a step back by itself until it is ready.
+    started = job
+    if job.state != RUNNING or (len(job.allocation) > 1 and job.preparing_nodes):
+        waiting = remarking(call.cluster.await_job(job.id, JobWait.STARTED), PROMPT_SECONDS, announce_queued)
+        patience = None if immediate is None or job.state != PENDING else max(immediate, PROMPT_SECONDS)
+        try:
+            async with asyncio.timeout(patience):
+                started = await unless_signalled(call, waiting)
+        except TimeoutError:
+            raise NotImmediate(_unable("Requested nodes are busy", job.explanation or job.reason)) from None
     # A resumed srun may find that its job has ended, and still has that step's output to fetch.
     if has_ended(started) and not started.next_step_id and not progress.has_reached(GRANTED):
         if job.kind == Job.ALLOCATION:

@@ -34,6 +34,7 @@ from stoker_agent.runs.hook import Runs
 from stoker_agent.sampler import Sampler
 from stoker_agent.site import Site
 from stoker_agent.stacks import Stacks
+from stoker_agent.sweeper import Sweeper
 from stoker_agent.volumes.hook import Volumes
 from stoker_protos.job_pb2 import Pull
 from stoker_protos.node_pb2 import Report
@@ -66,6 +67,7 @@ class Agent:
         self._hooks = Hooks(site, [volumes, self.sandboxes], self.runs)
         self._openings: dict[StepKey, asyncio.Task[None]] = {}
         self._sampler = Sampler(site)
+        self._sweeper = Sweeper(site.records)
         self._gpu_watch = GpuWatch(site, node, self.outbox)
         self.stacks = Stacks(node)
         self._waiters: dict[asyncio.Event, Callable[[], object]] = {}
@@ -82,6 +84,7 @@ class Agent:
         for keeper in self.site.keepers.names:
             self._tasks.create_task(self._follow(keeper))
         self._tasks.create_task(self._keep_time())
+        self._tasks.create_task(self._sweeper.keep_sweeping())
         self._tasks.create_task(self._keep_sampling())
         self._tasks.create_task(self._gpu_watch.keep_watching())
 
@@ -133,8 +136,8 @@ class Agent:
         match effect:
             case events.TellKeeper(keeper, message):
                 self.site.keepers.tell(keeper, message)
-            case events.Send(report):
-                self.outbox.add(report)
+            case events.Send(report, can_wait):
+                self.outbox.add(report, can_wait=can_wait)
             case events.Save(record):
                 self._save(record)
             case events.OpenSandbox(step=key):
@@ -147,6 +150,9 @@ class Agent:
                 self._release_step(effect)
             case events.Prepare(record):
                 self._answer_with(self._prepare(record, self._create(record)))
+            case events.Inspect(record):
+                if self.site.records.has_nothing_to_keep(record):
+                    self.handle(events.FoundEmpty(record.key))
             case events.Clean(record):
                 self._answer_with(self._clean(record))
             case events.Discard(record):
@@ -235,7 +241,7 @@ class Agent:
 
     async def _discard(self, record: JobRecord) -> Event:
         await self._hooks.discard(record)
-        self.site.records.remove(record.key)
+        await self._sweeper.remove(record.key)
         return events.Discarded(record.key)
 
     async def _follow(self, keeper: str) -> None:

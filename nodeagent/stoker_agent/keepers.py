@@ -24,6 +24,7 @@ from stoker_agent.keeper.protocol import Control, Forget, Holdings, Launch, Mess
 _BUILD_PREFIX = f"{protocol.VERSION}-{__version__}-"
 _STILLBORN = "the keeper ended as soon as it began; the agent's log says why"
 _BUFFER_BYTES = 2 << 20
+_LINGER_SECONDS = 0.05
 # What the interpreter and the clock may need. A job never sees the keeper's variables.
 INTERPRETER_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "TZ")
 
@@ -34,6 +35,7 @@ class Link:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
+        self._held_back: list[bytes] = []
 
     @classmethod
     async def open(cls, path: Path, first: Message) -> "Link":
@@ -43,8 +45,18 @@ class Link:
 
     def send(self, message: Message, payload: bytes = b"") -> None:
         """A keeper that has gone is noticed by `receive`."""
-        if not self._writer.is_closing():
-            self._writer.write(protocol.frame(message, payload))
+        self._write(protocol.frame(message, payload))
+
+    def send_later(self, message: Message) -> None:
+        """With the next message, or before long. Waking the keeper costs more than most of what it is told."""
+        if not self._held_back:
+            asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._write)
+        self._held_back.append(protocol.frame(message))
+
+    def _write(self, *frames: bytes) -> None:
+        data, self._held_back = b"".join((*self._held_back, *frames)), []
+        if data and not self._writer.is_closing():
+            self._writer.write(data)
 
     async def flush(self) -> None:
         with suppress(ConnectionError):
@@ -143,7 +155,7 @@ class Keepers:
             elif isinstance(message, Forget) and legacy[message.key].outcome:
                 del legacy[message.key]
         if link := self._links.get(name):
-            link.send(message)
+            (link.send_later if isinstance(message, Forget) else link.send)(message)
 
     def dismiss(self, name: str) -> None:
         """Have it kill whatever it still runs, and exit."""

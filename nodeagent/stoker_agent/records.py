@@ -83,6 +83,13 @@ class Records:
         """The folders that a retained job keeps. They are its user's, and need not exist."""
         return [record.scratch, str(self.layers(record.key)), *([record.run.folder] if record.run else [])]
 
+    def has_nothing_to_keep(self, record: JobRecord) -> bool:
+        try:
+            with os.scandir(record.scratch) as entries:
+                return not any(entries) and not os.path.lexists(f"{self._containers}/{record.key}")
+        except OSError:
+            return False
+
     def write_for_owner(self, record: JobRecord, path: Path, content: bytes) -> str:
         """Only the job's owner may read it, and the folder is not theirs to change."""
         assert record.account

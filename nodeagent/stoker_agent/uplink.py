@@ -116,7 +116,7 @@ class Uplink:
 
     def _hello(self) -> Hello:
         jobs = self._agent.node.jobs
-        ended = {key: job for key, job in jobs.items() if job.phase in (Phase.LEAVING, Phase.RETAINED)}
+        ended = {key: job.record for key, job in jobs.items() if job.phase in (Phase.LEAVING, Phase.RETAINED)}
         return Hello(
             inventory=self._agent.site.inventory,
             address=self._address,
@@ -126,7 +126,8 @@ class Uplink:
             incarnation=self._incarnation,
             troubles=self._agent.node.troubles,
             active=[key.message() for key, job in jobs.items() if job.phase < Phase.LEAVING],
-            retained=[key.message() for key, job in ended.items() if job.record.retain_until],
+            # Also those that left early and have yet to hear their EndJob, which may retain them.
+            retained=[key.message() for key, record in ended.items() if record.retain_until or not record.end],
         )
 
     def _obey(self, orders: Orders) -> None:

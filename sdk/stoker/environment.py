@@ -51,11 +51,14 @@ def witnessed(variables: Mapping[str, str]) -> dict[str, str]:
 
 def without_step_variables(environ: Mapping[str, str]) -> dict[str, str]:
     """What holds for the whole job: `environ` less what was set for one step or node of it."""
-    return {
-        name: value
-        for name, value in environ.items()
-        if not (name.startswith(_WITNESS) or _STEP_VARIABLE.fullmatch(name) or environ.get(_WITNESS + name) == value)
-    }
+    variables = dict(environ)
+    # Most names are the user's, and a glance at their beginning shows it.
+    for name in [name for name in environ if name.startswith((_WITNESS, "SLURM", "PMI_"))]:
+        if name.startswith(_WITNESS) and environ.get(marked := name.removeprefix(_WITNESS)) == environ[name]:
+            variables.pop(marked, None)
+        if name.startswith(_WITNESS) or _STEP_VARIABLE.fullmatch(name):
+            variables.pop(name, None)
+    return variables
 
 
 def without_scheduler_variables(environ: Mapping[str, str]) -> dict[str, str]:

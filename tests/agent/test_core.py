@@ -29,7 +29,7 @@ BATCH, STEP, SHELL = StepKey(JOB, -1), StepKey(JOB, 0), StepKey(JOB, -5)
 ACCOUNT = Account("ada", 1000, 1000, [], "/home/ada", "/bin/sh")
 SHARE = Share(node="n1", ranks=[0], gpus=[Gpu(uuid="GPU-a")])
 START_JOB = Order(start_job=Order.StartJob(job=Job(id=7, allocation=[SHARE])))
-READY = Send(Report(job_ready=Report.JobReady(attempt=ATTEMPT)))
+READY = Send(Report(job_ready=Report.JobReady(attempt=ATTEMPT)), can_wait=True)
 GONE = Report(job_gone=Report.JobGone(attempt=ATTEMPT, usage=Usage()))
 
 
@@ -88,6 +88,35 @@ def test_a_step_waits_for_the_hooks_and_repeated_orders_do_nothing(story):
     assert story(start(BATCH)) == story(START_JOB) == story(start(BATCH)) == []
     assert kinds(story(events.Prepared(JOB, ACCOUNT))) == [Save, LaunchStep, Send]
     assert story(start(BATCH)) == []
+
+
+def succeed(story, **fields):
+    job = Job(**{"id": 7, "kind": Job.BATCH, "allocation": [Share(node="n1", ranks=[0])]} | fields)
+    story(Order(start_job=Order.StartJob(job=job)), events.Prepared(JOB, ACCOUNT), start(BATCH))
+    return story(status(BATCH, 0, drained=True))
+
+
+def test_a_job_with_nothing_to_keep_leaves_with_no_round_trip_and_can_still_be_retained(story):
+    assert kinds(succeed(story)) == [Send, ReleaseStep, events.Inspect]
+    assert story(events.FoundEmpty(JOB)) == [Clean(story.record)]
+    assert story(events.Cleaned(JOB)) == [Send(GONE)]
+    assert story(start(STEP)) == told(Abort("7.0.0", [0], True, "", SIGKILL))
+    assert Send not in kinds(story(end(retain_until=60)))
+    assert story(events.Acknowledged(GONE)) == [Save(story.record)]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"allocation": [SHARE]},
+        {"allocation": [Share(node="n1"), Share(node="n2")]},
+        {"request": {"retain_seconds": 60}},
+        {"volumes": [{}]},
+        {"kind": Job.ALLOCATION},
+    ],
+)
+def test_any_other_job_waits_to_be_ended(story, fields):
+    assert kinds(succeed(story, **fields)) == [Send, ReleaseStep]
 
 
 def test_a_job_that_ends_while_it_is_prepared_starts_nothing(story):

@@ -220,6 +220,9 @@ class Agent:
             case events.Prepare(record):
                 records.create(record)
                 self._later(self._prepared, record.key)
+            case events.Inspect(record):
+                if self._world.chance.random() < 0.8:
+                    self.handle(events.FoundEmpty(record.key))
             case events.Clean(record):
                 self._world.referee.on_clean(self._machine, record.key)
                 self._later(self._cleaned, record.key)

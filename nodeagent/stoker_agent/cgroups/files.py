@@ -15,6 +15,8 @@ def write(path: Path, value: object) -> None:
     descriptor = os.open(path, os.O_WRONLY)
     try:
         os.write(descriptor, str(value).encode())
+    except OSError as error:
+        raise OSError(error.errno, f"{error.strerror} for {value}", str(path)) from None
     finally:
         os.close(descriptor)
 

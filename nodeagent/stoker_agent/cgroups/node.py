@@ -68,7 +68,7 @@ class Cgroups:
         return self._make(f"volumes-{key}", limits, leaf=True)
 
     def oom_counter(self, key: StepKey) -> str:
-        return str(self._tracker.base / _step_name(key) / self._tracker.oom_counter) if self._tracker else ""
+        return f"{self._tracker.base}/{_step_name(key)}/{self._tracker.oom_counter}" if self._tracker else ""
 
     def resident_bytes(self, key: StepKey) -> int | None:
         if not self._tracker or not (text := read(self._tracker.base / _step_name(key) / "memory.stat")):
@@ -97,20 +97,20 @@ class Cgroups:
         trees = [tree for tree in self._trees.values() if limits or tree is self._tracker]
         try:
             for tree in trees:
-                tree.make(tree.base / name, leaf)
+                tree.make(folder := tree.base / name, leaf)
                 if limits:
-                    tree.limit(tree.base / name, limits)
+                    tree.limit(folder, limits)
         except OSError:
             if limits:
                 raise
             return []
-        return [str(tree.base / name / tree.entrance) for tree in trees]
+        return [f"{tree.base}/{name}/{tree.entrance}" for tree in trees]
 
     async def _remove(self, name: str) -> None:
         """Kill whatever is in it. This lasts for as long as a process will not die."""
         delay = _FIRST_RETRY_SECONDS
         for tree in self._trees.values():
-            while not _try_to_remove(tree.base / name):
+            while not _try_to_remove(f"{tree.base}/{name}"):
                 await asyncio.sleep(delay)
                 delay = min(2 * delay, _LAST_RETRY_SECONDS)
 
@@ -144,20 +144,20 @@ def _step_name(key: StepKey) -> str:
     return f"{_job_name(key.job)}/{leaf}"
 
 
-def _try_to_remove(folder: Path) -> bool:
+def _try_to_remove(folder: str) -> bool:
     if _remove_empty(folder):
         return True
     with suppress(OSError):
-        write(folder / "cgroup.kill", 1)
+        write(Path(folder, "cgroup.kill"), 1)
     for inner, _, _ in os.walk(folder, topdown=False):
         send(members(Path(inner)), signal.SIGKILL)
-        _remove_empty(Path(inner))
-    return not folder.exists()
+        _remove_empty(inner)
+    return not os.path.exists(folder)
 
 
-def _remove_empty(folder: Path) -> bool:
+def _remove_empty(folder: str) -> bool:
     try:
-        folder.rmdir()
+        os.rmdir(folder)
     except OSError as error:
         return error.errno not in (errno.EBUSY, errno.ENOTEMPTY)
     return True

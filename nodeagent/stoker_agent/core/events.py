@@ -43,6 +43,13 @@ class Cleaned:
 
 
 @dataclass
+class FoundEmpty:
+    """The job has left no file that retention could keep."""
+
+    job: JobKey
+
+
+@dataclass
 class Discarded:
     job: JobKey
 
@@ -131,6 +138,7 @@ Event = (
     | Prepared
     | PreparationFailed
     | Cleaned
+    | FoundEmpty
     | Discarded
     | PullProgressed
     | SandboxOpened
@@ -155,6 +163,13 @@ class Prepare:
 
 @dataclass
 class Save:
+    record: JobRecord
+
+
+@dataclass
+class Inspect:
+    """Answered with FoundEmpty, or not at all."""
+
     record: JobRecord
 
 
@@ -225,10 +240,13 @@ class Send:
     """Report this until it is acknowledged."""
 
     report: Report
+    # Nothing waits for it, so it may as well go with the next.
+    can_wait: bool = False
 
 
 Effect = (
-    Prepare
+    Inspect
+    | Prepare
     | Save
     | Clean
     | Discard

@@ -55,7 +55,8 @@ def on_prepared(node: Node, event: Prepared) -> list[Effect]:
 
 
 def ready(job: LocalJob) -> Effect:
-    return Send(Report(job_ready=Report.JobReady(attempt=job.record.key.message())))
+    report = Report(job_ready=Report.JobReady(attempt=job.record.key.message()))
+    return Send(report, can_wait=len(job.record.job.allocation) == 1)
 
 
 def on_preparation_failed(node: Node, event: PreparationFailed) -> list[Effect]:

@@ -2,7 +2,7 @@
 
 from typing import assert_never
 
-from stoker_agent.core import events, jobs, pulls, steps, troubles, usage, watchdog
+from stoker_agent.core import early_leave, events, jobs, pulls, steps, troubles, usage, watchdog
 from stoker_agent.core.events import Effect, Event, Prepare
 from stoker_agent.core.state import JobKey, LocalJob, LocalStep, Node, Phase, StepKey
 from stoker_protos.node_pb2 import Order, Report
@@ -15,8 +15,11 @@ def apply(node: Node, event: Event, now: float) -> list[Effect]:
         case events.Acknowledged(report):
             return _on_acknowledged(node, report)
         case events.StepChanged(key, status):
-            step = node.step(key)
-            return steps.on_status(node, step, status) + _advance(node, key.job) if step else []
+            if not (step := node.step(key)):
+                return []
+            return steps.on_status(node, step, status) + _advance(node, key.job) + early_leave.consider(node, key.job)
+        case events.FoundEmpty():
+            return early_leave.on_found_empty(node, event)
         case events.PullProgressed(key, pull):
             if step := node.step(key):
                 step.pull = pull

@@ -56,7 +56,7 @@ def on_start(node: Node, order: Order.StartStep) -> list[Effect]:
     step = node.add_step(LocalStep(key, node.keeper_for(key.job), order, streamed=key.step_id != BATCH_STEP))
     if not (job := node.jobs.get(key.job)):
         return _abort(node, step, cause=f"job {key.job.job_id} is not running on {node.name}")
-    if job.failed or job.record.end:
+    if job.failed or job.record.end or job.phase > Phase.RUNNING:
         return _abort(node, step, signal=SIGKILL)
     return launch(node, job, step) if job.phase is Phase.RUNNING else []
 
@@ -133,6 +133,7 @@ def _abort(node: Node, step: LocalStep, cause: str = "", signal: int = 0) -> lis
 
 def on_status(node: Node, step: LocalStep, status: Status) -> list[Effect]:
     step.kept, step.shepherd, step.streamed = True, status.shepherd, status.streamed
+    step.spent_before = status.spent_before
     step.drained |= status.drained
     step.lingers = bool(status.outcome and status.outcome.lingers)
     ending = _end(node, step, status.outcome) if status.outcome else []

@@ -60,7 +60,11 @@ class _Link:
         self._has_news.set()
 
     async def messages(self) -> AsyncIterator[Orders]:
-        while await self._has_news.wait() and self._is_open:
+        while await self._has_news.wait():
+            # The acknowledgement of the reports that led to these orders is one turn behind, and saves a message.
+            await asyncio.sleep(0)
+            if not self._is_open:
+                return
             self._has_news.clear()
             orders, self._orders, acknowledged = self._orders, [], self._acknowledged
             message, size, self._settings = Orders(settings=self._settings), 0, None
