@@ -22,6 +22,7 @@ from stoker_scheduler import collector
 from stoker_scheduler.artifacts.buckets import open_shelf
 from stoker_scheduler.artifacts.custody import Custody
 from stoker_scheduler.artifacts.service import GuardedArtifacts
+from stoker_scheduler.artifacts.shelves import DEFAULT_FOLDER
 from stoker_scheduler.core.outcome import Effect, HangUp, Send
 from stoker_scheduler.engine import Engine
 from stoker_scheduler.housekeeping import keep_history_short
@@ -86,7 +87,7 @@ async def _serve(layout: Layout, config: Config, store: Store, authority: Author
     # and offers each of a server's services on each of its ports.
     for_users, for_nodes = channels.new_server(), channels.new_server()
     identities = Identities(engine, authority)
-    custody = Custody(open_shelf(config.artifacts, layout.controller / "artifacts"), engine, store)
+    custody = Custody(open_shelf(config.artifacts, layout.controller / DEFAULT_FOLDER), engine, store)
     services = [
         OperationsService(engine, store, authority, reloader),
         MemberService(engine, store, authority, identities),
@@ -122,6 +123,7 @@ async def _serve(layout: Layout, config: Config, store: Store, authority: Author
         await stopping.wait()
     summoning.cancel()
     expiry.cancel()
+    custody.close()
     housekeeping.cancel()
     links.close_all()
     await asyncio.gather(for_users.stop(grace=0), for_nodes.stop(grace=0), own_port.close())

@@ -20,7 +20,7 @@ from stoker_protos.job_pb2 import COMPLETED, Job
 # The resume token once the id has been printed: this, or the id of the job to wait for.
 _NOTHING_LEFT = b"done"
 # Longer than other commands wait: a loop of submissions should lose none to a restart of the controller.
-_PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 60
 _SILENT_SECONDS = 3
 
 
@@ -38,7 +38,7 @@ async def run(call: Invocation) -> int:
 async def _submit(call: Invocation) -> bytes:
     options, message, notes = await _prepare(call)
     with submission.refused_as("Batch job submission failed"):
-        cluster = call.cluster.patient(patience_of(call.caller.environ, _PATIENCE_SECONDS))
+        cluster = call.cluster.patient(patience_of(call.caller.environ, PATIENCE_SECONDS))
         submitted = await remarking(
             cluster.submit(message), _SILENT_SECONDS, lambda: call.hint("waiting for the controller")
         )

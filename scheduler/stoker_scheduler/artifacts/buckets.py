@@ -4,10 +4,12 @@ import errno
 import functools
 import json
 import os
+import shutil
 import subprocess
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
+from subprocess import PIPE
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -24,6 +26,7 @@ REMOTE_NAME = "artifacts"
 # A large file is read this far ahead, for so many readers at once.
 _BLOCK_BYTES = 16 << 20
 _BLOCKS_KEPT = 8
+_MANY = 1000
 _NAMED = ("--files-from-raw=-", "--no-traverse", "--transfers=16", "--checkers=16")
 
 
@@ -41,6 +44,9 @@ class BucketShelf(Shelf):
         super().__init__(local)
         self._store, self._credentials_file = store, credentials_file
         self._block = functools.lru_cache(_BLOCKS_KEPT)(self._read_block)
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._copies = local / "reading"
+        shutil.rmtree(self._copies, ignore_errors=True)
 
     def folders(self, folder: str) -> list[str]:
         return [item["Name"] for item in self._list(folder, "--dirs-only")]
@@ -57,8 +63,8 @@ class BucketShelf(Shelf):
             (source / name).unlink()
 
     def read(self, folder: str, spans: Sequence[Span]) -> list[bytes]:
-        make_durably(self.local)
-        with TemporaryDirectory(dir=self.local, prefix="reading-") as copies:
+        make_durably(self._copies)
+        with TemporaryDirectory(dir=self._copies) as copies:
             if small := {span.name for span in spans if span.size <= BATCH_BYTES}:
                 self._run("copy", *_NAMED, self._remote(folder), copies, names=small)
             return [
@@ -68,7 +74,13 @@ class BucketShelf(Shelf):
 
     def delete(self, folder: str, names: Iterable[str]) -> None:
         if names := list(names):
-            self._run("delete", *_NAMED, self._remote(folder), names=names)
+            # Deletions side by side can hang `rclone serve s3`, so they are only for when they save much time.
+            singly = ["--checkers=1"] if len(names) < _MANY else []
+            self._run("delete", *_NAMED, *singly, self._remote(folder), names=names)
+
+    def close(self) -> None:
+        for process in list(self._running):
+            process.kill()
 
     def _read_large(self, folder: str, span: Span) -> bytes:
         data = b""
@@ -106,13 +118,11 @@ class BucketShelf(Shelf):
 
     def _run(self, *arguments: str, names: Iterable[str] = ()) -> bytes:
         access = self._access
-        done = subprocess.run(
-            [access.program, *rclone.IMPATIENT, "--retries=1", "--s3-no-check-bucket", *arguments],
-            input="\n".join(names).encode(),
-            env=access.environment,
-            capture_output=True,
-        )
-        if done.returncode:
-            number = errno.ENOENT if done.returncode in rclone.NOT_FOUND else errno.EIO
-            raise OSError(number, access.complaint(done.stderr, done.returncode))
-        return done.stdout
+        command = [access.program, *rclone.IMPATIENT, "--retries=1", "--s3-no-check-bucket", *arguments]
+        with subprocess.Popen(command, env=access.environment, stdin=PIPE, stdout=PIPE, stderr=PIPE) as process:
+            self._running.add(process)
+            output, log = process.communicate("\n".join(names).encode())
+            self._running.remove(process)
+        if status := process.returncode:
+            raise OSError(errno.ENOENT if status in rclone.NOT_FOUND else errno.EIO, access.complaint(log, status))
+        return output

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sqlite3
 import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Iterable
@@ -27,7 +28,9 @@ Result = TypeVar("Result")
 # Of its own, so that searches of history never wait behind a slow bucket.
 _THREADS = 32
 _READERS_PER_USER = 4
-_SWEEP_SECONDS = 3600
+_SWEEP_SECONDS = 12 * 3600
+# How soon it is seen that the expiry has been made shorter.
+_RELOAD_SECONDS = 10
 # How long an upload that was cut off can still be resumed.
 _LOOSE_SECONDS = 24 * 3600
 
@@ -106,6 +109,7 @@ class Custody:
     async def expire_for_ever(self) -> None:
         started_at, began = time.time(), time.monotonic()
         while True:
+            swept_at = time.monotonic()
             try:
                 users = await self._in_thread(lambda: self._shelf.folders(TOP))
             except StokerError as error:
@@ -114,14 +118,25 @@ class Custody:
             for user in {*map(unquote, users), *self._tenants}:
                 # A clock that is set years ahead by mistake must not wipe out the store.
                 await self._expire(user, min(time.time(), started_at + time.monotonic() - began))
-            await asyncio.sleep(min(_SWEEP_SECONDS, self.config.expiry_seconds or _SWEEP_SECONDS))
+            while (left := swept_at + self._sweep_seconds() - time.monotonic()) > 0:
+                await asyncio.sleep(min(left, _RELOAD_SECONDS))
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._shelf.close()
+
+    def _sweep_seconds(self) -> float:
+        return min(_SWEEP_SECONDS, self.config.expiry_seconds or _SWEEP_SECONDS)
 
     async def _expire(self, user: str, now: float) -> None:
         before = now - self.config.expiry_seconds if self.config.expiry_seconds else 0
         try:
             await self.drop(user, lambda space: space.unused_since(before), now - _LOOSE_SECONDS)
-        except StokerError as error:
+        except (StokerError, sqlite3.Error) as error:
             log.warning("the old artifacts of %s could not be dropped: %s", user, error)
+        # So memory holds only the spaces that are in use, and what an admin has done to the files is seen.
+        async with self._tenants[user].turn:
+            self._tenants[user].space = None
 
     async def _in_turn(self, user: str, prepare: Callable[[], Callable[[UserSpace], Result]]) -> Result:
         """`prepare` runs on the loop once the turn has come, and gives the work for a thread."""

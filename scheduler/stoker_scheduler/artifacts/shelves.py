@@ -48,6 +48,10 @@ class Shelf(ABC):
     @abstractmethod
     def delete(self, folder: str, names: Iterable[str]) -> None: ...
 
+    @abstractmethod
+    def close(self) -> None:
+        """Cut short what other threads are doing, so that the controller can stop."""
+
 
 class FolderShelf(Shelf):
     def folders(self, folder: str) -> list[str]:
@@ -72,6 +76,9 @@ class FolderShelf(Shelf):
             (self.local / folder / name).unlink(missing_ok=True)
         if (self.local / folder).is_dir():
             sync(self.local / folder)
+
+    def close(self) -> None:
+        pass
 
 
 def local_files(folder: Path) -> dict[str, Stored]:

@@ -19,6 +19,8 @@ LOGS = (encode(outputs.STDOUT), encode(outputs.STDERR))
 _POLL_SECONDS = 0.25
 # A node walks the job's folders to list them. While there is something to read, the rest is looked for less often.
 _LISTING_SECONDS = 2
+# After a listing, a rest of so many times its length.
+_REST_FACTOR = 4
 
 
 async def stream_file(
@@ -39,7 +41,7 @@ async def stream_files(
     cluster: Cluster, job_id: int, names: Sequence[bytes], *, follow: bool = False
 ) -> AsyncGenerator[tuple[bytes, bytes], None]:
     """Each name with more of its content. `NotFound` in the end, if none of them was ever there."""
-    results, listed_at = await open_results(cluster, job_id), time.monotonic()
+    results, listed_at, pause = await open_results(cluster, job_id), time.monotonic(), _POLL_SECONDS
     if follow:
         cluster = results.cluster = cluster.patient()
     tails, has_failed_before = [_Tail(name) for name in names], False
@@ -56,11 +58,13 @@ async def stream_files(
             has_failed = True
         if not has_failed and (results.is_final or not follow):
             break
-        await asyncio.sleep(_POLL_SECONDS)
+        await asyncio.sleep(pause)
         found, has_failed_before = sum(name in results.on_nodes for name in names), has_failed
         knows_enough = found == len(names) or (found and time.monotonic() - listed_at < _LISTING_SECONDS)
         if has_failed or not knows_enough or not await results.renew_access():
+            began = time.monotonic()
             results, listed_at = await open_results(cluster, job_id), time.monotonic()
+            pause = min(max(_POLL_SECONDS, _REST_FACTOR * (listed_at - began)), _LISTING_SECONDS)
     if not any(tail.was_found for tail in tails):
         raise _missing(results, names[0])
 

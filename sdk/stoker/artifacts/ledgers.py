@@ -5,6 +5,7 @@ runs/.stoker/NAME/ledger-1  a line of JSON for each file, written before the fil
 runs/.stoker/NAME/*.part    downloads that are not finished
 """
 
+import errno
 import fcntl
 import itertools
 import json
@@ -32,7 +33,7 @@ class Ledger:
     def try_to_open(self) -> bool:
         """False while another process is collecting the same run."""
         try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _lock(self._file, fcntl.LOCK_NB)
         except BlockingIOError:
             return False
         self._file.seek(0)
@@ -78,7 +79,7 @@ def ledger_of(runs: int, job: Job) -> Iterator[Ledger]:
         with ExitStack() as stack:
             folder = stack.enter_context(opened_folder(runs, _HOME + b"/" + name.encode()))
             with _open(folder, "job", 0o666) as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
+                _lock(file)
                 file.seek(0)
                 if (owner := file.read()) and owner != identity and _exists(runs, name):
                     continue
@@ -91,6 +92,15 @@ def ledger_of(runs: int, job: Job) -> Iterator[Ledger]:
 
 def _open(folder: int, name: str, mode: int) -> BinaryIO:
     return open(os.open(name, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, mode, dir_fd=folder), "a+b")
+
+
+def _lock(file: BinaryIO, flags: int = 0) -> None:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | flags)
+    except OSError as error:
+        # Many a cluster's home has no locks.
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
 
 
 def _exists(folder: int, name: str) -> bool:

@@ -34,9 +34,7 @@ class Repository:
 
     def describe(self, folder: Path, included: Container[bytes]) -> Tree.Git | None:
         """None before the first commit. The diff shows nothing of a file that is not `included`."""
-        head = _line(self.own / "HEAD")
-        reference = head.removeprefix(b"ref: ")
-        commit = self._resolve(reference) if reference != head else head
+        commit, reference = _head_by_git(folder) or self._head_by_files()
         if not _COMMIT.fullmatch(commit):
             return None
         git = Tree.Git(commit=commit, branch=legible(reference.partition(b"refs/heads/")[2]))
@@ -48,6 +46,11 @@ class Repository:
         except subprocess.CalledProcessError as failure:
             git.remark = "git could not make the diff: " + legible(failure.stderr.partition(b"\n")[0])
         return git
+
+    def _head_by_files(self) -> tuple[bytes, bytes]:
+        head = _line(self.own / "HEAD")
+        reference = head.removeprefix(b"ref: ")
+        return (head, b"") if reference == head else (self._resolve(reference), reference)
 
     def _resolve(self, reference: bytes) -> bytes:
         if loose := _line(self.common / os.fsdecode(reference)):
@@ -66,6 +69,15 @@ def repository_of(folder: Path) -> Repository | None:
         if _line(own / "HEAD"):
             return Repository(top, own, own / os.fsdecode(_line(own / "commondir")))
     return None
+
+
+def _head_by_git(folder: Path) -> tuple[bytes, bytes] | None:
+    """It also knows references that are not kept as files."""
+    try:
+        commit, reference = _git(folder, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD").split()
+    except (OSError, ValueError, subprocess.CalledProcessError):
+        return None
+    return commit, reference
 
 
 def _diff(folder: Path, included: Container[bytes]) -> tuple[bytes, str]:

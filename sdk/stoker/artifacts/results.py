@@ -15,7 +15,7 @@ from stoker.jobs import has_ended
 from stoker.runs import is_run
 from stoker_protos.artifacts_pb2 import Tree
 from stoker_protos.controller_pb2 import Access, AccessRequest, JobSelector, Route
-from stoker_protos.job_pb2 import Job
+from stoker_protos.job_pb2 import COMPLETED, Job
 from stoker_protos.runs_pb2 import Results as StoredResults
 from stoker_protos.runs_pb2 import RunQuery
 from stoker_protos.tasks_pb2 import FileChunk, FileRequest, LiveResults, ResultsRequest
@@ -86,8 +86,10 @@ async def open_results(cluster: Cluster, job_id: int) -> Results:
         raise StokerError(
             f"job {job.id} is not a run, so its files are not kept: submit with `stoker train` or `sbatch --snapshot`"
         )
-    stored = await _stored(cluster, job.id)
-    done = {part.node for part in stored if part.attempt == job.attempt}
+    stored = await _stored(cluster, job.id) if job.attempt or access.routes else ()
+    # A node that could not store everything may have stored the logs, and still have the rest.
+    is_partial = is_over(job) and await _failed_to_store(cluster, job)
+    done = set() if is_partial else {part.node for part in stored if part.attempt == job.attempt}
     routes = [route for route in access.routes if route.node not in done]
     answers = await asyncio.gather(*(_list(cluster, route) for route in routes))
     listings = {route.node: answer for route, answer in zip(routes, answers, strict=True)}
@@ -98,17 +100,18 @@ async def open_results(cluster: Cluster, job_id: int) -> Results:
 
     results = Results(cluster, access, job.attempt if live else max((part.attempt for part in stored), default=0))
     trees = {part.node: part.tree for part in stored if part.attempt == results.attempt}
+    lack = "may not have been stored" if is_over(job) else "cannot be listed"
     for node in dict.fromkeys([*(route.node for route in access.routes), *trees]):
         if node in trees:
             for entry in (await _read_stored(cluster, job.id, trees[node])).entries:
                 results.entries.setdefault(entry.path, entry)
-        elif node in live:
-            for file in live[node]:
-                if file.entry.path not in results.entries:
-                    results.entries[file.entry.path] = file.entry
-                    results.on_nodes[file.entry.path] = OnNode(node, file.location)
-        elif node in listings and (is_over(job) or not isinstance(listings[node], NotFound)):
-            results.warnings.append(f"{node} has stored nothing of job {job.id}: {listings[node]}")
+        for file in live.get(node, ()):
+            if file.entry.path not in results.entries:
+                results.entries[file.entry.path] = file.entry
+                results.on_nodes[file.entry.path] = OnNode(node, file.location)
+        trouble = listings.get(node)
+        if isinstance(trouble, StokerError) and (is_over(job) or not (node in trees or isinstance(trouble, NotFound))):
+            results.warnings.append(f"files of job {job.id} on {node} {lack}: {trouble}")
     results.entries = dict(sorted(results.entries.items()))
     return results
 
@@ -119,6 +122,13 @@ async def _access(cluster: Cluster, job_id: int) -> Access:
 
 async def _stored(cluster: Cluster, job_id: int) -> Sequence[StoredResults]:
     return [part for run in (await cluster.list_runs(RunQuery(job_ids=[job_id]))).runs for part in run.results]
+
+
+async def _failed_to_store(cluster: Cluster, job: Job) -> bool:
+    if job.state == COMPLETED:
+        return False
+    events = (await cluster.get_events(JobSelector(job_id=job.id))).events
+    return ("upload_failed", job.id, job.attempt) in {(event.kind, event.job_id, event.attempt) for event in events}
 
 
 async def _read_stored(cluster: Cluster, job_id: int, digest: str) -> Tree:
