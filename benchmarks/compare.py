@@ -160,7 +160,7 @@ def main() -> None:
                 print(f"Round {turn + 1} of {options.rounds}: {name}", file=sys.stderr)
                 bench.take(name, turn)
         report(bench.samples)
-        print(f"{os.cpu_count()} cores; one synced write to this disk takes {sync_ms(Path(home)):.2f} ms.")
+        print(f"{os.cpu_count()} cores; one synced write to this disk takes {sync_ms(Path(home)):.2f} ms.", flush=True)
 
 
 if __name__ == "__main__":
