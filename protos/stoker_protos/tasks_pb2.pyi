@@ -506,12 +506,17 @@ class TreeRequest(_message.Message):
     PATH_FIELD_NUMBER: _builtins.int
     STEP_ID_FIELD_NUMBER: _builtins.int
     NO_MOUNTS_FIELD_NUMBER: _builtins.int
+    ONLY_LISTING_FIELD_NUMBER: _builtins.int
     permit: _builtins.bytes
     path: _builtins.bytes
     """From the job's working directory, or from its TMPDIR if it begins with "$TMPDIR"."""
     step_id: _builtins.int
     """As in ShellRequest."""
     no_mounts: _builtins.bool
+    only_listing: _builtins.bool
+    """Only what is directly in the folder, with sizes and no content. If the job can no longer be entered, the path is
+    the node's own, and must be absolute.
+    """
     def __init__(
         self,
         *,
@@ -519,10 +524,11 @@ class TreeRequest(_message.Message):
         path: _builtins.bytes = ...,
         step_id: _builtins.int | None = ...,
         no_mounts: _builtins.bool = ...,
+        only_listing: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_step_id", b"_step_id", "step_id", b"step_id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_step_id", b"_step_id", "no_mounts", b"no_mounts", "path", b"path", "permit", b"permit", "step_id", b"step_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_step_id", b"_step_id", "no_mounts", b"no_mounts", "only_listing", b"only_listing", "path", b"path", "permit", b"permit", "step_id", b"step_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__step_id: _TypeAlias = _typing.Literal["step_id"]  # noqa: Y015
     _WhichOneofArgType__step_id: _TypeAlias = _typing.Literal["_step_id", b"_step_id"]  # noqa: Y015
@@ -543,6 +549,7 @@ class TreeEntry(_message.Message):
     INODE_FIELD_NUMBER: _builtins.int
     LINK_TARGET_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
     depth: _builtins.int
     """0 for the first, and one more than its folder's for any other."""
     name: _builtins.bytes
@@ -554,6 +561,8 @@ class TreeEntry(_message.Message):
     link_target: _builtins.bytes
     problem: _builtins.str
     """Why it is left out. Only `depth` and `name` are set then."""
+    size: _builtins.int
+    """In a listing."""
     def __init__(
         self,
         *,
@@ -564,10 +573,11 @@ class TreeEntry(_message.Message):
         inode: _builtins.int = ...,
         link_target: _builtins.bytes = ...,
         problem: _builtins.str = ...,
+        size: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["depth", b"depth", "inode", b"inode", "link_target", b"link_target", "mode", b"mode", "modified_at", b"modified_at", "name", b"name", "problem", b"problem"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["depth", b"depth", "inode", b"inode", "link_target", b"link_target", "mode", b"mode", "modified_at", b"modified_at", "name", b"name", "problem", b"problem", "size", b"size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

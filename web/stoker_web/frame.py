@@ -1,22 +1,29 @@
 """What is around every page: the navigation, the user's menu, and word of a controller that is away."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from nicegui import ui
 from starlette.requests import Request
 
-from stoker.errors import NotFound, NotPermitted, StokerError, Unavailable
+from stoker.errors import NotFound, StokerError, Unavailable
 from stoker_protos.access_pb2 import Role
-from stoker_web import widgets
+from stoker_web import notices, widgets
 from stoker_web.view import View
 
 Builder = TypeVar("Builder", bound=Callable[..., Awaitable[None]])
 
 SECTIONS = {"Overview": "/", "Jobs": "/jobs", "Experiments": "/experiments", "Admin": "/admin"}
 _THEMES = {"light": False, "dark": True}
+_FAILURES = {
+    403: ("You may not see this", "lock_outline"),
+    404: ("Not found", "search_off"),
+    503: ("Waiting for the cluster", "cloud_off"),
+}
 _BUILD_SECONDS = 30
 _CHECK_SECONDS = 1.5
+_PARTING_SECONDS = 1
 
 
 def page(path: str, section: str) -> Callable[[Builder], Builder]:
@@ -44,8 +51,12 @@ def page(path: str, section: str) -> Callable[[Builder], Builder]:
                 banner.set_visibility(view.session.is_away)
                 if view.session.has_ended or (has_failed and not view.session.is_away):
                     ui.navigate.reload()
+                if view.session.has_ended:
+                    # Whether or not the browser does as it was told.
+                    asyncio.get_running_loop().call_later(_PARTING_SECONDS, main.client.delete)
+                    timer.cancel()
 
-            ui.timer(_CHECK_SECONDS, watch, immediate=False)
+            timer = ui.timer(_CHECK_SECONDS, watch, immediate=False)
 
         return build
 
@@ -88,11 +99,8 @@ async def _sign_out(view: View) -> None:
 
 
 def _failure(error: StokerError) -> None:
-    status, title, icon = {
-        NotFound: (404, "Not found", "search_off"),
-        NotPermitted: (403, "You may not see this", "lock_outline"),
-        Unavailable: (503, "Waiting for the cluster", "cloud_off"),
-    }.get(type(error), (400, "This cannot be shown", "error_outline"))
+    status = notices.status_of(error)
+    title, icon = _FAILURES.get(status, ("This cannot be shown", "error_outline"))
     ui.status_code(status)
     with widgets.empty(title, widgets.sentence(error), icon=icon):
         widgets.link_button("Go to your jobs", "/jobs")

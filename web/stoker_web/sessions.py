@@ -16,6 +16,7 @@ from stoker.layout import Layout
 from stoker.trust import links, login
 from stoker_protos.access_pb2 import Login, TokenRevocation
 from stoker_protos.controller_pb2 import ClusterView
+from stoker_web.jobs.drafts import Draft
 
 # Pages say that the controller is away, where a command would wait for it.
 _PATIENCE_SECONDS = 0
@@ -30,6 +31,8 @@ class Session:
         self.cluster = Cluster(self.connections, _PATIENCE_SECONDS)
         # The cluster's name, and the user's name and role.
         self.brief = ClusterView()
+        # Forms for new jobs that have been begun.
+        self.drafts: dict[str, Draft] = {}
         self.is_away = False
         self.has_ended = False
         self.checked_at = 0.0

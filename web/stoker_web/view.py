@@ -20,6 +20,9 @@ from stoker_web.gate import session_of
 
 Data = TypeVar("Data")
 
+_REST_PER_WORK = 20
+_LONGEST_REST_SECONDS = 15
+
 
 class View:
     """One page in one tab."""
@@ -55,33 +58,39 @@ class View:
         """Call `refresh` now, and again for as long as the page is open. Later failures leave the page as it is."""
 
         async def again() -> None:
+            began = time.monotonic()
             if not self.session.is_away and not self.session.has_ended:
                 with suppress(StokerError):
                     await refresh()
+            # What is slow to answer is asked less often, so that open pages cannot keep the controller busy.
+            timer.interval = max(seconds, min(_REST_PER_WORK * (time.monotonic() - began), _LONGEST_REST_SECONDS))
 
         await refresh()
-        ui.timer(seconds, again, immediate=False)
+        timer = ui.timer(seconds, again, immediate=False)
 
     async def live(self, load: Callable[[], Awaitable[Data]], draw: Callable[[Data], None], seconds: float = 2) -> None:
         """Draw what `load` returns, here, and draw it afresh whenever it differs. A failure is shown in its place."""
-        place = widgets.stack()
-        shown: list[Data | str] = []
+        content, failure = widgets.Panel(draw), widgets.Panel(_draw_failure)
+        content.visible = False
 
         async def refresh() -> None:
             try:
-                data = await load()
+                content.show(await load())
+                content.visible, failure.visible = True, False
             except StokerError as error:
-                if shown != [str(error)] and not (shown and isinstance(error, Unavailable)):
-                    shown[:] = [str(error)]
-                    with place.clear():
-                        widgets.empty("This cannot be shown", widgets.sentence(error), icon="error_outline")
-                return
-            if shown != [data]:
-                shown[:] = [data]
-                with place.clear():
-                    draw(data)
+                if not (content.visible and isinstance(error, Unavailable)):
+                    failure.show(str(error))
+                    content.visible, failure.visible = False, True
 
         await self.every(seconds, refresh)
+
+    def reload_when(self, condition: Callable[[], bool]) -> None:
+        def look() -> None:
+            if condition():
+                timer.cancel()
+                ui.navigate.reload()
+
+        timer = ui.timer(1, look)
 
     async def act(self, change: Awaitable[object], done: str = "") -> bool:
         """Tell the user how a change has gone."""
@@ -93,3 +102,7 @@ class View:
         if done:
             ui.notify(legible(done))
         return True
+
+
+def _draw_failure(cause: str) -> None:
+    widgets.empty("This cannot be shown", widgets.sentence(cause), icon="error_outline")

@@ -1,7 +1,7 @@
 """The pieces that pages are made of. Whatever text they are given stays text."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 from nicegui import ui
 from nicegui.elements.mixins.text_element import TextElement
@@ -9,6 +9,7 @@ from nicegui.elements.mixins.text_element import TextElement
 from stoker.errors import StokerError
 from stoker.text import legible
 
+Data = TypeVar("Data")
 Tone = Literal["good", "busy", "waiting", "bad", "idle"]
 Kind = Literal["primary", "plain", "danger", "quiet"]
 
@@ -29,7 +30,9 @@ def text(tag: str, content: str | bytes) -> TextElement:
 
 def sentence(error: StokerError | str) -> str:
     words = legible(str(error))
-    return words[:1].upper() + words[1:] + ("" if words.endswith((".", "?")) else ".")
+    return (words if words.startswith("stoker ") else words[:1].upper() + words[1:]) + (
+        "" if words.endswith((".", "?")) else "."
+    )
 
 
 def row() -> ui.element:
@@ -44,6 +47,22 @@ def stack() -> ui.element:
 def grid() -> ui.element:
     """Cards in columns, or one below the other on a narrow screen."""
     return ui.element("div").classes("cards")
+
+
+class Panel(ui.element, Generic[Data]):
+    """A part of a page that is drawn afresh only when what it shows has changed, so that focus and selections last."""
+
+    def __init__(self, draw: Callable[[Data], object]) -> None:
+        super().__init__()
+        self.classes("stack")
+        self._draw = draw
+        self._shown: list[Data] = []
+
+    def show(self, data: Data) -> None:
+        if self._shown != [data]:
+            self._shown = [data]
+            with self.clear():
+                self._draw(data)
 
 
 def heading(title: str, subtitle: str = "") -> ui.element:
@@ -82,6 +101,13 @@ def empty(title: str, advice: str, *, icon: str = "inbox", command: str = "") ->
     return place
 
 
+def remark(words: str, tone: Tone) -> None:
+    """A sentence with a sign before it."""
+    with ui.element("div").classes(f"note {tone}"):
+        ui.icon({"good": "check_circle", "waiting": "warning", "bad": "error"}.get(tone, "info"))
+        text("p", sentence(words))
+
+
 def facts(pairs: Mapping[str, str]) -> None:
     """Labels and their values. Those without a value are left out."""
     with ui.element("dl").classes("facts"):
@@ -101,7 +127,7 @@ def figure(label: str, value: str, remark: str = "") -> None:
 
 
 def code(content: str) -> TextElement:
-    lines = (legible(line.expandtabs()) for line in content.splitlines())
+    lines = (legible(line.expandtabs()) for line in content.rstrip("\n").split("\n"))
     return TextElement(tag="pre", text="\n".join(lines)).classes("code").props("tabindex=0")
 
 
@@ -125,8 +151,14 @@ def link_button(label: str, url: str, *, icon: str = "", kind: Kind = "plain") -
     return made
 
 
-def field(label: str, value: str = "") -> ui.input:
-    return ui.input(label, value=value).props("outlined dense stack-label spellcheck=false autocomplete=off")
+def download_button(url: str, *, quiet: bool = False) -> ui.button:
+    made = link_button("" if quiet else "Download", url, icon="download", kind="quiet" if quiet else "plain")
+    return made.props("aria-label=Download title=Download")
+
+
+def field(label: str, value: str = "", *, lines: int = 0) -> ui.input:
+    made = ui.textarea(label, value=value).props(f"rows={lines}") if lines else ui.input(label or None, value=value)
+    return made.props("outlined dense stack-label spellcheck=false autocomplete=off no-error-icon hide-bottom-space")
 
 
 def choice(label: str, options: Mapping[str, str], value: str) -> ui.select:

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -14,11 +13,10 @@ from stoker.channels import error_of
 from stoker.client import find_layout
 from stoker.client.entrance import Entrance
 from stoker.environment import as_entries
-from stoker.errors import NotFound, StokerError
-from stoker.jobs import attempt_of, has_ended
+from stoker.errors import StokerError
+from stoker.jobs import attempt_of
 from stoker.text import encode
 from stoker.times import parse_minutes
-from stoker.volumes import writes_to_store
 from stoker_cli import uploads
 from stoker_cli.admin.borrowing import borrowed_gpus
 from stoker_cli.admin.entering import NodeOption, NoMountsOption, StepOption, find_entrance
@@ -28,7 +26,7 @@ from stoker_cli.process import run_in_process
 from stoker_cli.progress import Progress
 from stoker_cli.steps import signals
 from stoker_cli.steps.attachment import Attachment, Manner, Target, terminal_of
-from stoker_protos.tasks_pb2 import CloseShellRequest, ShellRequest
+from stoker_protos.tasks_pb2 import ShellRequest
 
 # These describe the caller's terminal, which need not be the one that the job was submitted from.
 _TERMINAL_VARIABLES = ("TERM", "COLORTERM")
@@ -81,8 +79,8 @@ class _Shell:
         else:
             async with borrowed_gpus(call, entrance, self.gpus, self.minutes) as lender_permit:
                 step_id, status = await self._enter(call, await entrance.renewed(call.cluster), lender_permit)
-        if has_ended(entrance.job) and writes_to_store(entrance.job) and not self.no_mounts:
-            await _await_uploads(call, entrance, step_id)
+        if entrance.may_leave_uploads and not self.no_mounts:
+            await uploads.await_with_remark(call, entrance.job.id, entrance.await_uploads(call.cluster, step_id))
         return status
 
     async def _enter(self, call: Invocation, entrance: Entrance, lender_permit: bytes = b"") -> tuple[int, int]:
@@ -110,16 +108,3 @@ class _Shell:
         attachment = Attachment(call, Progress(call), target, manner)
         async with in_background(signals.relay_plainly(call, attachment)):
             return opened.step_id, await attachment.run()
-
-
-async def _await_uploads(call: Invocation, entrance: Entrance, step_id: int) -> None:
-    async def close() -> None:
-        # A job that has been released is past asking.
-        with suppress(NotFound):
-            route = (await entrance.renewed(call.cluster)).route
-            try:
-                await call.cluster.tasks(route).CloseShell(CloseShellRequest(permit=route.permit, step_id=step_id))
-            except grpc.aio.AioRpcError as failure:
-                raise StokerError(f"on {route.node}: {error_of(failure)}") from None
-
-    await uploads.await_with_remark(call, entrance.job.id, close())

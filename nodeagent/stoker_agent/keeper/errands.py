@@ -11,6 +11,7 @@ from stoker_agent.keeper.protocol import (
     Chunk,
     Errand,
     Finished,
+    ListFolder,
     MeasureTree,
     ReadFile,
     ReadTree,
@@ -39,6 +40,8 @@ def run(errand: Errand, agent: socket.socket) -> int:
                 _write(errand, agent)
             case ReadTree():
                 trees.send(errand.path, agent)
+            case ListFolder():
+                trees.send_listing(errand.path, agent)
             case MeasureTree():
                 agent.sendall(frame(Chunk(trees.disk_bytes(errand.path))))
             case Stamp():

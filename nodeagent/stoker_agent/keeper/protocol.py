@@ -338,6 +338,11 @@ class ReadTree(Errand):
 
 
 @dataclass
+class ListFolder(Errand):
+    """Answered with an Entry for each thing in the folder, whose payload is its size in decimal."""
+
+
+@dataclass
 class MeasureTree(Errand):
     """Answered with a Chunk whose size is the disk that the folder takes."""
 

@@ -48,6 +48,16 @@ def send(path: str, agent: socket.socket) -> None:
                 agent.sendall(part)
 
 
+def send_listing(path: str, agent: socket.socket) -> None:
+    """A link stands for what it leads to. One that leads nowhere is left out."""
+    for name in sorted(os.listdir(path)):
+        try:
+            status = os.stat(os.path.join(path, name))
+        except OSError:
+            continue
+        agent.sendall(frame(Entry(1, name, status.st_mode, status.st_mtime), b"%d" % status.st_size))
+
+
 def disk_bytes(path: str) -> int:
     """As `du -sx` counts them."""
     top = os.lstat(path)

@@ -8,10 +8,21 @@ from stoker.errors import NotFound, NotPermitted, StokerError, Unavailable
 from stoker.text import decode, encode, legible
 from stoker_agent.containers.sandboxes import Visit
 from stoker_agent.core.state import JobRecord
-from stoker_agent.keeper.protocol import Account, Chunk, Entry, Finished, Message, ReadFile, ReadTree, WriteFile
+from stoker_agent.keeper.protocol import (
+    Account,
+    Chunk,
+    Entry,
+    Errand,
+    Finished,
+    ListFolder,
+    Message,
+    ReadFile,
+    ReadTree,
+    WriteFile,
+)
 from stoker_agent.keepers import Link
 from stoker_agent.site import Site
-from stoker_protos.tasks_pb2 import FileChunk, FilePart, FileRequest, TreeEntry, TreePart
+from stoker_protos.tasks_pb2 import FileChunk, FilePart, FileRequest, TreeEntry, TreePart, TreeRequest
 
 _ERRORS: dict[int, type[StokerError]] = {errno.ENOENT: NotFound, errno.EACCES: NotPermitted}
 
@@ -34,18 +45,29 @@ async def read(
 
 
 async def read_tree(
-    site: Site, record: JobRecord, visit: Visit, typed: bytes, write: Callable[[TreePart], Awaitable[None]]
+    site: Site, record: JobRecord, visit: Visit, request: TreeRequest, write: Callable[[TreePart], Awaitable[None]]
 ) -> None:
     assert record.account
-    first, slash, rest = decode(typed).partition("/")
+    first, slash, rest = decode(request.path).partition("/")
     path = os.path.join(visit.directory, (record.scratch if first == "$TMPDIR" else first) + slash + rest)
-    errand = ReadTree(record.account, path, sandbox=visit.sandbox)
+    kind = ListFolder if request.only_listing else ReadTree
+    await _walk(site, kind(record.account, path, sandbox=visit.sandbox), write)
+
+
+async def list_folder(site: Site, account: Account, path: bytes, write: Callable[[TreePart], Awaitable[None]]) -> None:
+    await _walk(site, ListFolder(account, _absolute(path)), write)
+
+
+async def _walk(site: Site, errand: Errand, write: Callable[[TreePart], Awaitable[None]]) -> None:
     async with site.keepers.converse(site.keepers.current, errand) as link:
         while True:
             reply, data = await link.receive()
             if not isinstance(reply, Entry | Chunk):
-                return _check(reply, f"cannot read {path} on {site.name}")
-            await write(TreePart(entry=_tree_entry(reply) if isinstance(reply, Entry) else None, data=data))
+                return _check(reply, f"cannot read {errand.path} on {site.name}")
+            part = TreePart(entry=_tree_entry(reply) if isinstance(reply, Entry) else None, data=data)
+            if isinstance(errand, ListFolder):
+                part.entry.size, part.data = int(data), b""
+            await write(part)
 
 
 def _tree_entry(entry: Entry) -> TreeEntry:

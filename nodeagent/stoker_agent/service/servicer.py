@@ -49,9 +49,13 @@ class Servicer:
         return tasks.ShellClosed()
 
     async def ReadTree(self, request: tasks.TreeRequest, call: Call) -> None:
+        if request.only_listing and not self._can_enter(call.job):
+            account = await self._agent.accounts.find(call.permit.user)
+            await files.list_folder(self._agent.site, account, request.path, call.write)
+            return
         record = await self._enterable(call.job)
         async with self._agent.sandboxes.visit(record.key, _step_of(request), no_mounts=request.no_mounts) as visit:
-            await files.read_tree(self._agent.site, record, visit, request.path, call.write)
+            await files.read_tree(self._agent.site, record, visit, request, call.write)
         if not self._can_enter(record.key):
             raise NotFound(f"job {record.job.id} has ended or been released meanwhile, so files may be missing")
 

@@ -1,15 +1,21 @@
 """The way into a running or retained job."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
+import grpc
+
 from stoker import hostlist
+from stoker.channels import error_of
 from stoker.client.cluster import Cluster
 from stoker.errors import NotFound, StokerError, Unavailable
 from stoker.jobs import has_ended, node_names, state_name, step_name
 from stoker.selectors import selector_of
 from stoker.spelling import quoted
+from stoker.volumes import writes_to_store
 from stoker_protos.controller_pb2 import Access, AccessRequest, JobQuery, JobSelector, JobWait, Route
 from stoker_protos.job_pb2 import PENDING, Job
+from stoker_protos.tasks_pb2 import CloseShellRequest
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,20 @@ class Entrance:
         """A permit lasts only minutes, and the job may have ended meanwhile."""
         access = await _access(cluster, selector_of(self.job))
         return Entrance(access.job, _route(access, self.route.node), self.step_id)
+
+    @property
+    def may_leave_uploads(self) -> bool:
+        """In a job that has ended, nothing but the shell itself sees to what it writes to volumes."""
+        return has_ended(self.job) and writes_to_store(self.job)
+
+    async def await_uploads(self, cluster: Cluster, shell_step_id: int) -> None:
+        # A job that has been released is past asking.
+        with suppress(NotFound):
+            route = (await self.renewed(cluster)).route
+            try:
+                await cluster.tasks(route).CloseShell(CloseShellRequest(permit=route.permit, step_id=shell_step_id))
+            except grpc.aio.AioRpcError as failure:
+                raise StokerError(f"on {route.node}: {error_of(failure)}") from None
 
     def explain(self, refusal: StokerError) -> str:
         """A job may have failed because its store is down, and its credentials may have expired since."""

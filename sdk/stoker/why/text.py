@@ -21,7 +21,7 @@ from stoker_protos.why_pb2 import Explanation
 
 _LABEL_COLUMNS = 10
 _LEAST_COLUMNS = 40
-_BAR = "| "
+BAR = "| "
 _FIRST_EVENTS, _LAST_EVENTS = 2, 12
 _MOST_STACK_LINES = 40
 _TROUBLES = ("failed", "fault", "xid", "hung")
@@ -35,7 +35,7 @@ _COLOURS = {
 }
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
     text: str
     style: str = ""
     # Stands before the text, and before each further line of it only if it is the bar.
@@ -52,6 +52,12 @@ def plain(answer: Explanation, zone: tzinfo, columns: int = 100) -> str:
     return "".join(f"{line.plain}\n" for line in render(answer, zone, columns))
 
 
+def sections(answer: Explanation, zone: tzinfo) -> list[tuple[str, list[Row]]]:
+    """What follows the headline and the evidence, by label, for a reader who lays it out."""
+    page = _Page(answer.at, zone, _LEAST_COLUMNS)
+    return [(label, rows) for label, lazy in page.sections(answer) if (rows := list(lazy))]
+
+
 @dataclass(frozen=True)
 class _Page:
     now: float
@@ -66,9 +72,9 @@ class _Page:
         else:
             restarts = f", after {counted(answer.attempt, 'restart')}" if answer.attempt else ""
             yield Text.assemble((f"Job {words.shortened(answer.job)} ", "bold"), state, restarts, name)
-        for row in (_Row(answer.headline, "bold"), *map(_Row, answer.evidence)):
+        for row in (Row(answer.headline, "bold"), *map(Row, answer.evidence)):
             yield from (Text.assemble("  ", line) for line in self._broken(row, self.columns - 2))
-        for label, rows in self._sections(answer):
+        for label, rows in self.sections(answer):
             lines = [line for row in rows for line in self._broken(row, self.columns - _LABEL_COLUMNS)]
             yield from [Text()] if lines else []
             for index, line in enumerate(lines):
@@ -77,7 +83,7 @@ class _Page:
             yield Text()
             yield from self.lines(answer.example)
 
-    def _sections(self, answer: Explanation) -> Iterator[tuple[str, Iterable[_Row]]]:
+    def sections(self, answer: Explanation) -> Iterator[tuple[str, Iterable[Row]]]:
         yield "Tasks", _table((str(each.count), each.summary, words.shortened(each.tasks)) for each in answer.tasks)
         yield "Output", _output(answer.failure)
         yield "Others", map(_other_ranks, answer.other_ranks)
@@ -86,27 +92,27 @@ class _Page:
         if answer.expected_start:
             when = f"{self._moment(answer.expected_start)} (in {words.length(answer.expected_start - self.now)})"
             vague = f"No sooner than {when}; too much is ahead of it to say more."
-            yield "Start", [_Row(vague if answer.may_start_later else f"Expected at {when}.")]
+            yield "Start", [Row(vague if answer.may_start_later else f"Expected at {when}.")]
         if answer.HasField("previous"):
             last = answer.previous
-            yield "Last run", [_Row(last.headline), *_output(last.failure), *map(_Row, last.evidence)]
+            yield "Last run", [Row(last.headline), *_output(last.failure), *map(Row, last.evidence)]
         yield "Next", _advice(answer.advice)
         if len(answer.timeline) > 1:
             yield "Timeline", self._timeline(answer.timeline)
-        yield "Used", [*_table(map(_use, answer.usage)), *map(_Row, answer.usage_notes)]
+        yield "Used", [*_table(map(_use, answer.usage)), *map(Row, answer.usage_notes)]
         if answer.enter:
             kept = f"   # for {words.length(answer.retained_until - self.now)} more" if answer.retained_until else ""
-            yield "Enter", [_Row(answer.enter + kept, "cyan", is_command=True)]
+            yield "Enter", [Row(answer.enter + kept, "cyan", is_command=True)]
 
-    def _ahead(self, answer: Explanation) -> Iterator[_Row]:
+    def _ahead(self, answer: Explanation) -> Iterator[Row]:
         def cause(rival: Explanation.Rival) -> str:
             return rival.cause + (f"; starts at {self._moment(rival.expected_start)}" if rival.expected_start else "")
 
         yield from _table((words.shortened(r.job), r.user, words.size(r.wanted), cause(r)) for r in answer.ahead)
         if more := answer.ahead_count - len(answer.ahead):
-            yield _Row(f"and {'at least ' * (answer.ahead_count == words.MOST_COUNTED_AHEAD)}{more} more")
+            yield Row(f"and {'at least ' * (answer.ahead_count == words.MOST_COUNTED_AHEAD)}{more} more")
 
-    def _timeline(self, events: Iterable[JobEvent]) -> Iterator[_Row]:
+    def _timeline(self, events: Iterable[JobEvent]) -> Iterator[Row]:
         story = list(events)
         if (skipped := len(story) - _FIRST_EVENTS - _LAST_EVENTS) > 1:
             gap = JobEvent(at=story[_FIRST_EVENTS].at, text=f"and {skipped} more events, which --json has")
@@ -116,12 +122,12 @@ class _Page:
         for moment, event in zip(moments, story, strict=True):
             lead = f"{moment:>{width}}  "
             if event.kind != "stacks":
-                yield _Row(_event(event), lead=lead)
+                yield Row(event_text(event), lead=lead)
             elif room > 0:
-                yield _Row("stacks", lead=lead)
-                yield from (_Row(line, lead=_BAR) for line in event.text.split("\n")[:room])
+                yield Row("stacks", lead=lead)
+                yield from (Row(line, lead=BAR) for line in event.text.split("\n")[:room])
                 if (room := room - event.text.count("\n") - 1) < 0:
-                    yield _Row("and more, which --json has")
+                    yield Row("and more, which --json has")
 
     def _moment(self, at: float) -> str:
         moment, today = datetime.fromtimestamp(at, self.zone), datetime.fromtimestamp(self.now, self.zone)
@@ -129,11 +135,11 @@ class _Page:
             return f"{moment:%H:%M:%S}"
         return f"{moment:%b %d %H:%M:%S}" if moment.year == today.year else f"{moment:%Y-%m-%d %H:%M:%S}"
 
-    def _broken(self, row: _Row, columns: int) -> Iterator[Text]:
+    def _broken(self, row: Row, columns: int) -> Iterator[Text]:
         text, room = plain_line(row.text), max(_LEAST_COLUMNS // 4, columns - cell_len(row.lead))
         for index, part in enumerate([text] if row.is_command else _wrapped(text, room)):
-            lead = row.lead if not index or row.lead == _BAR else " " * cell_len(row.lead)
-            yield Text.assemble((lead, "dim" if lead == _BAR else ""), (part, row.style))
+            lead = row.lead if not index or row.lead == BAR else " " * cell_len(row.lead)
+            yield Text.assemble((lead, "dim" if lead == BAR else ""), (part, row.style))
 
 
 def _wrapped(text: str, columns: int) -> Iterator[str]:
@@ -146,41 +152,41 @@ def _wrapped(text: str, columns: int) -> Iterator[str]:
     yield line.rstrip()
 
 
-def _table(rows: Iterable[tuple[str, ...]]) -> Iterator[_Row]:
+def _table(rows: Iterable[tuple[str, ...]]) -> Iterator[Row]:
     """Only the last column wraps."""
     cells = [[plain_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for *leading, last in cells:
-        yield _Row(last, lead="".join(cell.ljust(width + 2) for cell, width in zip(leading, widths, strict=False)))
+        yield Row(last, lead="".join(cell.ljust(width + 2) for cell, width in zip(leading, widths, strict=False)))
 
 
-def _output(failure: Explanation.Failure) -> Iterator[_Row]:
+def _output(failure: Explanation.Failure) -> Iterator[Row]:
     if failure.lines and failure.lines_are_shared:
-        yield _Row("Other ranks wrote here too:")
-    yield from (_Row(line, lead=_BAR) for line in failure.lines)
+        yield Row("Other ranks wrote here too:")
+    yield from (Row(line, lead=BAR) for line in failure.lines)
 
 
-def _other_ranks(group: Explanation.Ranks) -> _Row:
+def _other_ranks(group: Explanation.Ranks) -> Row:
     plural = not group.ranks.isdigit()
     how = f"{'were' if plural else 'was'} stopped" if group.stopped else words.ending(group.exit, plural)
     when = ""
     if group.HasField("seconds_later"):
         gap = abs(group.seconds_later)
         when = f", {words.length(gap) if gap >= 0.1 else 'just'} {'before' if group.seconds_later < 0 else 'after'} it"
-    return _Row(f"Rank{'s' if plural else ''} {words.shortened(group.ranks)} {how}{when}.")
+    return Row(f"Rank{'s' if plural else ''} {words.shortened(group.ranks)} {how}{when}.")
 
 
-def _event(event: JobEvent) -> str:
+def event_text(event: JobEvent) -> str:
     """The text of most events goes on from their kind, as in "started on n1"."""
     kind = event.kind.replace("gpu_", "GPU ").replace("_", " ")
     return f"{kind}{':' if event.kind.endswith(_TROUBLES) else ''} {event.text}".strip()
 
 
-def _advice(all_advice: Iterable[Explanation.Advice]) -> Iterator[_Row]:
+def _advice(all_advice: Iterable[Explanation.Advice]) -> Iterator[Row]:
     for advice in all_advice:
-        yield _Row(advice.text.removesuffix(".") + ":" if advice.command else advice.text)
+        yield Row(advice.text.removesuffix(".") + ":" if advice.command else advice.text)
         if advice.command:
-            yield _Row(advice.command, "cyan", lead="  ", is_command=True)
+            yield Row(advice.command, "cyan", lead="  ", is_command=True)
 
 
 def _use(use: Explanation.Use) -> tuple[str, str]:

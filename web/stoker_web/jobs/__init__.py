@@ -1,0 +1,1 @@
+"""What the pages about jobs know and do, apart from drawing."""
