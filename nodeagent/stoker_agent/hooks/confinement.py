@@ -28,7 +28,7 @@ _GPU_MINORS = range(254)
 class Confinement(Hook):
     async def prepare(self, record: JobRecord, account: Account) -> None:
         site = self._site
-        share = record.share(site.name)
+        share = _job_share(site, record)
         if limits := step_limits(site, record, share):
             limits = replace(
                 limits, processes=_processes(site, record), denied_devices=_denied_devices(site, share.gpus)
@@ -49,15 +49,14 @@ def step_limits(site: Site, record: JobRecord, share: Share) -> Limits | None:
     """GPUs are confined by job, not by step: NCCL must open its peers."""
     if not record.settings.enforce:
         return None
-    memory_mb = share.memory_mb if share.cpus else _SWEEP_MEMORY_MB
-    return Limits(_processors(site, share), memory_mb << 20)
+    return Limits(_processors(site, share), share.memory_mb << 20)
 
 
 def retained_limits(site: Site, record: JobRecord) -> Limits | None:
     """For all the shells of a job that has ended. Its resources are others' now, but for any GPUs that it keeps."""
     if not record.settings.enforce:
         return None
-    share = record.share(site.name)
+    share = _job_share(site, record)
     processors = _processors(site, share)[:_RETAINED_PROCESSORS]
     memory_mb = min(share.memory_mb or _RETAINED_MEMORY_MB, _RETAINED_MEMORY_MB)
     denied = _denied_devices(site, record.held_gpus(site.name))
@@ -94,9 +93,14 @@ def _denied_devices(site: Site, held: Iterable[Gpu]) -> list[Device]:
     return sorted(denied.difference(*needs))
 
 
+def _job_share(site: Site, record: JobRecord) -> Share:
+    """A sweep's own job has been given nothing, and borrows the last processor."""
+    share = record.share(site.name)
+    return share if share.cpus else Share(cpus=[len(site.machine.topology) - 1], memory_mb=_SWEEP_MEMORY_MB)
+
+
 def _processors(site: Site, share: Share) -> list[int]:
-    """A sweep's own job has been given none, and borrows the last."""
-    return [processor.id for processor in processors_of(share, site.machine.topology) or site.machine.topology[-1:]]
+    return [processor.id for processor in processors_of(share, site.machine.topology)]
 
 
 def _processes(site: Site, record: JobRecord) -> int:
