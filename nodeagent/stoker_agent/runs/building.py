@@ -28,12 +28,24 @@ _MADE, _MADE_FROM = ".made", ".made-from"
 _AFFECTS_PACKAGES = re.compile(
     r"UV_.*(INDEX(_URL)?|LINKS|CONSTRAINT|OVERRIDE|PYTHON|RESOLUTION|PRERELEASE|NEWER|BACKEND)"
 )
+_PATHS = {"PIP_FIND_LINKS", "PIP_CONSTRAINT", "UV_FIND_LINKS", "UV_CONSTRAINT", "UV_OVERRIDE"}
+# For a script that sets PYTHONPATH anew, and so loses the run's `sitecustomize`.
+_FIND_GUEST = "import os, sys; sys.path.insert(0, os.environ.get('STOKER_RUN_DIR', os.devnull) + '/python')\n"
+# uv would list only the environment's own, without those of an image or of a setup command.
+_LIST_PACKAGES = r"""
+import os, re, sys
+found = {}
+for folder in filter(os.path.isdir, sys.path):
+    for named in filter(None, map(re.compile(r"([^-]+)-([^-]+).*\.(dist|egg)-info$").match, os.listdir(folder))):
+        found.setdefault(re.sub("[_.]+", "-", named.group(1)).lower(), named.group(2))
+print("\n".join(map("==".join, sorted(found.items()))))
+"""
 _TAIL_BYTES, _CAUSE_LINES, _CAUSE_CHARACTERS = 64 << 10, 6, 600
 _LISTING_SECONDS = 60
 
 
-def build(plan: Plan) -> dict[str, object]:
-    """Returns fields of the run's `LocalRun`."""
+def build(plan: Plan) -> dict[str, str]:
+    """Says which files listed its packages, and where a project's sources are."""
     builder = _Builder(plan)
     if builder.recipe.package_lists or plan.setup:
         builder.provide_environment()
@@ -41,27 +53,31 @@ def build(plan: Plan) -> dict[str, object]:
     # The project itself is not installed, or every edit would need a build.
     source = Path(plan.folder.work, "src")
     is_project = source.is_dir() and source.with_name("pyproject.toml").is_file()
-    return {"has_packages": bool(builder.recipe.package_lists), "source_folders": [str(source)] * is_project}
+    return {"packages": " ".join(builder.recipe.package_lists)} | ({"sources": str(source)} if is_project else {})
 
 
 class _Builder:
     def __init__(self, plan: Plan) -> None:
         self._plan, user = plan, plan.folder.user
         self.recipe = read_recipe(Path(plan.folder.work) if plan.snapshot else None, plan.setup)
-        settings, self._index_options = indexes.uv_settings(plan.variables, with_files=not plan.in_container)
+        given = plan.variables | {
+            name: _from_copy(plan, plan.variables[name]) for name in _PATHS & plan.variables.keys()
+        }
+        settings, self._index_options = indexes.uv_settings(given, with_files=not plan.in_container)
         defaults = {"UV_CACHE_DIR": user.uv_cache, "UV_PYTHON_INSTALL_DIR": user.pythons}
         if "UV_MANAGED_PYTHON" not in plan.variables and "UV_NO_MANAGED_PYTHON" not in plan.variables:
             defaults["UV_PYTHON_PREFERENCE"] = "system"
-        self._variables = defaults | plan.variables | settings | {"UV_NO_PROGRESS": "1", "NO_COLOR": "1"}
+        self._variables = defaults | given | settings | {"UV_NO_PROGRESS": "1", "NO_COLOR": "1"}
         # The submitter's machine may have named one that is not here.
         if not os.access(os.path.dirname(self._variables["UV_CACHE_DIR"]), os.W_OK) or plan.in_container:
             self._variables["UV_CACHE_DIR"] = user.uv_cache
 
     def provide_environment(self) -> None:
         plan = self._plan
+        text = "\n".join([self.recipe.text, *(self._variables.get(name, "") for name in _PATHS)])
         ingredients = [
             self.recipe.text,
-            named_content(Path(plan.directory), self.recipe.text, whole=plan.snapshot),
+            named_content(Path(plan.directory), text, whole=plan.snapshot),
             plan.image or self._interpreters(),
             {name: value for name, value in self._variables.items() if _AFFECTS_PACKAGES.fullmatch(name)},
             self._index_options,
@@ -80,9 +96,8 @@ class _Builder:
         variables = self._variables
         if self.recipe.package_lists:
             variables = self._inside(Path(self._plan.folder.environment))
-        script = 'exec "$0" pip list --format=freeze --python "$(command -v python)"'
         with suppress(OSError, subprocess.SubprocessError), open(self._plan.folder.packages, "wb") as listing:
-            command = ["/bin/sh", "-c", script, find_uv_bin()]
+            command = ["python", "-c", _LIST_PACKAGES]
             self._start(command, variables, listing.fileno(), subprocess.DEVNULL).wait(_LISTING_SECONDS)
 
     def _make(self, environment: Path) -> None:
@@ -115,6 +130,8 @@ class _Builder:
         # An editable package would lead back to this job's copy.
         variables = self._inside(environment) | {"UV_PROJECT_ENVIRONMENT": str(environment), "UV_NO_EDITABLE": "1"}
         self._run(what, [*command, *self._index_options], variables)
+        for packages in environment.glob("lib/*/site-packages"):
+            (packages / "stoker-run.pth").write_text(_FIND_GUEST)
 
     def _inside(self, environment: Path) -> dict[str, str]:
         """With its real path in place of the run's link to it, which what is built there will outlast."""
@@ -179,3 +196,13 @@ class _Builder:
         return subprocess.Popen(
             command, env=variables, stdin=subprocess.DEVNULL, stdout=out, stderr=errors, preexec_fn=enter
         )
+
+
+def _from_copy(plan: Plan, paths: str) -> str:
+    """Those that lead to a part of the snapshot become relative."""
+
+    def relative(path: re.Match[str]) -> str:
+        inner = path[0].removeprefix(f"{plan.submit_directory}/")
+        return inner if os.path.exists(os.path.join(plan.folder.work, inner)) else path[0]
+
+    return re.sub(r"[^\s,]+", relative, paths)

@@ -1,7 +1,6 @@
 """A user's built environments on this node. Runs that want the same one take turns, so it is built once."""
 
 import fcntl
-import glob
 import hashlib
 import json
 import os
@@ -52,16 +51,24 @@ def _make_whole(environment: Path, make: Callable[[Path], None]) -> None:
 
 
 def _trim(plan: Plan) -> None:
-    user, items = plan.folder.user, {}
-    for mark in Path(user.environments).glob(f"*/{_COMPLETE}"):
-        with suppress(OSError, ValueError):
-            items[str(mark.parent)] = caches.Item(mark.stat().st_mtime, int(mark.read_text()))
-    for environment in caches.excess(user.environments, items):
-        with suppress(BlockingIOError), caches.holding(f"{environment}.lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
-            links = glob.glob(f"{glob.escape(user.jobs)}/*/{os.path.basename(plan.folder.environment)}")
-            if os.path.realpath(environment) not in map(os.path.realpath, links):
-                Path(environment, _COMPLETE).unlink(missing_ok=True)
-                caches.remove_tree(environment)
+    user, items, cut_short = plan.folder.user, {}, []
+    for environment in filter(Path.is_dir, Path(user.environments).iterdir()):
+        mark = environment / _COMPLETE
+        try:
+            items[str(environment)] = caches.Item(mark.stat().st_mtime, int(mark.read_text()))
+        except (OSError, ValueError):
+            cut_short.append(str(environment))
+    for name in (*cut_short, *caches.excess(user.environments, items)):
+        _evict(plan, name)
     with suppress(OSError), caches.holding(f"{user.uv_cache}.lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
         if caches.excess(user.uv_cache, {"all": caches.Item(0, caches.disk_bytes(user.uv_cache))}):
             caches.remove_tree(user.uv_cache)
+
+
+def _evict(plan: Plan, environment: str) -> None:
+    """Unless a run has it, or is building it."""
+    with suppress(BlockingIOError), caches.holding(f"{environment}.lock", fcntl.LOCK_EX | fcntl.LOCK_NB):
+        links = Path(plan.folder.user.jobs).glob(f"*/{os.path.basename(plan.folder.environment)}")
+        if os.path.realpath(environment) not in map(os.path.realpath, links):
+            Path(environment, _COMPLETE).unlink(missing_ok=True)
+            caches.remove_tree(environment)

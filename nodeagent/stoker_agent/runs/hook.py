@@ -7,7 +7,6 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from stoker.environment import from_entries
 from stoker.errors import NotFound, Unavailable
@@ -102,17 +101,15 @@ class Runs(Hook):
     async def _prepare(self, record: JobRecord) -> None:
         assert record.run
         workers, run, request = Workers(self._site, record), record.run, record.job.request
-        try:
-            run.substitutes = _texts(await workers.answer("fetch", workers.launch("fetch", self._plan(record))))
-            runs.settle(record, run)
-            if (request.snapshot or request.setup) and not request.HasField("sweep"):
-                built = await self._build(record, workers)
-                run.has_packages, run.source_folders = bool(built["has_packages"]), [*map(str, built["source_folders"])]
-        except (TypeError, KeyError, AttributeError):
-            raise JobFault("the process that prepares it gave no answer") from None
+        run.substitutes = await workers.answer("fetch", workers.launch("fetch", self._plan(record)))
+        runs.settle(record, run)
+        if (request.snapshot or request.setup) and not request.HasField("sweep"):
+            built = await self._build(record, workers)
+            run.has_packages = bool(built.get("packages"))
+            run.source_folders = [built["sources"]] if "sources" in built else []
         workers.start(workers.launch("watch", self._plan(record)))
 
-    async def _build(self, record: JobRecord, workers: Workers) -> Any:
+    async def _build(self, record: JobRecord, workers: Workers) -> dict[str, str]:
         site, script, own = self._site, StepKey(record.key, BATCH_STEP), StepKey(record.key, _BUILD_STEP)
         async with self._sandboxes.for_build(record, lambda pull: self._handle(PullProgressed(script, pull))) as venue:
             self._handle(PullProgressed(script, None))
@@ -202,7 +199,3 @@ def _users(node: Path) -> Path:
 
 def _stored_mark(record: JobRecord, records: Records) -> Path:
     return records.folder(record.key) / "stored"
-
-
-def _texts(answer: Any) -> dict[str, str]:
-    return {str(name): str(value) for name, value in answer.items()}

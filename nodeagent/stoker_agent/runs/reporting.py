@@ -55,7 +55,7 @@ async def watch(cluster: Cluster, plan: Plan) -> NoReturn:
         await asyncio.sleep(_POLL_SECONDS)
 
 
-async def store(cluster: Cluster, plan: Plan) -> None:
+async def store(cluster: Cluster, plan: Plan) -> dict[str, str]:
     reporter, paths = _Reporter(cluster, plan), metric_files(plan)
     await reporter.tell_packages()
     while await reporter.tell_metrics(paths, finished=True):
@@ -66,10 +66,14 @@ async def store(cluster: Cluster, plan: Plan) -> None:
         await _store(cluster, plan, files)
     except (StokerError, OSError) as error:
         note(plan, f"error: the results were not stored: {error}. They stay in {plan.top} on {plan.node}")
-        # These at least may fit, and they say what has happened.
-        with suppress(StokerError, OSError):
-            await _store(cluster, plan, results.logs(plan))
+        # Less may fit, and the logs at least say what has happened.
+        saved = {name: file for name, file in files.items() if not file.in_working_directory}
+        for fewer in (saved, results.logs(plan)):
+            with suppress(StokerError, OSError):
+                await _store(cluster, plan, fewer)
+                break
         raise
+    return {}
 
 
 async def _store(cluster: Cluster, plan: Plan, files: Mapping[str, results.Result]) -> None:
@@ -132,5 +136,5 @@ def _curves(points: Iterable[Point], prefix: str) -> list[Curve]:
 
 
 def _amount(files: Mapping[str, results.Result]) -> str:
-    size = sum(os.lstat(file.location).st_size for file in files.values())
+    size = sum(os.lstat(file.location).st_size for file in files.values() if os.path.lexists(file.location))
     return f"{counted(len(files), 'file')} ({format_bytes(size)})"

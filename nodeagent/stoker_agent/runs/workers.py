@@ -8,10 +8,9 @@ import sys
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from stoker.errors import Unavailable
-from stoker.text import encode, legible
+from stoker.text import decode, encode, legible
 from stoker_agent.core.launches import NULL_DEVICE
 from stoker_agent.core.state import JobRecord
 from stoker_agent.door.servers import as_user, own_code
@@ -43,8 +42,8 @@ class Workers:
     def start(self, launch: Launch) -> None:
         self._site.keepers.tell(self._record.keeper, launch)
 
-    async def answer(self, role: str, launch: Launch) -> Any:
-        """Raises `JobFault` with a worker's last words."""
+    async def answer(self, role: str, launch: Launch) -> dict[str, str]:
+        """Raises `JobFault` with a worker's last words. It is the user's process, and may say anything."""
         try:
             outcome = await self._site.keepers.run(self._record.keeper, launch)
         except Unavailable as error:
@@ -53,8 +52,8 @@ class Workers:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _ANSWER_BYTES))
             last_line = file.read(_ANSWER_BYTES).strip().rpartition(b"\n")[2]
         if outcome.exits == [[0, 0]]:
-            with suppress(ValueError, RecursionError):
-                return json.loads(last_line)
+            with suppress(ValueError, AttributeError, RecursionError):
+                return {name: decode(encode(value)) for name, value in json.loads(last_line).items()}
         raise JobFault(_cause(role, outcome, launch) or legible(last_line)[:_CAUSE_CHARACTERS])
 
     async def stop(self, *roles: str) -> None:

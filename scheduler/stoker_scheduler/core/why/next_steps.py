@@ -48,6 +48,8 @@ def advise(cluster: Cluster, answer: Explanation, job: Job, blamed: Step | None)
             yield Advice(text="The stacks in its timeline show where each rank was stuck.")
         case Explanation.LAUNCH_FAILURE:
             yield Advice(text="Put that right, and submit it again.")
+        case Explanation.UPLOAD_FAILURE if job.retained_until and not job.volumes:
+            yield Advice(text="Copy its results from the node.", command=f"stoker cp {label(job)}:.. results")
         case Explanation.UPLOAD_FAILURE if job.retained_until:
             yield Advice(text="Once the store works, a shell in the job uploads what is left.")
         case Explanation.NODE_LOST | Explanation.GPU_FAULT | Explanation.PREEMPTED if not job.will_requeue:
