@@ -5,6 +5,7 @@ import sqlite3
 from stoker.errors import NotFound, NotPermitted, StokerError
 from stoker.runs.names import checked_name
 from stoker.spelling import quoted
+from stoker.text import defused
 from stoker_protos.runs_pb2 import Experiment
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import Caller
@@ -20,7 +21,7 @@ def create(sql: sqlite3.Connection, cluster: Cluster, caller: Caller, experiment
     if experiment.workspace and (experiment.workspace, "") not in cluster.books.tree.associations:
         raise NotFound(f"there is no workspace {quoted(experiment.workspace)}; `stoker workspace list` shows them")
     _check_member(cluster, caller, experiment)
-    if len(experiment.description) > _LONGEST_DESCRIPTION or not experiment.description.isprintable():
+    if len(experiment.description) > _LONGEST_DESCRIPTION or defused(experiment.description) != experiment.description:
         raise StokerError(f"a description is one line of at most {_LONGEST_DESCRIPTION} characters")
     if runs.has_experiment(sql, experiment):
         raise StokerError(f"there is already an experiment {experiment.name}{_place(experiment)}")

@@ -9,6 +9,7 @@ from typing import Any
 from stoker import hostlist
 from stoker.config.model import GpuGroup
 from stoker.errors import StokerError
+from stoker.text import defused
 from stoker.times import parse_period
 from stoker.trust.scope import check_node_name
 from stoker.units import MAX_COUNT, parse_memory_mb
@@ -77,7 +78,7 @@ def _name(value: object) -> str:
 
 
 def _line(value: object) -> str:
-    if not isinstance(value, str) or not value.isprintable() or len(value) > 256:
+    if not isinstance(value, str) or defused(value) != value or len(value) > 256:
         raise StokerError("give one line of up to 256 characters, in quotes")
     return value
 
