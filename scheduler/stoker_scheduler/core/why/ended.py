@@ -21,6 +21,7 @@ _BY_REASON = {
     "Hung": Explanation.HUNG,
     LAUNCH_FAILURE: Explanation.LAUNCH_FAILURE,
     "VolumeUploadFailure": Explanation.UPLOAD_FAILURE,
+    "ResultsNotStored": Explanation.UPLOAD_FAILURE,
     "DependencyNeverSatisfied": Explanation.BROKEN_DEPENDENCY,
 }
 _BY_STATE = {
@@ -74,7 +75,7 @@ def _cut_short(answer: Explanation, job: Job, steps: Sequence[Step]) -> Step | N
             saved = ", and was signalled in time to save its state" if job.request.HasField("checkpoint") else ""
             answer.evidence.append(f"It had run for {words.length(run_seconds(job, job.ended_at))}{saved}.")
         case Explanation.UPLOAD_FAILURE:
-            answer.headline = "It ran to its end, but what it wrote to its volumes was not stored."
+            answer.headline = "It ran to its end, but what it wrote was not stored."
             answer.evidence.append(sentence(job.explanation))
             return None
     # What is most worth knowing of a job that ran out of time, or was given up on, is that it was dead long before.
