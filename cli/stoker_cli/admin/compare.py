@@ -47,8 +47,8 @@ def compare(
             save_report(comparison_report(comparison), output, name)
         print_json(_document(comparison))
         return
-    _print(comparison)
     path = save_report(comparison_report(comparison), output, name)
+    _print(comparison)
     print()
     say(f"Report: {path}")
     if not no_open:

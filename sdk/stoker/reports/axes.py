@@ -17,7 +17,7 @@ _CLOCK_STEPS = (
     *(days * _DAY for days in (1, 2, 7, 14)),
 )
 _LAST_DATE = 250e9
-_BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+_BYTE_UNITS = ("B", "KB", "MB", "GB", "TB", "PB")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from stoker.reports.axes import Axis
 from stoker.reports.charts import Point, Series, chart, chart_grid
 from stoker.reports.markup import Html, markup
-from stoker.reports.parts import remark
+from stoker.reports.parts import code, remark
 from stoker.text import counted, legible
 from stoker_protos.runs_pb2 import Curve, Run
 
@@ -55,12 +55,12 @@ def metric_charts(runs: Sequence[Run]) -> Html:
                 twin = name.removeprefix(_VALIDATION)
                 charts.setdefault(twin if twin in curves else name, []).append(Series(name, points))
     if not charts:
-        return remark("No metrics. A program logs them with TensorBoard, or with stoker.log(step=3, loss=0.1).")
+        return remark("No metrics. A program logs them for TensorBoard, or with ", code("stoker.log(step=3, loss=0.1)"))
     names = in_order(charts)
     left_out = counted(len(names) - _MOST_CHARTS, "more metric")
     return markup(
         chart_grid(curve_chart(name, charts[name]) for name in names[:_MOST_CHARTS]),
-        remark(f"`stoker tensorboard` shows {left_out}.") if len(names) > _MOST_CHARTS else None,
+        remark(code("stoker tensorboard"), f" shows {left_out}.") if len(names) > _MOST_CHARTS else None,
     )
 
 

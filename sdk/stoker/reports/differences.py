@@ -1,5 +1,6 @@
 """What differs between runs, as data."""
 
+import asyncio
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -75,7 +76,7 @@ async def compare(cluster: Cluster, runs: Sequence[Run]) -> Comparison:
         for side, (code, job_id) in enumerate(((first, runs[0].job.id), (other, run.job.id))):
             wanted = worth_reading(entry for pair in pairs if (entry := pair[side]))
             code.files |= await read_files(cluster, (each for each in wanted if each.path not in code.files), job_id)
-        changes.append(code_change(run.job.id, first, other))
+        changes.append(await asyncio.to_thread(code_change, run.job.id, first, other))
     return Comparison(runs, changes)
 
 

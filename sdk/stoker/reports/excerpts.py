@@ -38,9 +38,20 @@ def why_withheld(entry: Tree.Entry) -> str:
     """Empty if its content may be shown."""
     if entry.kind != Tree.Entry.FILE:
         return f"a link to {decode(entry.link_target)}" if entry.kind == Tree.Entry.LINK else "an empty folder"
-    if any(fnmatch(part, pattern) for part in decode(entry.path).lower().split("/") for pattern in _PRIVATE):
+    if _may_be_private(decode(entry.path)):
         return "may be private"
     return "too large to show" if entry.size > MOST_FILE_BYTES else ""
+
+
+def without_private_files(diff: str) -> str:
+    """Of a diff from git, where each file's part begins with "diff --git a/PATH b/PATH"."""
+
+    def shown(part: str) -> str:
+        first = part.partition("\n")[0]
+        is_private = any(_may_be_private(word.strip('"')) for word in first.split())
+        return f"{first}\n(not shown: it may be private)\n" if is_private else part
+
+    return "".join(map(shown, re.split(r"(?m)^(?=diff --git )", diff)))
 
 
 def worth_reading(entries: Iterable[Tree.Entry]) -> list[Tree.Entry]:
@@ -58,3 +69,7 @@ def worth_reading(entries: Iterable[Tree.Entry]) -> list[Tree.Entry]:
 
 def reading_order(entry: Tree.Entry) -> tuple[bool, int, bytes]:
     return not entry.path.lower().endswith(_PROGRAMS), entry.path.count(b"/"), entry.path
+
+
+def _may_be_private(path: str) -> bool:
+    return any(fnmatch(name, pattern) for name in path.lower().split("/") for pattern in _PRIVATE)

@@ -55,10 +55,14 @@ class Mirror:
         event_files = list(filter(_can_be_copied, results.entries.values()))
         for entry in event_files:
             await _catch_up(results, entry, home / decode(entry.path))
+        # TensorBoard would join two curves of one name in one folder.
+        is_taken = any(b"/" not in entry.path for entry in event_files)
         if not event_files or any(is_metrics_file(decode(path).rpartition("/")[2]) for path in results.entries):
-            self._write_curves(run, home)
+            self._write_curves(run, home / "metrics" if is_taken else home)
 
     def _write_curves(self, run: Run, home: Path) -> None:
+        if not run.curves:
+            return
         home.mkdir(exist_ok=True)
         with (home / _CURVES_FILE).open("ab") as file:
             writer = RecordWriter(file)

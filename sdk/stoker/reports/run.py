@@ -9,7 +9,7 @@ from stoker.reports import parts
 from stoker.reports.axes import duration, number
 from stoker.reports.contents import LOG_BYTES, Code, Output
 from stoker.reports.curves import in_order, metric_charts, run_name
-from stoker.reports.excerpts import MOST_FILE_BYTES, reading_order, text_of, why_withheld
+from stoker.reports.excerpts import MOST_FILE_BYTES, reading_order, text_of, why_withheld, without_private_files
 from stoker.reports.markup import Content, Html, markup, tag
 from stoker.runs import flags_of
 from stoker.text import counted, decode, legible
@@ -27,7 +27,7 @@ def run_report(run: Run, code: Code, output: Output) -> Html:
     title = legible(job.request.name), " ", parts.state_badge(job)
     summaries = {metric.name: metric for metric in run.metrics}
     metrics = [summaries[name] for name in in_order(summaries)]
-    flags = ((parts.code(name), parts.code(value)) for name, value in flags_of(job.request).items())
+    flags = {name: parts.code(value) for name, value in flags_of(job.request).items()}
     return parts.document(
         f"Run {run_name(run)}",
         parts.heading(place_of(run, "Run"), title, parts.facts(facts_of(run))),
@@ -35,7 +35,7 @@ def run_report(run: Run, code: Code, output: Output) -> Html:
         parts.figures(map(_figure, metrics)) if 0 < len(metrics) <= _MOST_FIGURES else None,
         parts.section("Curves", metric_charts([run])),
         parts.section("Metrics", _metric_table(metrics)) if len(metrics) > _MOST_FIGURES else None,
-        parts.section("Flags", parts.table(("Flag", "Value"), flags) if job.request.flags else parts.remark("None.")),
+        parts.section("Flags", parts.facts(flags) if flags else parts.remark("None.")),
         code_section(run, code),
         output_section(run, output),
     )
@@ -87,20 +87,21 @@ def output_section(run: Run, output: Output) -> Html:
         return tag("figure", tag("img", src=address, alt=legible(path)), tag("figcaption", legible(path)))
 
     pictures = [picture(path, *found) for path, found in output.pictures.items()]
+    collect = parts.code(f"stoker collect {run.job.id}")
     files = [(entry, "") for entry in output.entries.values()]
     return parts.section(
         "Output",
         parts.remark(output.remark or "None yet.") if output.remark or not files else None,
         tag("div", pictures, class_="pictures") if pictures else None,
         (log(path, text) for path, text in output.logs.items()),
-        _file_list(f"All files, which `stoker collect {run.job.id}` downloads", files) if files else None,
+        (_file_list("All files", files), parts.remark(collect, " downloads them.")) if files else None,
     )
 
 
 def _figure(metric: MetricSummary) -> tuple[str, str, str]:
-    extent = f"{number(metric.min.value, 3)} to {number(metric.max.value, 3)}"
-    is_varied = metric.min.value != metric.max.value
-    return metric.name, number(metric.last.value, 4), f"step {metric.last.step:,}" + f" · {extent}" * is_varied
+    extent = f"range {number(metric.min.value, 3)} to {number(metric.max.value, 3)}"
+    is_varied = metric.min.value < metric.max.value
+    return metric.name, number(metric.last.value, 4), f"at step {metric.last.step:,}" + f" · {extent}" * is_varied
 
 
 def _metric_table(metrics: Sequence[MetricSummary]) -> Html:
@@ -131,7 +132,7 @@ def _git(git: Tree.Git) -> Content:
     if not git.commit:
         return parts.remark(git.remark) if git.remark else None
     state = "with changes" if git.diff or git.remark else "with no change to its files"
-    changes = decode(git.diff[:MOST_FILE_BYTES]).replace("\r\n", "\n")
+    changes = without_private_files(decode(git.diff[:MOST_FILE_BYTES]).replace("\r\n", "\n"))
     detail = "the start of " * (len(git.diff) > MOST_FILE_BYTES) + format_bytes(len(git.diff))
     return (
         tag("p", "Commit ", parts.code(git.commit), f" on {git.branch}" * bool(git.branch), f", {state}. ", git.remark),

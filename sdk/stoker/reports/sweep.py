@@ -21,6 +21,7 @@ from stoker_protos.runs_pb2 import Run
 # A flag whose values differ by this much was most likely drawn from a logarithmic range.
 _LOG_RATIO = 30
 _MOST_CATEGORIES = 6
+_SPREAD = 0.04
 _BEST, _COMPLETED, _RUNNING = 1, 0, 2
 
 
@@ -140,7 +141,9 @@ def _flag_chart(sweep: SweepRuns, flag: str) -> Html:
     else:
         categories = sorted(values, key=lambda text: (values[text] if are_numbers else 0, text))
         axis, values = Axis(flag, categories=categories), {text: place for place, text in enumerate(categories)}
-    return chart(flag, _dots(sweep, {job: values[text] for job, text in texts.items()}), axis, _score_axis(sweep))
+    # Trials with the same choice are spread a little, so that they do not hide each other.
+    across = {job: values[text] + (job % 7 - 3) * _SPREAD * bool(axis.categories) for job, text in texts.items()}
+    return chart(f"{sweep.own.job.request.sweep.metric} by {flag}", _dots(sweep, across), axis, _score_axis(sweep))
 
 
 def _dots(sweep: SweepRuns, across: dict[int, float]) -> list[Series]:

@@ -7,7 +7,6 @@ from nicegui import ui
 
 from stoker.errors import StokerError, Unavailable
 from stoker.reports import parts
-from stoker.reports.curves import metric_charts
 from stoker.reports.differences import MOST_COMPARED
 from stoker.runs.queries import parse_condition, parse_order
 from stoker.text import legible
@@ -16,6 +15,7 @@ from stoker_web import widgets
 from stoker_web.drawing import Drawing
 from stoker_web.frame import page
 from stoker_web.pager import Pager
+from stoker_web.pages.experiments.curves import Curves
 from stoker_web.pages.experiments.reports import REFRESH_SECONDS, job_ids_in
 from stoker_web.pages.experiments.rows import RunTable
 from stoker_web.view import View
@@ -82,13 +82,14 @@ class _Runs:
         self._table = RunTable(view, self._tick)
         self._pager = Pager(view, _PAGE_ROWS)
         self._empty = widgets.empty("No run matches", "Clear the conditions, or choose another experiment.")
-        self._curves = Drawing().classes("report")
+        self._drawing = Drawing().classes("report")
+        self._curves = Curves(view.cluster)
 
     async def refresh(self) -> None:
         turn = self._turn = self._turn + 1
         runs, total = await self._list()
         plain = [run.job.id for run in runs if run.metrics and not run.job.request.HasField("sweep")]
-        drawn = await self._with_curves(self._ticked or plain[:_USUAL_CURVES])
+        curves = await self._curves.of(self._ticked or plain[:_USUAL_CURVES])
         # A later refresh may have overtaken this one.
         if turn != self._turn:
             return
@@ -100,7 +101,7 @@ class _Runs:
         self._compare.set_enabled(len(self._ticked) > 1)
         self._compare.props["href"] = f"/experiments/compare?runs={self._view.query.get('runs', '')}"
         hint = None if self._ticked else parts.remark("Those at the top of the list. Tick runs to choose others.")
-        self._curves.show([parts.section("Curves", hint, metric_charts(drawn))] if drawn else [])
+        self._drawing.show([parts.section("Curves", hint, curves)] if curves else [])
 
     async def _list(self) -> tuple[Sequence[Run], int]:
         query = RunQuery(offset=self._pager.offset, limit=_PAGE_ROWS, without_trials=not self._trials.value)
@@ -121,13 +122,6 @@ class _Runs:
             query.offset = (found.total - 1) // _PAGE_ROWS * _PAGE_ROWS
             found = await self._view.cluster.list_runs(query)
         return found.runs, found.total
-
-    async def _with_curves(self, job_ids: Sequence[int]) -> list[Run]:
-        """In the order given, so that ticking one more changes no colour."""
-        if not job_ids:
-            return []
-        found = await self._view.cluster.list_runs(RunQuery(job_ids=job_ids, with_curves=True))
-        return sorted(found.runs, key=lambda run: job_ids.index(run.job.id))
 
     async def _narrow(self) -> None:
         self._view.remember(where=self._where.value, trials=self._trials.value, page="")

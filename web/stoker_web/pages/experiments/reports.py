@@ -1,5 +1,6 @@
 """A comparison and a sweep, drawn as `stoker compare` and `stoker view` draw them."""
 
+import asyncio
 from collections.abc import Iterable
 
 from stoker.artifacts.results import is_over
@@ -31,16 +32,18 @@ async def comparison(view: View) -> None:
         with widgets.empty("Nothing to compare yet", "Tick two or more runs in their list.", icon="compare_arrows"):
             widgets.link_button("Choose runs", view.url().replace("/compare", "", 1))
         return
-    shown = await compare(view.cluster, await runs_to_compare(view.cluster, job_ids))
+    code = (await compare(view.cluster, await runs_to_compare(view.cluster, job_ids))).code
     with widgets.heading("Comparison", f"Runs {', '.join(map(str, job_ids))}"):
         widgets.link_button("Choose other runs", view.url().replace("/compare", "", 1))
     drawing = Drawing().classes("report")
+    is_live = True
 
     async def refresh() -> None:
-        nonlocal shown
-        if _may_change(shown.runs):
-            shown = Comparison(await runs_to_compare(view.cluster, job_ids), shown.code)
-        drawing.show(comparison_sections(shown, job_url))
+        nonlocal is_live
+        if is_live:
+            runs = await runs_to_compare(view.cluster, job_ids)
+            drawing.show(await asyncio.to_thread(comparison_sections, Comparison(runs, code), job_url))
+            is_live = _may_change(runs)
 
     await view.every(REFRESH_SECONDS, refresh)
 
@@ -61,7 +64,7 @@ async def sweep(view: View, job: str) -> None:
         nonlocal is_live
         if is_live:
             runs = await gather_sweep(view.cluster, await find_run(view.cluster, own.job.id))
-            drawing.show(sweep_sections(runs, job_url, _TRIAL_ROWS))
+            drawing.show(await asyncio.to_thread(sweep_sections, runs, job_url, _TRIAL_ROWS))
             is_live = _may_change((runs.own, *runs.trials))
 
     await view.every(REFRESH_SECONDS, refresh)
