@@ -55,10 +55,11 @@ def test_a_sweep_outlasts_bad_trials_stops_a_poor_one_and_names_the_best(cluster
 
 def test_no_trial_is_lost_or_doubled_whatever_restarts(make_cluster):
     cluster = make_cluster(config=ONE_CPU)
+    cluster.run("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxJobsPerUser=1", "MaxSubmitJobsPerUser=3")
     gates = cluster.home / "gates"
     gates.mkdir()
     body = f"echo $x >> {gates}/begun; until [ -e {gates}/$x ]; do sleep 0.05; done; log 1 $x"
-    sweep = start(cluster, program(cluster, body), "--flag=x=int(1,4)", "--sampler=grid", "--parallel=2", "--exclusive")
+    sweep = start(cluster, program(cluster, body), "--flag=x=int(1,4)", "--sampler=grid", "--parallel=3", "--exclusive")
 
     def kill_sweep():
         mine = (each for each in psutil.process_iter(["cmdline"]) if "stoker.tuning" in (each.info["cmdline"] or ()))
@@ -76,6 +77,7 @@ def test_no_trial_is_lost_or_doubled_whatever_restarts(make_cluster):
         blow()
         (gates / str(x)).touch()
     assert cluster.finish(sweep) == "COMPLETED"
+    assert "Trial 3 waits for another to end" in cluster.out("stoker", "logs", sweep)
     assert (gates / "begun").read_text().split() == ["1", "2", "3", "4"]
     assert [(trial["trial"], trial["metrics"]) for trial in trials_of(cluster, sweep)] == [
         (x, {"score": x}) for x in range(1, 5)

@@ -1,6 +1,7 @@
 """Search spaces, samplers and the stopping rule."""
 
 import math
+import sys
 
 import pytest
 from hypothesis import given
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from stoker.errors import StokerError
 from stoker.tuning import stored
+from stoker.tuning.__main__ import main
 from stoker.tuning.plan import Tuning, split_flags
 from stoker.tuning.search import next_flags
 from stoker.tuning.space import Choice, Range, literal, parse_dimension
@@ -110,6 +112,13 @@ def test_a_plan_survives_its_script():
     plan = stored.script_of(tuning, template).decode().partition("<<'PLAN'\n")[2].partition("\nPLAN\n")[0]
     assert stored.read_plan(plan) == (tuning, template)
     assert list(stored.read_plan(plan)[0].space) == ["b", "a"]
+
+
+def test_a_node_without_optuna_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    monkeypatch.setenv("SLURMD_NODENAME", "gpu7")
+    with pytest.raises(SystemExit, match=r"needs Optuna, which gpu7 lacks; .*stoker\[tune\]"):
+        main()
 
 
 def test_a_grid_is_walked_in_order():

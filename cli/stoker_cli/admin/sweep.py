@@ -16,11 +16,10 @@ from stoker_cli.admin.run_options import Asked, own_option, print_script, read_r
 from stoker_cli.transfers import progress_bar
 from stoker_protos.controller_pb2 import Submission
 
-_SUMMARY = (
-    "Run a program many times in a snapshot of this folder, to find its best flags. A flag varies if its value is "
-    "A,B,C, uniform(LOW,HIGH[,STEP]), log(LOW,HIGH), int(LOW,HIGH[,STEP]) or logint(LOW,HIGH). "
-    "Write \\, for a comma that is part of a value."
-)
+_SUMMARY = r"""Run a program many times in a snapshot of this folder, to find its best flags.
+
+A flag varies if its value is A,B,C, uniform(LOW,HIGH[,STEP]), log(LOW,HIGH), int(LOW,HIGH[,STEP])
+or logint(LOW,HIGH). Write \, for a comma that is part of a value."""
 _OPTIONS = [
     own_option("--maximize=METRIC", "Look for the highest last value of this metric"),
     own_option("--minimize=METRIC", "Look for the lowest"),

@@ -33,6 +33,7 @@ def main() -> None:
 
 
 async def _sweep(sweep_id: int, tuning: Tuning, template: Submission) -> None:
+    # It imports Optuna, whose absence must be told in plain words.
     from stoker.tuning.conductor import Conductor
 
     _say(tuning.describe())
@@ -43,12 +44,14 @@ async def _sweep(sweep_id: int, tuning: Tuning, template: Submission) -> None:
         conductor = Conductor(cluster, sweep_id, tuning, template, _say)
         await conductor.run()
         _say(_tally(conductor.trials))
+        if best := best_of(conductor.trials, tuning.maximize):
+            result = f"{tuning.metric}={best.score:.6g}, {conductor.varied(best)}"
+            _say(f"Best: trial {best.number}, job {best.job_id}, {result}")
         report = await report_of(cluster, sweep_id)
     Path(os.environ[outputs.OUTPUT_VARIABLE], REPORT).write_text(report, encoding="utf-8")
-    if (best := best_of(conductor.trials, tuning.maximize)) is None:
+    if not best:
         first = conductor.trials[0].job_id
         raise StokerError(f"no trial completed with a finite {tuning.metric}; `stoker logs {first}` shows the first")
-    _say(f"Best: trial {best.number}, job {best.job_id}, {tuning.metric}={best.score:.6g}, {conductor.varied(best)}")
     _say(f"`stoker view {sweep_id}` opens the report, and `stoker collect {best.job_id}` fetches the best trial.")
 
 
