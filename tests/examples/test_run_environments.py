@@ -117,7 +117,7 @@ def test_another_users_run_touches_files_as_that_user(make_cluster, other_user):
 
 def test_results_over_the_quota_stay_on_the_node(make_cluster):
     cluster = make_cluster(config=ONE_NODE.format('enforce = false\n[artifacts]\nquota = "1M"'))
-    job = cluster.submit("--snapshot", "--wrap", "echo done; head -c 3000000 /dev/urandom > model")
+    job = cluster.submit("--snapshot", "--retain=5m", "--wrap", "echo done; head -c 3000000 /dev/urandom > model")
     assert cluster.finish(job) == "FAILED"
     assert "its results were not stored" in " ".join(cluster.out(STOKER, "why", job).split())
     assert stored(cluster, job)["stdout.txt"] == "done\n"
