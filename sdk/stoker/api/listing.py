@@ -9,6 +9,7 @@ from typing import Any
 from stoker.api import blocking
 from stoker.api.job import Job
 from stoker.client import Cluster, find_layout
+from stoker.errors import StokerError
 from stoker.runs import table
 from stoker.runs.columns import number_in
 from stoker.runs.queries import parse_condition, parse_order
@@ -38,13 +39,15 @@ def list_runs(
         limit: Only so many.
         frame: False gives the list even where pandas is installed.
     """
+    if limit is not None and not 0 <= limit < 2**32:
+        raise StokerError(f"a limit is a number of runs, not {limit}")
     query = RunQuery(
         conditions=map(parse_condition, where),
         workspace=workspace,
         experiment=experiment,
-        sweep_id=None if sweep is None else (sweep if isinstance(sweep, Job) else Job(sweep)).id,
+        sweep_id=0 if sweep is None else (sweep if isinstance(sweep, Job) else Job(sweep)).id,
         order=map(parse_order, [sort] if isinstance(sort, str) else sort),
-        limit=limit,
+        limit=limit or 0,
     )
 
     async def find(cluster: Cluster) -> Sequence[Run]:
