@@ -58,7 +58,8 @@ _PIECE = re.compile(
     re.VERBOSE,
 )
 _ESCAPE = re.compile(r"\\(.?)")
-_CODE_POINT = re.compile(r"\\u((?!d[89a-b])[0-9a-f]{4})")
+# No NUL, and of the surrogates only those that stand for bytes that are not UTF-8.
+_CODE_POINT = re.compile(r"\\u(dc[89a-f][0-9a-f]|(?!0000|d[89a-f])[0-9a-f]{4})")
 _LONG_DASH = re.compile("[\u2010-\u2015\u2212]")
 _NO_BREAK_SPACE = re.compile("[\xa0\u2007\u202f]")
 # A long dash in one of these may well be meant.

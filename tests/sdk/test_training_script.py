@@ -83,6 +83,7 @@ def test_a_command_with_its_own_srun_gets_no_other(command):
         "show.py $NOTHING",
         "true || false && python3 show.py",
         "cd .\npython3 show.py\n",
+        "finish() { :; }\nfinish && python3 show.py $(true | true) ${NOTHING}",
         'python3 show.py "$@" | cat',
         ("show.sh",),
         ("windows.sh",),
@@ -99,10 +100,17 @@ def test_flags_reach_every_kind_of_program(tmp_path, command):
 
 
 @pytest.mark.parametrize("command", ["train | tee log", "train # note", "for x in a; do train; done", "train &"])
-def test_flags_are_not_handed_to_the_wrong_part_of_a_command(command):
+def test_flags_are_not_handed_to_the_wrong_part_of_a_command(tmp_path, command):
     with pytest.raises(StokerError, match='put "\\$@" where they belong'):
         render(RunSpec(command, {"lr": "1"}))
     assert render(RunSpec(command)).endswith(f"{command}\n")
+    with pytest.raises(subprocess.CalledProcessError, match="exit status 2"):
+        output_of(RunSpec(command), tmp_path, "--lr=1")
+
+
+def test_an_escape_in_a_directive_makes_nothing_that_cannot_be_passed_on():
+    script = rb"#!/bin/sh" + b"\n" + rb"#STOKER --comment=$'\u000a\udce9\u0000\ud800\udd00'"
+    assert with_directives(script, JobOptions()).request.comment == b"\n\xe9" + rb"\u0000\ud800\udd00"
 
 
 def test_variables_stay_text(tmp_path):

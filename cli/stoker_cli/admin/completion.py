@@ -10,6 +10,7 @@ import typer
 
 from stoker.options import Option, Support
 from stoker.options.catalog import COMMANDS
+from stoker_cli.admin import run_options
 from stoker_cli.admin.app import build_app
 
 
@@ -106,13 +107,16 @@ def completion(shell: Annotated[Shell, typer.Argument(metavar="bash|zsh|fish", h
 
 def _slurm_menus() -> Iterator[Menu]:
     for command in COMMANDS:
-        offers = [
-            Offer(name, option.help, option.needs_value, _values(option))
-            for option in command.options
-            if option.support is Support.IMPLEMENTED
-            for name in option.names
-        ]
-        yield Menu(command.name, offers, _LIVE_OPERANDS.get(command.name, ""))
+        yield Menu(command.name, _offers(command.options), _LIVE_OPERANDS.get(command.name, ""))
+
+
+def _offers(options: Sequence[Option]) -> list[Offer]:
+    return [
+        Offer(name, option.help, option.needs_value, _values(option))
+        for option in options
+        if option.support is Support.IMPLEMENTED
+        for name in option.names
+    ]
 
 
 def _values(option: Option) -> str:
@@ -123,7 +127,8 @@ def _stoker_menus() -> Iterator[Menu]:
     root: Any = typer.main.get_command(build_app())
     yield Menu("stoker", _typer_offers(root), " ".join(root.commands))
     for name, command in root.commands.items():
-        yield Menu(f"stoker {name}", _typer_offers(command), _LIVE_OPERANDS.get(f"stoker {name}", ""))
+        offers = _offers(run_options.SHOWN) if name in ("train", "sweep") else _typer_offers(command)
+        yield Menu(f"stoker {name}", offers, _LIVE_OPERANDS.get(f"stoker {name}", ""))
 
 
 def _typer_offers(command: Any) -> list[Offer]:

@@ -44,6 +44,8 @@ _CHIEF = (
     *("--machine", "--workspace", "--experiment", "--job-name", "--nodes", "--gpus", "--cpus-per-task", "--mem"),
     *("--time", "--partition", "--volume", "--setup", "--retain", "--export"),
 )
+# Those that --help lists and the shell offers.
+SHOWN = [*_OWN, *(SBATCH.by_name[name] for name in _CHIEF)]
 _EPILOGUE = "Most of sbatch's other options work too. What follows -- goes to the program as it is."
 
 
@@ -86,8 +88,8 @@ def read_run(words: Sequence[str], name: str, summary: str, extra: Sequence[Opti
     uses, command = _scan(words, name, own)
     typed = {use.option.name: use.value for use in uses if use.option in own}
     if "--help" in typed:
-        options = [*own, *(SBATCH.by_name[chief] for chief in _CHIEF)]
-        raise Answer(help_text(f"{name} [PROGRAM] [OPTION...] [-- ARGUMENT...]", summary, options, _EPILOGUE))
+        synopsis = f"{name} [PROGRAM] [OPTION...] [-- ARGUMENT...]"
+        raise Answer(help_text(synopsis, summary, [*extra, *SHOWN], _EPILOGUE))
     if "--config" not in typed and len(command) == 1 and command[0].lower().endswith(files.SUFFIXES):
         typed["--config"] = command.pop()
     folder = Path.cwd()

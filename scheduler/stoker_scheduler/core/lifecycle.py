@@ -163,7 +163,8 @@ def fail_upload(cluster: Cluster, job: Job, cause: str) -> None:
     cluster.log(job, "upload_failed", cause)
     job.explanation = f"{job.explanation} {cause}".strip()
     if job.state == COMPLETED:
-        job.state, job.reason, job.exit.code = FAILED, "VolumeUploadFailure", 1
+        reason = "VolumeUploadFailure" if job.volumes else "ResultsNotStored"
+        job.state, job.reason, job.exit.code = FAILED, reason, 1
         retries.consider(cluster, job)
 
 

@@ -16,6 +16,7 @@ _INTERPRETERS = {".py": "python3", ".r": "Rscript", ".sh": "bash", ".bash": "bas
 _HEAD_BYTES = 8192
 # A line in which the shell would find nothing but words.
 _PLAIN_LINE = re.compile(r"""(?:[\w@%+=:,./ -]|'[^'\n]*'|"[^"$`\\\n]*")*""")
+_OF_THE_SHELL = ("exec", "exit", "eval", "source", ".", "cd", "time")
 _DIRECTIVE = re.compile(rb"^#(?:SBATCH|STOKER)\s", re.MULTILINE)
 
 
@@ -26,7 +27,7 @@ def as_words(command: tuple[str, ...] | str) -> tuple[str, ...] | None:
     if not _PLAIN_LINE.fullmatch(command.strip()):
         return None
     words = tuple(shlex.split(command))
-    return None if words and ("=" in words[0] or words[0] in ("exec", "exit", "source", ".", "cd")) else words
+    return None if words and ("=" in words[0] or words[0] in _OF_THE_SHELL) else words
 
 
 def interpreter_of(program: str) -> str:

@@ -30,7 +30,10 @@ _REPEATABLE = frozenset({"--volume", "--flag"})
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _PLAIN = re.compile(r"[\w@%+=:,./-]*", re.ASCII)
 _PLACES_FLAGS = re.compile(r"\$\{?[@*]")
-_SIMPLE_ENDING = re.compile(r"""(?:^|\n)(?!\s*(?:fi|done|esac|[})]|[A-Z]+$))[^\n]*[^\n;&]$""")
+_QUOTED_OR_ELSE = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\$\([^()]*\)|\$\{[^{}]*\}|\|\|""", re.DOTALL)
+# Words added to such a line would go to the end of a pipe, into a comment, or after a block or a here-document.
+_CLOSED_LINE = re.compile(r"\||(?:^|\s)#|[;&)}]$|(?:^|;)\s*(?:fi|done|esac)\b|^[A-Z]+$")
+_NO_PLACE_FOR_FLAGS = 'it is not clear which part of the command takes the flags; put "$@" where they belong'
 
 
 def render(spec: RunSpec) -> str:
@@ -137,10 +140,9 @@ def _shell_text(text: str, has_flags: bool) -> str:
         text = f"{interpreter} {text}"
     if _PLACES_FLAGS.search(text):
         return text
-    # After a pipe the flags would go to tee, and after a # to nobody.
-    last = re.sub(r"""'[^']*'|"(?:\\.|[^"\\])*"|\|\|""", "x", text, flags=re.DOTALL).rpartition("\n")[2]
-    if _SIMPLE_ENDING.search(last) and not re.search(r"\||(?:^|\s)#|(?:;\s*(?:fi|done|esac|\})|\))$", last):
+    if not _CLOSED_LINE.search(_QUOTED_OR_ELSE.sub("x", text).rpartition("\n")[2]):
         return f'{text} "$@"'
     if has_flags:
-        raise StokerError('it is not clear which part of the command takes the flags; put "$@" where they belong')
-    return text
+        raise StokerError(_NO_PLACE_FOR_FLAGS)
+    # A rerun may yet be given some.
+    return f"[ $# = 0 ] || {{ echo '{_NO_PLACE_FOR_FLAGS}' >&2; exit 2; }}\n{text}"

@@ -5,7 +5,7 @@ Nothing is made a number or a truth value here, so 1e-4, no, 010 and 1:30:00 rea
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import yaml
@@ -19,7 +19,7 @@ MAX_VALUES = 20_000
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _JSON_TOKEN = re.compile(r'"(?:\\.|[^"\\])*+"|[^\s,:\[\]{}]+|[\[\]{}\n]')
-_JSON_BRACKETS = {
+_JSON_BRACKETS: dict[str, Callable[[], yaml.Event]] = {
     "{": lambda: yaml.MappingStartEvent(None, None, True),
     "[": lambda: yaml.SequenceStartEvent(None, None, True),
     "}": yaml.MappingEndEvent,
@@ -69,7 +69,7 @@ def parse(text: str, is_json: bool) -> Value:
 def _yaml_events(text: str) -> Iterator[tuple[int, yaml.Event]]:
     try:
         for event in yaml.parse(text, yaml.BaseLoader):
-            yield event.start_mark.line + 1, event
+            yield (event.start_mark.line + 1 if event.start_mark else 1), event
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise _error(line, "there is a control character here; take it out") from None
@@ -78,8 +78,8 @@ def _yaml_events(text: str) -> Iterator[tuple[int, yaml.Event]]:
         line = mark.line + 1 if mark else 1
         if mark and text[mark.index : mark.index + 1] == "\t":
             raise _error(line, "YAML allows no tab here; use spaces") from None
-        begun = error.context_mark and error.context_mark.line + 1
-        context = f" ({error.context} that begins on line {begun})" if begun and begun != line else ""
+        begun = error.context_mark.line + 1 if error.context_mark else line
+        context = f" ({error.context} that begins on line {begun})" if begun != line else ""
         raise _error(line, f"{error.problem}{context}; check the indentation, and quote odd values") from None
     except (ValueError, OverflowError):
         raise StokerError("an escape between double quotes stands for no character") from None
