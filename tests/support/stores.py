@@ -41,8 +41,10 @@ class S3:
         }
         self.process = None
 
-    def start(self):
-        command = [need("rclone"), "serve", "s3", self.root, f"--addr=127.0.0.1:{self.port}", "--dir-cache-time=0s"]
+    def start(self, cache="0s"):
+        """Without a cache it sees what a test writes in its folders, but spins after a few deletions."""
+        command = [need("rclone"), "serve", "s3", self.root, f"--addr=127.0.0.1:{self.port}"]
+        command.append(f"--dir-cache-time={cache}")
         environment = {
             "RCLONE_AUTH_KEY": f'"{self.key},{self.secret}"',
             "RCLONE_CONFIG": os.devnull,

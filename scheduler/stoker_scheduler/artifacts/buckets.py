@@ -26,7 +26,6 @@ REMOTE_NAME = "artifacts"
 # A large file is read this far ahead, for so many readers at once.
 _BLOCK_BYTES = 16 << 20
 _BLOCKS_KEPT = 8
-_MANY = 1000
 _NAMED = ("--files-from-raw=-", "--no-traverse", "--transfers=16", "--checkers=16")
 
 
@@ -74,9 +73,7 @@ class BucketShelf(Shelf):
 
     def delete(self, folder: str, names: Iterable[str]) -> None:
         if names := list(names):
-            # Deletions side by side can hang `rclone serve s3`, so they are only for when they save much time.
-            singly = ["--checkers=1"] if len(names) < _MANY else []
-            self._run("delete", *_NAMED, *singly, self._remote(folder), names=names)
+            self._run("delete", *_NAMED, self._remote(folder), names=names)
 
     def close(self) -> None:
         for process in list(self._running):
