@@ -26,10 +26,10 @@ def up(folder: Path, _: argparse.Namespace) -> dict[str, float]:
     """`stoker up` of a new cluster, with this machine as its node."""
     try:
         began = time.perf_counter()
-        subprocess.run(["stoker", "up", folder], check=True, capture_output=True)
+        subprocess.run([clusters.STOKER, "up", folder], check=True, capture_output=True)
         return {"up_s": time.perf_counter() - began}
     finally:
-        subprocess.run(["stoker", "down", folder], capture_output=True)
+        subprocess.run([clusters.STOKER, "down", folder], capture_output=True)
 
 
 def stream(folder: Path, _: argparse.Namespace) -> dict[str, float]:

@@ -2,10 +2,12 @@
 
 import contextlib
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+STOKER = Path(sys.executable).with_name("stoker")
 _SLURM_CONF = HERE.parent / "tests" / "conformance" / "slurm.conf"
 _SLURM_PORT = 26900
 
@@ -13,7 +15,7 @@ _SLURM_PORT = 26900
 def stoker(folder: Path, cpus: int = 4) -> contextlib.AbstractContextManager[Path]:
     conf = folder.with_suffix(".conf")
     conf.write_text(_SLURM_CONF.read_text().replace("CPUs=4 RealMemory=8000", f"CPUs={cpus} RealMemory={2000 * cpus}"))
-    return _running("stoker", folder, "--slurm-conf", conf)
+    return _running(STOKER, folder, "--slurm-conf", conf)
 
 
 def slurm(folder: Path, cpus: int = 4) -> contextlib.AbstractContextManager[Path]:

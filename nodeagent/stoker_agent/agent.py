@@ -34,7 +34,6 @@ from stoker_agent.runs.hook import Runs
 from stoker_agent.sampler import Sampler
 from stoker_agent.site import Site
 from stoker_agent.stacks import Stacks
-from stoker_agent.sweeper import Sweeper
 from stoker_agent.volumes.hook import Volumes
 from stoker_protos.job_pb2 import Pull
 from stoker_protos.node_pb2 import Report
@@ -67,7 +66,6 @@ class Agent:
         self._hooks = Hooks(site, [volumes, self.sandboxes], self.runs)
         self._openings: dict[StepKey, asyncio.Task[None]] = {}
         self._sampler = Sampler(site)
-        self._sweeper = Sweeper(site.records)
         self._gpu_watch = GpuWatch(site, node, self.outbox)
         self.stacks = Stacks(node)
         self._waiters: dict[asyncio.Event, Callable[[], object]] = {}
@@ -84,7 +82,6 @@ class Agent:
         for keeper in self.site.keepers.names:
             self._tasks.create_task(self._follow(keeper))
         self._tasks.create_task(self._keep_time())
-        self._tasks.create_task(self._sweeper.keep_sweeping())
         self._tasks.create_task(self._keep_sampling())
         self._tasks.create_task(self._gpu_watch.keep_watching())
 
@@ -241,7 +238,7 @@ class Agent:
 
     async def _discard(self, record: JobRecord) -> Event:
         await self._hooks.discard(record)
-        await self._sweeper.remove(record.key)
+        await asyncio.shield(self.site.sweeper.add(partial(self.site.records.remove, record.key)))
         return events.Discarded(record.key)
 
     async def _follow(self, keeper: str) -> None:

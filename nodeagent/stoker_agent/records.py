@@ -46,9 +46,9 @@ class Records:
         return f"{_BOOT_ID.read_text().strip()}/{token.read_text()}"
 
     def create(self, record: JobRecord) -> None:
-        folder = self._folder / str(record.key)
-        folder.mkdir(mode=0o711, exist_ok=True)
-        if not (folder / _RECORD).exists():
+        with suppress(FileExistsError):
+            os.mkdir(f"{self._folder}/{record.key}", 0o711)
+        if not os.path.exists(self._path(record.key)):
             order = {name: _packed(getattr(record, name)) for name in ("job", "inheritance", "settings")}
             local = {"keeper": record.keeper, "scratch": record.scratch, "volumes": list(map(_packed, record.volumes))}
             self._append(record, order | local, os.O_CREAT)
@@ -70,7 +70,7 @@ class Records:
         return self._folder / str(key)
 
     def script(self, key: JobKey) -> Path:
-        return self.folder(key) / _SCRIPT
+        return self._folder / f"{key}/{_SCRIPT}"
 
     def worker_logs(self, key: JobKey) -> Path:
         return self.folder(key).absolute() / "workers"
@@ -116,9 +116,11 @@ class Records:
                 shutil.rmtree(folder, ignore_errors=True)
         return records
 
+    def _path(self, key: JobKey) -> str:
+        return f"{self._folder}/{key}/{_RECORD}"
+
     def _append(self, record: JobRecord, entry: dict[str, Any], flags: int = 0) -> None:
-        path = os.path.join(self._folder, str(record.key), _RECORD)
-        with open(os.open(path, os.O_WRONLY | os.O_APPEND | flags, 0o600), "wb") as file:
+        with open(os.open(self._path(record.key), os.O_WRONLY | os.O_APPEND | flags, 0o600), "wb") as file:
             # The newline comes first, to close any line that was cut short.
             file.write(b"\n" + json.dumps(entry).encode())
 

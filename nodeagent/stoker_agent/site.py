@@ -1,6 +1,6 @@
 """The parts of a node that its hooks, its launches and its services share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from stoker.layout import Layout
 from stoker_agent.accounts import passwd_entry
@@ -11,6 +11,7 @@ from stoker_agent.inventory import Machine
 from stoker_agent.keeper.protocol import Account
 from stoker_agent.keepers import Keepers
 from stoker_agent.records import Records
+from stoker_agent.sweeper import Sweeper
 from stoker_protos.cluster_pb2 import Inventory
 
 
@@ -24,6 +25,7 @@ class Site:
     records: Records
     cgroups: Cgroups
     keepers: Keepers
+    sweeper: Sweeper = field(default_factory=Sweeper)
 
     def facts(self, record: JobRecord, account: Account) -> NodeFacts:
         return NodeFacts(

@@ -1,33 +1,31 @@
-"""Removing the records of jobs that are over, in batches and in a thread: removing a folder may wait for the disk."""
+"""Freeing the disk's space a little later, in batches and in a thread.
+
+Where freed blocks are discarded at once, removing one folder takes as long as a short job runs.
+"""
 
 import asyncio
+from collections.abc import Callable
 
-from stoker_agent.core.state import JobKey
-from stoker_agent.records import Records
-
-_PAUSE_SECONDS = 0.1
+_GATHERING_SECONDS = 0.1
 
 
 class Sweeper:
-    def __init__(self, records: Records) -> None:
-        self._records = records
-        self._waiting: dict[JobKey, asyncio.Event] = {}
-        self._has_work = asyncio.Event()
+    def __init__(self) -> None:
+        self._chores: list[Callable[[], object]] = []
+        self._sweep: asyncio.Task[None] | None = None
+        self._sweeps: set[asyncio.Task[None]] = set()
 
-    async def remove(self, key: JobKey) -> None:
-        removed = self._waiting.setdefault(key, asyncio.Event())
-        self._has_work.set()
-        await removed.wait()
+    def add(self, chore: Callable[[], object]) -> asyncio.Task[None]:
+        """The task ends once the chore is done. Others share it, so it is not to be cancelled."""
+        self._chores.append(chore)
+        if not self._sweep:
+            self._sweep = asyncio.create_task(self._do_chores())
+            # The loop keeps only a weak reference.
+            self._sweeps.add(self._sweep)
+            self._sweep.add_done_callback(self._sweeps.remove)
+        return self._sweep
 
-    async def keep_sweeping(self) -> None:
-        while await self._has_work.wait():
-            self._has_work.clear()
-            batch, self._waiting = self._waiting, {}
-            await asyncio.to_thread(self._remove_all, list(batch))
-            for removed in batch.values():
-                removed.set()
-            await asyncio.sleep(_PAUSE_SECONDS)
-
-    def _remove_all(self, keys: list[JobKey]) -> None:
-        for key in keys:
-            self._records.remove(key)
+    async def _do_chores(self) -> None:
+        await asyncio.sleep(_GATHERING_SECONDS)
+        chores, self._chores, self._sweep = self._chores, [], None
+        await asyncio.to_thread(lambda: [chore() for chore in chores])

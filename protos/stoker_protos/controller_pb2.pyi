@@ -58,6 +58,7 @@ class Submission(_message.Message):
     UTC_OFFSET_FIELD_NUMBER: _builtins.int
     TEST_ONLY_FIELD_NUMBER: _builtins.int
     SKIP_DIRECTIVES_FIELD_NUMBER: _builtins.int
+    FIRST_STEP_FIELD_NUMBER: _builtins.int
     request_id: _builtins.bytes
     kind: _job_pb2.Job.Kind.ValueType
     script: _builtins.bytes
@@ -80,6 +81,10 @@ class Submission(_message.Message):
 
     @_builtins.property
     def inheritance(self) -> _job_pb2.Inheritance: ...
+    @_builtins.property
+    def first_step(self) -> _job_pb2.StepSpec:
+        """For srun's own job. If that starts at once, so may its step, as by a StartStep with the same id and request."""
+
     def __init__(
         self,
         *,
@@ -96,10 +101,11 @@ class Submission(_message.Message):
         utc_offset: _builtins.int = ...,
         test_only: _builtins.bool = ...,
         skip_directives: _builtins.bool = ...,
+        first_step: _job_pb2.StepSpec | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["inheritance", b"inheritance", "overrides", b"overrides"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["first_step", b"first_step", "inheritance", b"inheritance", "overrides", b"overrides"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "default_name", b"default_name", "inheritance", b"inheritance", "kind", b"kind", "overrides", b"overrides", "request_id", b"request_id", "script", b"script", "skip_directives", b"skip_directives", "submit_directory", b"submit_directory", "submit_host", b"submit_host", "submit_line", b"submit_line", "test_only", b"test_only", "utc_offset", b"utc_offset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "default_name", b"default_name", "first_step", b"first_step", "inheritance", b"inheritance", "kind", b"kind", "overrides", b"overrides", "request_id", b"request_id", "script", b"script", "skip_directives", b"skip_directives", "submit_directory", b"submit_directory", "submit_host", b"submit_host", "submit_line", b"submit_line", "test_only", b"test_only", "utc_offset", b"utc_offset"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -111,21 +117,25 @@ class Submitted(_message.Message):
 
     JOB_FIELD_NUMBER: _builtins.int
     HINTS_FIELD_NUMBER: _builtins.int
+    FIRST_STEP_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def job(self) -> _job_pb2.Job: ...
     @_builtins.property
     def hints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Advice beyond Slurm's output, for a terminal. It is in the event log too."""
 
+    @_builtins.property
+    def first_step(self) -> Global___StepStarted: ...
     def __init__(
         self,
         *,
         job: _job_pb2.Job | None = ...,
         hints: _abc.Iterable[_builtins.str] | None = ...,
+        first_step: Global___StepStarted | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["first_step", b"first_step", "job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hints", b"hints", "job", b"job"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_step", b"first_step", "hints", b"hints", "job", b"job"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

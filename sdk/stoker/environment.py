@@ -40,7 +40,7 @@ def as_entries(variables: Mapping[str, str]) -> list[bytes]:
 
 
 def from_entries(entries: Iterable[bytes]) -> dict[str, str]:
-    parts = (decode(entry).partition("=") for entry in entries)
+    parts = [entry.partition("=") for entry in map(decode, entries)]
     return {name: value for name, equals, value in parts if name and equals}
 
 

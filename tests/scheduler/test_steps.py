@@ -3,8 +3,9 @@ from dataclasses import replace
 import pytest
 
 from stoker.errors import StokerError
-from stoker_protos.job_pb2 import TIMEOUT, Job
-from stoker_scheduler.core.events import StepBlocked
+from stoker_protos.controller_pb2 import Submission
+from stoker_protos.job_pb2 import TIMEOUT, Job, StepSpec
+from stoker_scheduler.core.events import JobSubmitted, StepBlocked
 from tests.scheduler.simulation import ADA, request_of
 
 
@@ -27,6 +28,26 @@ def ranks(placed):
 )
 def test_ranks_are_dealt_over_the_jobs_nodes(sim, options, expected):
     assert ranks(sim.step(sim.submit("-n8"), options)) == expected
+
+
+def srun(sim, options):
+    fields = {"request_id": options.encode(), "default_name": b"job", "submit_directory": b"/work"}
+    submission = Submission(kind=Job.SINGLE_STEP, overrides=request_of(options), first_step=StepSpec(), **fields)
+    return sim.apply(JobSubmitted(ADA, submission))
+
+
+def test_sruns_step_starts_in_the_same_commit_as_its_job_and_only_once(sim):
+    sim.nodes_answer = False
+    accepted = srun(sim, "-n2")
+    assert ranks(accepted.first_step) == {"n1": [0, 1]}
+    assert sim.step(accepted.job.id, "-n2", request_id=b"-n2").step == accepted.first_step.step
+    assert [order.WhichOneof("order") for _, order in sim.orders] == ["start_job", "start_step"]
+
+
+@pytest.mark.parametrize("options", ["--hold", "-N2"])
+def test_it_is_left_to_srun_if_the_job_or_its_nodes_are_not_ready(sim, options):
+    assert srun(sim, options).first_step is None
+    assert not any(order.HasField("start_step") for _, order in sim.orders)
 
 
 def test_a_step_as_large_as_its_job_lies_as_the_job_does(sim):

@@ -3,7 +3,9 @@
 import asyncio
 import posixpath
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 from stoker import hostlist
 from stoker.errors import StokerError
@@ -36,7 +38,8 @@ async def run(call: Invocation) -> int:
             await progress.reach("remarks", map(progress.note, remarks))
         await call.catch(signals.CAUGHT)
         if options.job and not options.test_only:
-            return await _run_step(call, progress, options, inherited, options.job)
+            streams, started = await _begin_step(call, progress, options, inherited, options.job)
+            return await _follow_step(call, progress, options, streams, started)
         return await _run_job(call, progress, options, inherited)
 
 
@@ -87,28 +90,49 @@ async def _run_job(call: Invocation, progress: Progress, options: JobOptions, in
             job = (await call.cluster.submit(message)).job
         await progress.announce("forecast", submission.forecast(job, options))
         return 0
+    # srun's own files are opened before a task starts, and only once the job has.
+    if not (options.request.input or options.request.output or options.request.error):
+        message.first_step.CopyFrom(options.step)
     async with allocation.own_job(call, message, "Unable to allocate resources") as submitted:
         job = await allocation.await_start(call, progress, options, submitted)
-        status = await _run_step(call, progress, options, inherited, JobSelector(job_id=job.id))
-    if writes_to_store(job):
-        return status if await await_uploads(call, job.id) else status or 1
-    # So that the user's next command finds the job ended. The controller ends it, whether or not srun waits.
-    with suppress(TimeoutError, StokerError):
-        async with asyncio.timeout(allocation.PARTING_SECONDS):
-            await call.cluster.await_job(job.id, JobWait.ENDED)
+        streams, started = Streams(call, options), submitted.first_step
+        if not submitted.HasField("first_step"):
+            streams, started = await _begin_step(call, progress, options, inherited, JobSelector(job_id=job.id))
+        has_uploads = writes_to_store(job)
+        at_the_end = None if has_uploads else partial(_await_end, call, job.id)
+        status = await _follow_step(call, progress, options, streams, started, at_the_end)
+    if has_uploads and not await await_uploads(call, job.id):
+        return status or 1
     return status
 
 
-async def _run_step(
+async def _await_end(call: Invocation, job_id: int) -> None:
+    """So that the user's next command finds the job ended. The controller ends it, whether or not srun waits."""
+    with suppress(TimeoutError, StokerError):
+        async with asyncio.timeout(allocation.PARTING_SECONDS):
+            await call.cluster.await_job(job_id, JobWait.ENDED)
+
+
+async def _begin_step(
     call: Invocation, progress: Progress, options: JobOptions, inherited: Inheritance, job: JobSelector
-) -> int:
+) -> tuple[Streams, StepStarted]:
     await hand_volume_files_to_tasks(call, options, job)
     streams = Streams(call, options)
     await streams.open_plain_names()
     step = StepSubmission(
         request_id=call.caller.request_id, job=job, request=options.request, spec=options.step, inheritance=inherited
     )
-    started = await start_step(call, progress, options, step)
+    return streams, await start_step(call, progress, options, step)
+
+
+async def _follow_step(
+    call: Invocation,
+    progress: Progress,
+    options: JobOptions,
+    streams: Streams,
+    started: StepStarted,
+    at_the_end: Callable[[], Awaitable[None]] | None = None,
+) -> int:
     target = Target.of(started.step, started.access.routes)
     try:
         manner = await _manner(call, options, streams, started.access.job, target)
@@ -121,7 +145,7 @@ async def _run_step(
         call, attachment, forward_interrupt=options.disable_status, quit_on_interrupt=options.quit_on_interrupt
     )
     async with in_background(handler.relay()):
-        return await attachment.run()
+        return await attachment.run(at_the_end)
 
 
 async def _manner(call: Invocation, options: JobOptions, streams: Streams, job: Job, target: Target) -> Manner:

@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Self
@@ -104,9 +104,13 @@ class Attachment:
         self._leaving = False
         self._unheard = {link.node for link in self._links if not link.progress.finished}
         self._begun = asyncio.Event()
+        self._a_node_finished = asyncio.Event()
 
-    async def run(self) -> int:
-        """Returns the highest shell status among the tasks. If the caller goes first, its step goes with it."""
+    async def run(self, at_the_end: Callable[[], Awaitable[None]] | None = None) -> int:
+        """Returns the highest shell status among the tasks. If the caller goes first, its step goes with it.
+
+        `at_the_end` runs while the nodes are being told that their last output has been written.
+        """
         chores = [self._report_failures()]
         if self._manner.stdin_nodes:
             chores.append(self._stdin.pump(self._wake))
@@ -116,10 +120,12 @@ class Attachment:
             chores.append(self._show_pulls())
         try:
             async with self._terminal(), in_background(*chores):
-                await all_of(*map(self._follow, self._links))
+                await all_of(*map(self._follow, self._links), self._once_over(at_the_end))
                 await self._progress.flush()
         except BrokenPipeError:
             await self.leave()
+            if at_the_end:
+                await at_the_end()
             return 128 + signal.SIGPIPE
         except BaseException:
             await self.leave()
@@ -208,6 +214,13 @@ class Attachment:
         async with in_background(show_pulls(self._call, self._progress, self.target.attempt.job_id)):
             await self._begun.wait()
 
+    async def _once_over(self, act: Callable[[], Awaitable[None]] | None) -> None:
+        while act and not all(link.progress.finished for link in self._links):
+            await self._a_node_finished.wait()
+            self._a_node_finished.clear()
+        if act:
+            await act()
+
     async def _follow(self, link: Link) -> None:
         if link.progress.ended_ranks:
             self._first_exit.set()
@@ -220,6 +233,7 @@ class Attachment:
             if not self._manner.observe:
                 self.stop(notice=NODE_FAILURE)
             await self.say(f"error: {link.node}: {name_tasks(self.target.ranks[link.node])}: {loss}")
+        self._a_node_finished.set()
         self._stdin.drop(link.node)
 
     async def _deliver(self, link: Link, output: StepOutput) -> None:
@@ -232,6 +246,8 @@ class Attachment:
                 self._wake()
         if output.offset > link.progress.offset or output.events or output.finished:
             link.progress.offset, link.progress.finished = output.offset, output.finished
+            if output.finished:
+                self._a_node_finished.set()
             notes = self._take_endings(link, output)
             if notes or output.finished:
                 notes[:0] = self._failure_reports([link])

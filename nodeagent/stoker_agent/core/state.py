@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from stoker.jobs import BATCH_STEP
@@ -88,7 +89,7 @@ class JobRecord:
     # The controller knows that the job has left.
     gone: bool = False
 
-    @property
+    @cached_property
     def key(self) -> JobKey:
         return JobKey(self.job.id, self.job.attempt)
 

@@ -5,6 +5,7 @@ import os
 import stat
 import tempfile
 from contextlib import suppress
+from functools import partial
 
 from stoker.errors import NotPermitted, Unavailable
 from stoker_agent.core.jobs import LONGEST_SCRATCH_NAME, MAX_SCRATCH_BYTES
@@ -35,6 +36,9 @@ class Scratch(Hook):
             await self.discard(record)
 
     async def discard(self, record: JobRecord) -> None:
+        # A folder that is held open loses only its name, and its blocks are freed when it is closed.
+        with suppress(OSError):
+            self._site.sweeper.add(partial(os.close, os.open(record.scratch, os.O_PATH | os.O_NOFOLLOW)))
         await remove_scratch(record, self._site.keepers)
 
 

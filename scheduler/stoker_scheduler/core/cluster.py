@@ -18,6 +18,7 @@ from stoker_protos.job_pb2 import Job, JobEvent, Step
 from stoker_protos.node_pb2 import Order, Report
 from stoker_scheduler.core.agenda import Agenda
 from stoker_scheduler.core.alarms import Alarms
+from stoker_scheduler.core.events import Accepted, JobSubmitted
 from stoker_scheduler.core.history import ClockSetting, History
 from stoker_scheduler.core.node import NodeState
 from stoker_scheduler.core.outcome import Outcome, Send
@@ -118,6 +119,8 @@ class Cluster:
     moved: list[Job] = field(default_factory=list)
     to_review: set[int] = field(default_factory=set)
     pass_due: bool = False
+    # srun's jobs, whose steps are tried once the pass is over.
+    first_steps: list[tuple[JobSubmitted, Accepted]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.vacancies = Vacancies(self)

@@ -57,10 +57,12 @@ class Audited(Event[Reply]):
     event: Event[Reply] | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Accepted:
     job: Job
     hints: list[str]
+    # Set at the end of the batch.
+    first_step: "StepPlaced | None" = None
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from stoker_scheduler.core import (
     dependencies,
     enrolment,
     events,
+    first_steps,
     members,
     node_events,
     reservations,
@@ -81,14 +82,16 @@ def settle(cluster: Cluster, now: float) -> Outcome:
     cluster.to_review.update(cluster.job_alarms.take_due(now))
     cluster.pass_due |= cluster.pass_at is not None and cluster.pass_at <= now
 
-    while cluster.moved or cluster.to_review or cluster.pass_due:
+    while cluster.moved or cluster.to_review or cluster.pass_due or cluster.first_steps:
         if cluster.moved:
             dependencies.wake_dependents(cluster, cluster.moved.pop())
         elif cluster.to_review:
             review(cluster, cluster.to_review.pop())
-        else:
+        elif cluster.pass_due:
             cluster.pass_due = False
             schedule(cluster)
+        else:
+            first_steps.try_to_start(cluster, *cluster.first_steps.pop())
 
     outcome, cluster.outcome = cluster.outcome, Outcome()
     # An emptied set keeps its size, and each pop() would search all of that.

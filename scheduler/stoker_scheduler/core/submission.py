@@ -52,7 +52,10 @@ def on_job_submitted(cluster: Cluster, event: JobSubmitted) -> Accepted:
     for hint in hints:
         cluster.log(job, "hint", hint)
     dependencies.split_for_ended_pairs(cluster, job)
-    return Accepted(job, hints)
+    accepted = Accepted(job, hints)
+    if job.kind == Job.SINGLE_STEP and submission.HasField("first_step"):
+        cluster.first_steps.append((event, accepted))
+    return accepted
 
 
 def on_jobs_submitted(cluster: Cluster, event: JobsSubmitted) -> list[Receipt]:

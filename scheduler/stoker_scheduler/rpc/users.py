@@ -47,7 +47,9 @@ class UserService:
     async def Submit(self, request: api.Submission, caller: Caller) -> api.Submitted:
         async with self._custody.holding(caller.user.name, [request]):
             accepted = await self._engine.send(events.JobSubmitted(caller, request))
-        return api.Submitted(job=listing.explained(self._engine.cluster, accepted.job), hints=accepted.hints)
+        job = listing.explained(self._engine.cluster, accepted.job)
+        first_step = self._started(caller, accepted.first_step) if accepted.first_step else None
+        return api.Submitted(job=job, hints=accepted.hints, first_step=first_step)
 
     async def SubmitMany(self, request: api.Submissions, caller: Caller) -> api.Receipts:
         submissions, reply = request.submissions, api.Receipts()
@@ -129,9 +131,7 @@ class UserService:
             with self._engine.watching(job_id) as changed:
                 answer = await self._engine.send(events.StepSubmitted(caller, request))
                 if isinstance(answer, StepPlaced):
-                    nodes = (share.node for share in answer.step.layout)
-                    access = self._access(caller, answer.job, answer.step.attempt, nodes)
-                    return api.StepStarted(step=answer.step, access=access, warnings=answer.warnings)
+                    return self._started(caller, answer)
                 if answer.explanation and not request.wait and time.monotonic() >= grace_ends:
                     return api.StepStarted(busy=answer.explanation)
                 await asyncio.wait([changed], timeout=None if request.wait else _BUSY_GRACE_SECONDS)
@@ -173,6 +173,10 @@ class UserService:
     async def DeleteReservation(self, request: api.ReservationName, caller: Caller) -> api.Done:
         await self._engine.send(events.ReservationDeleted(request.name))
         return api.Done()
+
+    def _started(self, caller: Caller, placed: StepPlaced) -> api.StepStarted:
+        access = self._access(caller, placed.job, placed.step.attempt, (share.node for share in placed.step.layout))
+        return api.StepStarted(step=placed.step, access=access, warnings=placed.warnings)
 
     def _access(self, caller: Caller, job: Job, attempt: Attempt, nodes: Iterable[str]) -> api.Access:
         # A permit that is given after a revocation is not covered by it.
