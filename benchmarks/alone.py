@@ -36,7 +36,7 @@ def stream(folder: Path, _: argparse.Namespace) -> dict[str, float]:
     """2 GB from one task through srun, and how much the peak memory of all Stoker's processes grows meanwhile."""
     with clusters.stoker(folder):
         _run(folder, "srun", "-N2", "true")
-        daemons = [each for each in psutil.process_iter(["cmdline"]) if str(folder) in " ".join(each.info["cmdline"])]
+        daemons = [each for each in psutil.process_iter(["cmdline"]) if str(folder) in str(each.info["cmdline"])]
         before = sum(map(_peak_bytes, daemons))
         pipeline = f"srun sh -c 'yes {'x' * 99} | head -c {_STREAM_BYTES}' | wc -c"
         began = time.perf_counter()
