@@ -10,6 +10,7 @@ import typer
 
 from stoker.artifacts import collecting
 from stoker.client import find_layout
+from stoker.errors import NotFound
 from stoker_cli.admin.choosing import chosen_run
 from stoker_cli.admin.messages import note, say
 from stoker_cli.invocation import Invocation
@@ -30,8 +31,13 @@ def collect(
 async def _collect(named: Sequence[str | None], into: Path, call: Invocation) -> int:
     status = 0
     for job_id in [(await chosen_run(call.cluster, name)).job.id for name in named]:
-        with progress_bar(f"collecting job {job_id}") as progress:
-            collected = await collecting.collect(call.cluster, job_id, into, progress)
+        try:
+            with progress_bar(f"collecting job {job_id}") as progress:
+                collected = await collecting.collect(call.cluster, job_id, into, progress)
+        except NotFound as error:
+            await call.error(str(error))
+            status = 1
+            continue
         for warning in collected.warnings:
             note(warning)
             status = 1

@@ -64,6 +64,8 @@ async def collect(
 ) -> Collected:
     """Run again, it fetches what is new, and goes on with a file from where it was cut off."""
     results = await open_results(cluster, job_id)
+    if not results.entries:
+        raise results.why_empty()
     first = await _collect(results, runs, progress, only)
     if not first.warnings or not results.on_nodes or await results.renew_access():
         return first

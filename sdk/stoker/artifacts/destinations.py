@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from stoker.artifacts import trees
-from stoker.artifacts.downloads import Part, damaged
+from stoker.artifacts.downloads import Part
 from stoker.artifacts.hashes import open_regular, stamp_of
 from stoker.artifacts.ledgers import Ledger
 from stoker.artifacts.placing import opened_folder, place_of
+from stoker.errors import StokerError
 from stoker.text import legible
 from stoker_protos.artifacts_pb2 import Tree
 
@@ -61,7 +62,9 @@ class Destination:
                         os.utime(file.fileno(), (entry.modified_at, entry.modified_at))
             if entry.digest and digest != entry.digest:
                 self._ledger.drop_part(version_of(entry))
-                raise damaged(entry)
+                raise StokerError(
+                    f"{legible(entry.path)} did not arrive as it was stored; collect again to start it anew"
+                )
             with self._or_warning(entry):
                 self._place(entry, digest)
 

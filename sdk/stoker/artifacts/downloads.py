@@ -76,15 +76,11 @@ async def fetch(
             if not part.is_last:
                 waiting.appendleft((entry, offset + len(part.data)))
             elif is_checked and hasher.hexdigest() != entry.digest:
-                raise damaged(entry)
+                raise StokerError(f"{legible(entry.path)} is damaged in the artifact store, as {entry.digest}")
             else:
                 is_checked = False
             parts.append(part)
         yield parts
-
-
-def damaged(entry: Tree.Entry) -> StokerError:
-    return StokerError(f"{legible(entry.path)} is damaged in the artifact store; tell an admin that {entry.digest} is")
 
 
 async def _get(cluster: Cluster, wanted: Iterable[tuple[Tree.Entry, int]], job_id: int) -> Sequence[Piece]:

@@ -10,7 +10,6 @@ from stoker.artifacts.results import Results, open_results
 from stoker.artifacts.trees import FILE
 from stoker.client import Cluster
 from stoker.errors import NotFound, StokerError
-from stoker.jobs import state_name
 from stoker.spelling import quoted
 from stoker.text import encode, legible
 
@@ -96,9 +95,7 @@ class _Tail:
 
 
 def _missing(results: Results, name: bytes) -> NotFound:
+    if results.warnings or not results.entries:
+        return results.why_empty()
     job = results.job
-    if results.warnings:
-        return NotFound(results.warnings[0])
-    if not results.entries:
-        return NotFound(f"job {job.id} has no output: it is {state_name(job)} ({job.reason or 'None'})")
     return NotFound(f"job {job.id} has no file {quoted(legible(name))}; `stoker files {job.id}` lists those it has")

@@ -7,6 +7,7 @@ import os
 import stat
 import time
 from contextlib import suppress
+from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -32,7 +33,7 @@ def cache_folder() -> Path:
     return (home if home.is_absolute() else Path(os.path.expanduser("~/.cache"))) / "stoker" / "hashes-1"
 
 
-def open_regular(location: bytes, folder: int | None = None) -> BinaryIO:
+def open_regular(location: bytes, folder: int | None = None) -> BufferedReader:
     """It may have become a link or a named pipe since it was listed."""
     descriptor = os.open(location, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):

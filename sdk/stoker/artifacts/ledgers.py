@@ -13,7 +13,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import BinaryIO
+from io import BufferedRandom
 
 from stoker.artifacts.placing import opened_folder
 from stoker_protos.job_pb2 import Job
@@ -23,7 +23,7 @@ _PART = ".part"
 
 
 class Ledger:
-    def __init__(self, name: str, folder: int, file: BinaryIO) -> None:
+    def __init__(self, name: str, folder: int, file: BufferedRandom) -> None:
         # Of the run's folder.
         self.name = name
         self.folder, self._file = folder, file
@@ -55,7 +55,7 @@ class Ledger:
         except FileNotFoundError:
             return 0
 
-    def open_part(self, version: str, mode: int) -> BinaryIO:
+    def open_part(self, version: str, mode: int) -> BufferedRandom:
         return _open(self.folder, version + _PART, mode)
 
     def move_part(self, version: str, folder: int, name: bytes) -> None:
@@ -90,11 +90,11 @@ def ledger_of(runs: int, job: Job) -> Iterator[Ledger]:
             return
 
 
-def _open(folder: int, name: str, mode: int) -> BinaryIO:
+def _open(folder: int, name: str, mode: int) -> BufferedRandom:
     return open(os.open(name, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, mode, dir_fd=folder), "a+b")
 
 
-def _lock(file: BinaryIO, flags: int = 0) -> None:
+def _lock(file: BufferedRandom, flags: int = 0) -> None:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | flags)
     except OSError as error:

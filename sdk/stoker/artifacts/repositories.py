@@ -37,7 +37,7 @@ class Repository:
         commit, reference = _head_by_git(folder) or self._head_by_files()
         if not _COMMIT.fullmatch(commit):
             return None
-        git = Tree.Git(commit=commit, branch=legible(reference.partition(b"refs/heads/")[2]))
+        git = Tree.Git(commit=commit.decode(), branch=legible(reference.partition(b"refs/heads/")[2]))
         if not shutil.which("git"):
             git.remark = "git is not installed, so there is no diff"
             return git

@@ -11,7 +11,7 @@ from stoker.artifacts.downloads import fetch, read_tree
 from stoker.channels import error_of
 from stoker.client import Cluster
 from stoker.errors import NotFound, StokerError
-from stoker.jobs import has_ended
+from stoker.jobs import has_ended, state_name
 from stoker.runs import is_run
 from stoker_protos.artifacts_pb2 import Tree
 from stoker_protos.controller_pb2 import Access, AccessRequest, JobSelector, Route
@@ -46,6 +46,11 @@ class Results:
     def is_final(self) -> bool:
         """The job is over, and these will not change."""
         return is_over(self.job)
+
+    def why_empty(self) -> NotFound:
+        job = self.job
+        waiting = f"job {job.id} has no output: it is {state_name(job)} ({job.reason or 'None'})"
+        return NotFound(self.warnings[0] if self.warnings else waiting)
 
     async def read(self, entry: Tree.Entry, offset: int = 0) -> AsyncGenerator[bytes, None]:
         """To the file's present end."""
@@ -88,8 +93,8 @@ async def open_results(cluster: Cluster, job_id: int) -> Results:
         )
     stored = await _stored(cluster, job.id) if job.attempt or access.routes else ()
     # A node that could not store everything may have stored the logs, and still have the rest.
-    is_partial = is_over(job) and await _failed_to_store(cluster, job)
-    done = set() if is_partial else {part.node for part in stored if part.attempt == job.attempt}
+    failure = await _failure_to_store(cluster, job) if is_over(job) else ""
+    done = set() if failure else {part.node for part in stored if part.attempt == job.attempt}
     routes = [route for route in access.routes if route.node not in done]
     answers = await asyncio.gather(*(_list(cluster, route) for route in routes))
     listings = {route.node: answer for route, answer in zip(routes, answers, strict=True)}
@@ -100,7 +105,7 @@ async def open_results(cluster: Cluster, job_id: int) -> Results:
 
     results = Results(cluster, access, job.attempt if live else max((part.attempt for part in stored), default=0))
     trees = {part.node: part.tree for part in stored if part.attempt == results.attempt}
-    lack = "may not have been stored" if is_over(job) else "cannot be listed"
+    lack = "were not stored" if is_over(job) else "cannot be listed"
     for node in dict.fromkeys([*(route.node for route in access.routes), *trees]):
         if node in trees:
             for entry in (await _read_stored(cluster, job.id, trees[node])).entries:
@@ -111,7 +116,8 @@ async def open_results(cluster: Cluster, job_id: int) -> Results:
                 results.on_nodes[file.entry.path] = OnNode(node, file.location)
         trouble = listings.get(node)
         if isinstance(trouble, StokerError) and (is_over(job) or not (node in trees or isinstance(trouble, NotFound))):
-            results.warnings.append(f"files of job {job.id} on {node} {lack}: {trouble}")
+            warning = failure or f"its files on {node} {lack}: {trouble}"
+            results.warnings = [*dict.fromkeys([*results.warnings, f"job {job.id}: {warning}"])]
     results.entries = dict(sorted(results.entries.items()))
     return results
 
@@ -124,11 +130,12 @@ async def _stored(cluster: Cluster, job_id: int) -> Sequence[StoredResults]:
     return [part for run in (await cluster.list_runs(RunQuery(job_ids=[job_id]))).runs for part in run.results]
 
 
-async def _failed_to_store(cluster: Cluster, job: Job) -> bool:
+async def _failure_to_store(cluster: Cluster, job: Job) -> str:
     if job.state == COMPLETED:
-        return False
+        return ""
     events = (await cluster.get_events(JobSelector(job_id=job.id))).events
-    return ("upload_failed", job.id, job.attempt) in {(event.kind, event.job_id, event.attempt) for event in events}
+    wanted = ("upload_failed", job.id, job.attempt)
+    return " ".join(event.text for event in events if (event.kind, event.job_id, event.attempt) == wanted)
 
 
 async def _read_stored(cluster: Cluster, job_id: int, digest: str) -> Tree:

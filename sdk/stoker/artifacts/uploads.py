@@ -31,6 +31,8 @@ class Sent:
 
     def summary(self) -> str:
         whole = f"{counted(self.files, 'file')} ({format_bytes(self.size)})"
+        if not self.files:
+            return "no files"
         if not self.sent_files:
             return f"{whole}; the cluster has them already"
         return f"{whole}; sent {counted(self.sent_files, 'file')} ({format_bytes(self.sent_size)})"
