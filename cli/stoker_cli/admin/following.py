@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
 
 from stoker.artifacts.collecting import collect
 from stoker.client import Cluster, find_layout
@@ -19,7 +18,7 @@ from stoker_cli.invocation import Invocation
 from stoker_cli.process import run_in_process
 from stoker_cli.transfers import progress_bar
 from stoker_protos.controller_pb2 import JobSelector, JobWait, Submission, Submitted
-from stoker_protos.job_pb2 import COMPLETED, Job
+from stoker_protos.job_pb2 import COMPLETED
 
 # A wait shorter than this is not worth a line.
 _SILENT_SECONDS = 1
@@ -42,11 +41,6 @@ def launch(prepare: Callable[[Cluster, Origin], Awaitable[Submission]], detach: 
     return run_in_process("stoker", run, layout)
 
 
-def follow(job_id: int) -> int:
-    """The run's status, once it has ended and been collected."""
-    return run_in_process("stoker", partial(_follow, job_id), find_layout(os.environ))
-
-
 async def _submit(cluster: Cluster, submission: Submission, parsable: bool) -> int:
     def announce(submitted: Submitted) -> int:
         print(submitted.job.id if parsable else f"Submitted batch job {submitted.job.id}", flush=True)
@@ -64,11 +58,11 @@ async def _submit(cluster: Cluster, submission: Submission, parsable: bool) -> i
 
 
 async def _follow(job_id: int, call: Invocation) -> int:
-    cluster = call.cluster.patient()
+    cluster, selector = call.cluster.patient(), JobSelector(job_id=job_id)
     note(f"following it; after Ctrl-C it goes on, and `stoker logs -f {job_id}` re-attaches")
     try:
         await _await_start(cluster, job_id)
-        await print_log(call, JobSelector(job_id=job_id), follow=True)
+        await print_log(call, selector, follow=True)
         job = await cluster.await_job(job_id, JobWait.CLEANED_UP)
         is_collected = not job.started_at or await _collect(call.cluster, job_id)
     except asyncio.CancelledError:
@@ -76,15 +70,17 @@ async def _follow(job_id: int, call: Invocation) -> int:
         raise
     if job.state == COMPLETED:
         return int(not is_collected)
-    note(f"job {job_id} is {state_name(job)}: {await _headline(cluster, job_id)} See `stoker why {job_id}`")
+    headline = (await cluster.explain(selector)).headline
+    note(f"job {job_id} is {state_name(job)}: {headline} See `stoker why {job_id}`")
     return shell_status(job.exit) or 1
 
 
-async def _await_start(cluster: Cluster, job_id: int) -> Job:
+async def _await_start(cluster: Cluster, job_id: int) -> None:
     told, patience = None, _SILENT_SECONDS
     while True:
         with suppress(TimeoutError):
-            return await asyncio.wait_for(cluster.await_job(job_id, JobWait.STARTED), patience)
+            await asyncio.wait_for(cluster.await_job(job_id, JobWait.STARTED), patience)
+            return
         answer, patience = await cluster.explain(JobSelector(job_id=job_id)), _ASKING_SECONDS
         if (answer.verdict, answer.reason) == told:
             continue
@@ -93,10 +89,6 @@ async def _await_start(cluster: Cluster, job_id: int) -> Job:
             note(f"job {job_id} is being prepared; `stoker logs -f --file execution.log {job_id}` shows how that goes")
         else:
             note(f"job {job_id} is waiting ({answer.reason or 'None'}): {answer.headline}")
-
-
-async def _headline(cluster: Cluster, job_id: int) -> str:
-    return (await cluster.explain(JobSelector(job_id=job_id))).headline
 
 
 async def _collect(cluster: Cluster, job_id: int) -> bool:

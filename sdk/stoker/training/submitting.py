@@ -24,7 +24,7 @@ from stoker.training.origin import Origin
 from stoker.training.programs import located, program_of
 from stoker.training.script import NOT_FOR_RUNS, render
 from stoker.training.spec import RunSpec
-from stoker_protos.controller_pb2 import Submission, Submitted
+from stoker_protos.controller_pb2 import Submission
 from stoker_protos.job_pb2 import Inheritance, Job, JobRequest
 
 # Is given each remark that is meant for the submitter.
@@ -35,12 +35,6 @@ _UMASK = 0o022
 
 def _untold(remark: str) -> None:
     pass
-
-
-async def submit(
-    cluster: Cluster, spec: RunSpec, origin: Origin, progress: Progress = unwatched, tell: Tell = _untold
-) -> Submitted:
-    return await cluster.submit(await prepare(cluster, spec, origin, progress, tell))
 
 
 async def prepare(
