@@ -65,7 +65,7 @@ def test_nan_leaves_a_gap_and_a_lone_point_is_a_dot():
     points = [*((step, 1 / step) for step in range(1, 31)), (31, math.nan), (32, 0.5), (33, math.inf)]
     page = Page(chart("loss", [Series("a", points)]))
     assert (len(page.all("polyline")), len(page.all("circle"))) == (1, 1)
-    assert "2 values not drawn" in page.text
+    assert "2 NaN or out of range" in page.text
 
 
 def test_a_million_points_keep_their_ends_and_their_spike():

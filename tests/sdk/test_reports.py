@@ -122,5 +122,5 @@ def test_a_sweep_ranks_its_trials_whatever_became_of_them():
     text = Page(sweep_report(sweep, own, Code())).text
     for told in ("Trial 4 is job 14", "3 completed, 1 stopped early, 1 failed", "lr, log scale"):
         assert told in text
-    assert "running" not in text
+    assert "running" not in text.lower()
     assert "No trial has ended" in Page(sweep_report(SweepRuns(own, []), own, Code())).text

@@ -12,7 +12,7 @@ from typing import Literal
 
 from stoker.reports.axes import Axis, Scale, scale_of
 from stoker.reports.markup import Html, asset, markup, tag
-from stoker.text import counted, legible
+from stoker.text import legible
 
 Point = tuple[float, float]
 
@@ -50,7 +50,7 @@ def chart(title: str, series: Sequence[Series], x: Axis = _PLAIN, y: Axis = _PLA
         for place, one in enumerate(series)
     ]
     lost = sum(curve.lost for curve in curves)
-    notes = [y.label, "log scale" * (y.kind == "log"), f"{counted(lost, 'value')} not drawn" * bool(lost)]
+    notes = [y.label, "log scale" * (y.kind == "log"), f"{lost:,} NaN or out of range" * bool(lost)]
     caption = tag("figcaption", tag("b", title), tag("span", " · ".join(filter(None, notes))))
     curves = sorted((curve for curve in curves if curve.points), key=lambda curve: not curve.series.muted)
     if not curves:

@@ -68,6 +68,8 @@ async def read_code(cluster: Cluster, run: Run) -> Code:
 
 async def read_output(cluster: Cluster, run: Run) -> Output:
     output = Output()
+    if not run.job.started_at and not run.job.attempt:
+        return output
     try:
         results = await open_results(cluster, run.job.id)
         output.remark = " ".join(results.warnings)

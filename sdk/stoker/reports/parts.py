@@ -109,7 +109,10 @@ def state_word(job: Job) -> str:
 
 
 def state_badge(job: Job) -> Html:
-    return badge(state_word(job), next((tone for tone, states in _TONES.items() if state_name(job) in states), "bad"))
+    return badge(
+        state_word(job).capitalize(),
+        next((tone for tone, states in _TONES.items() if state_name(job) in states), "bad"),
+    )
 
 
 def job_link(job_id: int, link: Linker) -> Content:

@@ -91,7 +91,9 @@ def output_section(run: Run, output: Output) -> Html:
     files = [(entry, "") for entry in output.entries.values()]
     return parts.section(
         "Output",
-        parts.remark(output.remark or "None yet.") if output.remark or not files else None,
+        parts.remark(output.remark or ("None." if has_ended(run.job) else "None yet."))
+        if output.remark or not files
+        else None,
         tag("div", pictures, class_="pictures") if pictures else None,
         (log(path, text) for path, text in output.logs.items()),
         (_file_list("All files", files), parts.remark(collect, " downloads them.")) if files else None,

@@ -1,5 +1,6 @@
 """The runs of a workspace or an experiment, and the curves of those that are ticked."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -20,6 +21,9 @@ from stoker_web.pages.experiments.reports import REFRESH_SECONDS, job_ids_in
 from stoker_web.pages.experiments.rows import RunTable
 from stoker_web.view import View
 
+# A workspace and an experiment. Either may be empty.
+Place = tuple[str, str]
+
 _PAGE_ROWS = 25
 # While none is ticked, the curves are those of so many from the top of the list.
 _USUAL_CURVES = 5
@@ -39,32 +43,47 @@ async def experiments(view: View) -> None:
     about = next((each.description for each in known if (each.workspace, each.name) == place), "")
     widgets.heading(" / ".join(filter(None, place)) or "Experiments", about)
     with ui.element("div").classes("experiments"):
-        _places(view, known, place)
+        places = _Places(view, known, place)
         with widgets.stack():
-            runs = _Runs(view, *place)
+            runs = _Runs(view, places, *place)
     await view.every(REFRESH_SECONDS, runs.refresh)
 
 
-def _places(view: View, known: Sequence[Experiment], current: tuple[str, str]) -> None:
-    def link(label: str, workspace: str = "", experiment: str = "") -> ui.element:
-        url = view.url(workspace=workspace, experiment=experiment, page="", where="", sort="")
-        with ui.link(target=url).props("aria-current=page" if (workspace, experiment) == current else "") as made:
-            widgets.text("span", label)
-        return made
+class _Places:
+    """Links to each workspace and experiment. What is ticked stays so, for a comparison across them."""
 
-    with ui.element("nav").classes("places").props('aria-label="Workspaces and experiments"'):
-        link("All runs")
-        in_order = sorted(known, key=lambda each: (not each.workspace, each.workspace, each.name))
-        for workspace, group in groupby(in_order, lambda each: each.workspace):
-            (link(workspace, workspace) if workspace else widgets.text("div", "No workspace")).classes("workspace")
-            for each in {each.name: each for each in group}.values():
-                with link(each.name, workspace, each.name):
-                    widgets.text("small", f"{each.runs:,}")
+    def __init__(self, view: View, known: Sequence[Experiment], current: Place) -> None:
+        self._view, self._current = view, current
+        self._links: dict[Place, ui.link] = {}
+        with ui.element("nav").classes("places").props('aria-label="Workspaces and experiments"'):
+            self._link("All runs", ("", ""))
+            in_order = sorted(known, key=lambda each: (not each.workspace, each.workspace, each.name))
+            for workspace, group in groupby(in_order, lambda each: each.workspace):
+                title = self._link(workspace, (workspace, "")) if workspace else widgets.text("div", "No workspace")
+                title.classes("workspace")
+                # An admin sees several users' own experiments, which may have one name.
+                counts: Counter[str] = Counter()
+                for each in group:
+                    counts[each.name] += each.runs
+                for name, count in counts.items():
+                    with self._link(name, (workspace, name)):
+                        widgets.text("small", f"{count:,}")
+
+    def follow_address(self) -> None:
+        for (workspace, experiment), link in self._links.items():
+            url = self._view.url(workspace=workspace, experiment=experiment, page="", where="", sort="")
+            if link.props["href"] != url:
+                link.props["href"] = url
+
+    def _link(self, label: str, place: Place) -> ui.element:
+        with ui.link(target="").props("aria-current=page" if place == self._current else "") as self._links[place]:
+            widgets.text("span", label)
+        return self._links[place]
 
 
 class _Runs:
-    def __init__(self, view: View, workspace: str, experiment: str) -> None:
-        self._view = view
+    def __init__(self, view: View, places: _Places, workspace: str, experiment: str) -> None:
+        self._view, self._places = view, places
         self._place = RunQuery(
             workspace=legible(workspace) if workspace or experiment else None, experiment=legible(experiment) or None
         )
@@ -93,6 +112,7 @@ class _Runs:
         # A later refresh may have overtaken this one.
         if turn != self._turn:
             return
+        self._places.follow_address()
         self._pager.show(total)
         self._table.show(runs, self._ticked)
         self._empty.set_visibility(not runs)

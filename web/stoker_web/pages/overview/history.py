@@ -41,9 +41,11 @@ async def use_over_time(view: View, span: Span, cpus: int) -> Html:
         return [(end, round(used / (end - start), 2)) for (start, end), used in periods]
 
     time = Axis(kind="time", zone=view.zone)
-    if not report.gpus:
-        return chart("CPUs", [Series("held", mean("cpu_seconds"), style="area")], time, Axis(including=(0, cpus)))
-    series = [Series("held", mean("gpu_seconds"), style="area")]
+    noun, count, held = (
+        ("GPUs", report.gpus, mean("gpu_seconds")) if report.gpus else ("CPUs", cpus, mean("cpu_seconds"))
+    )
+    series = [Series("held", held, style="area")]
     if any(row.measured_gpu_seconds for row in report.rows):
-        series.append(Series("busy", mean("busy_gpu_seconds"), colour=2, style="area"))
-    return chart("GPUs", series, time, Axis(including=(0, report.gpus)))
+        # The controller learns a job's load when it ends.
+        series.append(Series("busy, in jobs that have ended", mean("busy_gpu_seconds"), colour=2, style="area"))
+    return chart(noun, series, time, Axis(f"of {count:,}", including=(0, count)))

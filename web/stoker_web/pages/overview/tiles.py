@@ -107,6 +107,7 @@ def _look(gpu: ListedGpu) -> str:
 def _tile(gpu: ListedGpu) -> dict[str, object]:
     used, total, heat = gpu.used_memory_bytes, gpu.memory_bytes, gpu.temperature_celsius
     readings = (
+        "idle" * _is_idle(gpu),
         "" if used is None or total is None else f"{math.ceil(used / _GIB)}/{total / _GIB:.0f} GB",
         "" if heat is None else f"{heat} °C",
     )
