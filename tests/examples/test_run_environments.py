@@ -141,8 +141,9 @@ callbacks = [keras.callbacks.TensorBoard("logs/today"), keras.callbacks.LambdaCa
 model.fit(numpy.eye(8), numpy.arange(8) % 2, epochs=3, validation_split=0.5, callbacks=callbacks, verbose=0)
 """)
     job = cluster.submit("--snapshot", "--wrap", "python train.py")
-    accuracy, loss = map(float, wait_until(lambda: so_far(cluster, job, "stdout.txt").split(), "the second epoch"))
-    wait_until(lambda: 1 in curves(cluster, job).get("val_loss", ()), "its metrics")
+    wait_until(lambda: 1 in curves(cluster, job).get("val_loss", ()), "the second epoch", timeout=100)
+    accuracy, loss = map(float, wait_until(lambda: so_far(cluster, job, "stdout.txt").split(), "its own figures"))
+    wait_until(lambda: 1 in curves(cluster, job).get("loss", ()), "its training metrics")
     found = curves(cluster, job)
     assert set(found) == {"accuracy", "loss", "val_accuracy", "val_loss", "learning_rate"}
     assert (found["val_accuracy"][1], found["loss"][1]) == pytest.approx((accuracy, loss))

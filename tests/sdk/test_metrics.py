@@ -97,7 +97,8 @@ def test_lines_as_people_write_them():
         b"[" * 100_000,
         b'{"loss": ',
     ]
-    first, second, third = read_lines(b"\n".join(lines), first_line=10)
+    (first, second, third), bad_lines = read_lines(b"\n".join(lines), first_line=10)
+    assert bad_lines == [15, 16]
     assert (first, third) == (("loss", 3, 0.5, 9), ("loss", 13, 2, 0))
     assert second.step == 4 and math.isnan(second.value)
 
@@ -105,7 +106,7 @@ def test_lines_as_people_write_them():
 @given(st.binary(max_size=200))
 def test_no_bytes_make_a_reader_fail(data):
     assert read_events(data)[0] == []
-    assert all(point.name.encode() for point in read_lines(b'{"%s": 1}\n%s' % (data, data), 0))
+    assert all(point.name.encode() for point in read_lines(b'{"%s": 1}\n%s' % (data, data), 0)[0])
 
 
 def test_what_an_earlier_run_left_is_skipped_unless_it_is_written_anew(tmp_path):
@@ -115,6 +116,12 @@ def test_what_an_earlier_run_left_is_skipped_unless_it_is_written_anew(tmp_path)
     (tmp_path / "metrics.jsonl").write_text('{"anew": 1}\n{"anew": 2}\n{"anew": 3}')
     os.utime(path, (1, 1))
     assert [point.value for point in follower.read([path], finished=True)] == [1, 2, 3]
+
+
+def test_the_first_bad_line_of_a_file_is_named(tmp_path):
+    follower = Follower()
+    follower.read([append(tmp_path / "metrics.jsonl", b'{"a": 1}\n{"a": 1,}\n[]\n')])
+    assert ["line 2 of metrics.jsonl" in warning for warning in follower.warnings.values()] == [True]
 
 
 def test_a_flood_is_read_in_portions_and_from_near_its_end(tmp_path, monkeypatch):

@@ -111,13 +111,16 @@ class _Reporter:
                 draft = Path(f"{self._plan.folder.bookmarks}.new")
                 draft.write_text(self._follower.dumps())
                 draft.replace(self._plan.folder.bookmarks)
+        self._note(self._follower.warnings.values())
         return self._follower.is_behind
 
     async def _tell(self, **fields: Any) -> None:
         try:
-            warnings = await report(self._cluster, self._plan, **fields)
+            self._note(await report(self._cluster, self._plan, **fields))
         except StokerError as error:
-            warnings = [f"a report was refused: {error}"]
+            self._note([f"a report was refused: {error}"])
+
+    def _note(self, warnings: Iterable[str]) -> None:
         for warning in warnings:
             if warning not in self._noted and len(self._noted) < _MOST_METRICS:
                 self._noted.add(warning)

@@ -39,6 +39,8 @@ class Follower:
     bookmarks: dict[str, Bookmark] = field(default_factory=dict)
     # The folder of event files that had each name first.
     owners: dict[str, str] = field(default_factory=dict)
+    # One for each file, by path.
+    warnings: dict[str, str] = field(default_factory=dict)
     # The last `read` has left something for the next.
     is_behind: bool = False
 
@@ -85,7 +87,11 @@ class Follower:
         used = len(data) if finished and not is_full else data.rfind(b"\n") + 1 or len(data) * is_full
         lines = mark.lines + data.count(b"\n", 0, used)
         self.bookmarks[path] = Bookmark(start + used, lines, _fingerprint(descriptor, start + used), status.st_mtime_ns)
-        return read_lines(data[:used], mark.lines)
+        points, bad_lines = read_lines(data[:used], mark.lines)
+        if bad_lines and start == mark.offset:
+            name, line = posixpath.basename(path), bad_lines[0] + 1
+            self.warnings.setdefault(path, f"line {line} of {name} is not a JSON object; such lines are passed over")
+        return points
 
     def _name(self, path: str, tag: str) -> str:
         """Empty for one that is not kept. Folders are named for the time as a rule, so they count only in a clash."""

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from stoker.metrics.points import Point
@@ -17,19 +17,20 @@ def is_metrics_file(name: str) -> bool:
     return name.lower().endswith(".jsonl") and "metrics" in name.lower()
 
 
-def read_lines(data: bytes, first_line: int) -> list[Point]:
-    """A line that names no step has its own number for one. What is not a JSON object is passed over."""
-    return [point for number, line in enumerate(data.split(b"\n"), first_line) for point in _points(line, number)]
+def read_lines(data: bytes, first_line: int) -> tuple[list[Point], list[int]]:
+    """The points, and the lines that are not JSON objects. A line that names no step has its own number for one."""
+    points: list[Point] = []
+    bad_lines = []
+    for number, line in enumerate(data.split(b"\n"), first_line):
+        try:
+            points += _points(json.loads(line).items(), number) if line.strip() else ()
+        except (ValueError, AttributeError, RecursionError):
+            bad_lines.append(number)
+    return points, bad_lines
 
 
-def _points(line: bytes, line_number: int) -> Iterator[Point]:
-    try:
-        fields = json.loads(line)
-    except (ValueError, RecursionError):
-        return
-    if not isinstance(fields, dict):
-        return
-    numbers = {name: number for name, value in fields.items() if name and (number := _number(value)) is not None}
+def _points(fields: Iterable[tuple[str, object]], line_number: int) -> Iterator[Point]:
+    numbers = {name: number for name, value in fields if name and (number := _number(value)) is not None}
     step = next((numbers.pop(key) for key in _STEP_KEYS if key in numbers), line_number)
     time = next((numbers.pop(key) for key in _TIME_KEYS if key in numbers), 0)
     if abs(step) < _MOST_STEPS:
