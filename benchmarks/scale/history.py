@@ -1,7 +1,7 @@
 """A year of ended jobs, written straight into a store."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -26,18 +26,18 @@ _JOB = Job(
 _STEP = Step(id=BATCH_STEP, state=COMPLETED, request=JobRequest(name=b"batch"), layout=[_SHARE], usage=_USAGE)
 
 
-def write(path: Path, count: int) -> None:
+def write(path: Path, count: int, users: Sequence[str] = USERS) -> None:
     """Each job has its batch step. A record is a common part and its own, since joined messages read as one."""
     now = time.time()
 
     def jobs() -> Iterator[tuple[object, ...]]:
-        common = [_JOB.SerializeToString() + Job(user=User(name=name)).SerializeToString() for name in USERS]
+        common = [_JOB.SerializeToString() + Job(user=User(name=name)).SerializeToString() for name in users]
         own = Job()
         for job_id in range(1, count + 1):
-            ended_at, user = now - 365 * DAY * (1 - job_id / count), job_id % len(USERS)
+            ended_at, user = now - 365 * DAY * (1 - job_id / count), job_id % len(users)
             own.id, own.ended_at = job_id, ended_at
             own.submitted_at = own.started_at = began_at = ended_at - 3600
-            yield job_id, USERS[user], began_at, ended_at, common[user] + own.SerializeToString()
+            yield job_id, users[user], began_at, ended_at, common[user] + own.SerializeToString()
 
     def steps() -> Iterator[tuple[object, ...]]:
         common, own = _STEP.SerializeToString(), Step(attempt=Attempt())

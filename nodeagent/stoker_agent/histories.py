@@ -37,11 +37,15 @@ class Histories:
         return await asyncio.wrap_future(_DISK.submit(self._read, key))
 
     def _read(self, key: JobKey) -> list[Load]:
-        history = Loads()
-        # Of a file that a crash has cut short, what came before is kept.
-        with suppress(OSError, DecodeError):
-            history.MergeFromString((self._folder / str(key)).read_bytes())
-        return thinned(history.loads, _POINTS)
+        try:
+            return thinned(Loads.FromString((self._folder / str(key)).read_bytes()).loads, _POINTS)
+        except OSError:
+            return []
+        except DecodeError:
+            # A crash or a full disk has cut a point short. The history starts over.
+            with suppress(OSError):
+                (self._folder / str(key)).unlink()
+            return []
 
     def _append(self, key: JobKey, load: Load) -> None:
         path = self._folder / str(key)

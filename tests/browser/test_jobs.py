@@ -121,7 +121,7 @@ def test_markup_stays_text_and_a_page_among_the_files_is_downloaded(cluster, pag
     fill(page, Search_the_log="ONERROR")
     click(page, MARKUP)
     expect(page.get_by_role("log").locator("div").nth(1)).to_have_text("1")
-    assert page.locator("main img").count() == 0
+    assert page.locator(".page img").count() == 0
 
     click(page, "Files", "link")
     with page.expect_download() as download:

@@ -134,6 +134,31 @@ def test_a_token_expires_within_the_clusters_limit_and_makes_no_other():
         sim.submit(caller=bearer)
 
 
+def test_a_link_is_used_once_and_soon_and_its_session_ends_by_itself(sim):
+    link, late = make_token(sim, as_link=True), make_token(sim, as_link=True)
+    assert not link.digest
+    sim.wait(599)
+    with pytest.raises(Untrusted):
+        sim.apply(tokens.LinkUsed(link.id, b"guess", b"session"))
+    sim.apply(tokens.LinkUsed(link.id, b"digest", b"session"))
+    sim.restart()
+    with pytest.raises(Untrusted, match="has been used"):
+        sim.apply(tokens.LinkUsed(link.id, b"digest", b"another"))
+    sim.wait(1)
+    with pytest.raises(Untrusted, match="has expired"):
+        sim.apply(tokens.LinkUsed(late.id, b"digest", b"session"))
+    sim.submit(caller=Caller(ADA.user, token=link.id))
+    assert not tokens.is_valid(sim.cluster.tokens[link.id], sim.now + 12 * 3600)
+
+
+def test_a_session_does_not_outlast_the_token_that_asked_for_its_link(sim):
+    laptop = make_token(sim, seconds=900)
+    link = make_token(sim, Caller(ADA.user, token=laptop.id), as_link=True)
+    assert sim.apply(tokens.LinkUsed(link.id, b"digest", b"session")).expires_at == laptop.expires_at
+    sim.apply(tokens.TokensRevoked(ADA, [laptop.id]))
+    assert not tokens.is_valid(sim.cluster.tokens[link.id], sim.now)
+
+
 def test_only_its_user_or_an_admin_revokes_a_token(sim):
     token = make_token(sim)
     for stranger in (BOB, OPERATOR):

@@ -37,7 +37,7 @@ def page(path: str, section: str) -> Callable[[Builder], Builder]:
             _header(view, section)
             banner = _banner(view)
             has_failed = False
-            with ui.element("main").classes("page") as main:
+            with ui.element("div").classes("page") as main:
                 ui.skip_link(target=main)
                 try:
                     await build(view, **request.path_params)

@@ -7,6 +7,7 @@ controller decides what they may do and when that ends, and the console has noth
 import asyncio
 import ssl
 import time
+from contextlib import suppress
 
 from stoker.client import Cluster
 from stoker.client.connections import Connections
@@ -17,6 +18,7 @@ from stoker.trust import links, login
 from stoker_protos.access_pb2 import Login, TokenRevocation
 from stoker_protos.controller_pb2 import ClusterView
 from stoker_web.jobs.drafts import Draft
+from stoker_web.jobs.shell import Shell
 
 # Pages say that the controller is away, where a command would wait for it.
 _PATIENCE_SECONDS = 0
@@ -33,6 +35,7 @@ class Session:
         self.brief = ClusterView()
         # Forms for new jobs that have been begun.
         self.drafts: dict[str, Draft] = {}
+        self.shells: set[Shell] = set()
         self.is_away = False
         self.has_ended = False
         self.checked_at = 0.0
@@ -54,6 +57,11 @@ class Session:
             self.checked_at = time.monotonic()
 
     async def sign_out(self) -> None:
+        # While the token still serves. A shell that is only cut off lingers for minutes.
+        for shell in self.shells:
+            shell.stop()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*(shell.ended.wait() for shell in self.shells)), _ANSWER_SECONDS)
         await self.cluster.revoke_tokens(TokenRevocation(ids=[self._token_id]))
         self.has_ended = True
 

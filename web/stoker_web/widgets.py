@@ -30,9 +30,10 @@ def text(tag: str, content: str | bytes) -> TextElement:
 
 def sentence(error: StokerError | str) -> str:
     words = legible(str(error))
-    return (words if words.startswith("stoker ") else words[:1].upper() + words[1:]) + (
-        "" if words.endswith((".", "?")) else "."
-    )
+    first = words.partition(" ")[0]
+    # The name of a node, an option or a command is left as it is.
+    is_word = first.isalpha() and first not in ("stoker", "sbatch", "srun")
+    return (words[:1].upper() + words[1:] if is_word else words) + ("" if words.endswith((".", "?")) else ".")
 
 
 def row() -> ui.element:
@@ -168,7 +169,8 @@ def choice(label: str, options: Mapping[str, str], value: str) -> ui.select:
 
 
 async def confirm(question: str, consequence: str, action: str) -> bool:
-    with ui.context.client.layout, ui.dialog() as dialog, card(question).classes("dialog"):
+    with ui.context.client.layout, ui.dialog() as dialog, ui.element("div").classes("card dialog"):
+        text("h2", question)
         text("p", consequence)
         with row():
             button("Go back", dialog.close).props("autofocus")

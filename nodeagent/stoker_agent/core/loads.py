@@ -32,7 +32,8 @@ def loads_in(node: Node, sample: Sampled, now: float, known_since: float) -> dic
             gpu_memory_bytes=sum(gpu.memory_bytes for gpu in gpus),
             gpus=len(gpus),
         )
-    return loads
+    # A job with no memory had just left.
+    return {key: load for key, load in loads.items() if load.memory_bytes}
 
 
 def thinned(loads: Sequence[Load], most: int) -> list[Load]:

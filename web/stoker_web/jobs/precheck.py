@@ -1,5 +1,6 @@
 """All that can be told of a new job before it is submitted."""
 
+import asyncio
 import os
 import posixpath
 import socket
@@ -43,7 +44,8 @@ class Precheck:
 
 async def precheck(cluster: Cluster, draft: Draft, zone: tzinfo) -> Precheck:
     """Raises `FormErrors` for what sbatch would refuse."""
-    check = examine(draft, zone)
+    # A header may have thousands of lines, and other users' pages must not wait for them.
+    check = await asyncio.to_thread(examine, draft, zone)
     try:
         answer = await cluster.submit(_as_test(check.submission))
         check.job, check.hints = answer.job, list(answer.hints)
@@ -169,9 +171,8 @@ async def _to_blame(cluster: Cluster, draft: Draft, zone: tzinfo, refusal: str) 
     for name in ("options", "volumes", "time", "retention", "nodes", "machine", "image", "name"):
         if draft.values[name].strip():
             try:
-                await cluster.submit(
-                    _as_test(examine(replace(draft, values=draft.values | {name: ""}), zone).submission)
-                )
+                without = await asyncio.to_thread(examine, replace(draft, values=draft.values | {name: ""}), zone)
+                await cluster.submit(_as_test(without.submission))
             except FormErrors:
                 continue
             except StokerError as error:

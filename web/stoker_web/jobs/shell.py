@@ -32,7 +32,7 @@ class Shell:
         self._shown = 0
         self._status = 0
         self._is_stopping = self._is_finished = False
-        self._news = asyncio.Event()
+        self._news, self.ended = asyncio.Event(), asyncio.Event()
 
     def type(self, data: bytes) -> None:
         if len(self._typed) < _MOST_TYPED_AHEAD:
@@ -88,6 +88,8 @@ class Shell:
             self._typed, self._taken = self._typed[output.stdin_offset - self._taken :], output.stdin_offset
         self._shown, self._is_finished = output.offset, output.finished
         self._news.set()
+        if output.finished:
+            self.ended.set()
 
     async def _send(self, stream: "Stream[StepInput, StepOutput]", step_id: int) -> None:
         # The reader hears of a broken stream too, and with its cause.

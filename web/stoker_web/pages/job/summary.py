@@ -25,6 +25,7 @@ from stoker_web.view import View
 # The controller rehearses a scheduling pass for a job that waits.
 _EXPLANATION_SECONDS = 10
 _MOST_EVENTS = 100
+_DIGEST_CHARACTERS = 12
 _TONES: dict[int, widgets.Tone] = {
     Explanation.WAITING: "waiting",
     Explanation.SUSPENDED: "waiting",
@@ -142,6 +143,8 @@ def _progress(view: View, job: Job) -> dict[str, str]:
 
 def _request(view: View, job: Job) -> dict[str, str]:
     asked = {"Size": words.size(job.wanted)} | summarize(JobOptions(zone=view.zone, request=job.request))
+    if job.request.snapshot:
+        asked["snapshot"] = job.request.snapshot[:_DIGEST_CHARACTERS]
     return {_capital(label): legible(value) for label, value in asked.items() if label not in ("name", "requeue")}
 
 

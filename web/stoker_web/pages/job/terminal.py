@@ -7,7 +7,7 @@ from contextlib import suppress
 from nicegui import background_tasks, ui
 from nicegui.events import XtermDataEventArguments, XtermResizeEventArguments
 
-from stoker.client.entrance import entrance_to
+from stoker.client.entrance import Entrance, entrance_to
 from stoker.errors import StokerError
 from stoker.jobs import has_ended, node_names, time_limit_at
 from stoker.times import format_duration
@@ -120,14 +120,19 @@ class _Terminal:
         screen.fit()
         try:
             entrance = await entrance_to(self._subject.cluster, self._subject.selector, query.get("node"))
-            if self._is_left:
-                return
-            self._shell = Shell(self._subject.cluster, entrance, *self._size)
-            ending = f"the shell has ended with status {await self._shell.run(self._show, no_mounts='bare' in query)}"
+            ending = "" if self._is_left else f"the shell has ended with status {await self._enter(entrance)}"
         except StokerError as error:
             ending = str(error)
         if not self._is_left:
             self._ending.show(ending)
+
+    async def _enter(self, entrance: Entrance) -> int:
+        self._shell = Shell(self._subject.cluster, entrance, *self._size)
+        self._view.session.shells.add(self._shell)
+        try:
+            return await self._shell.run(self._show, no_mounts="bare" in self._view.query)
+        finally:
+            self._view.session.shells.discard(self._shell)
 
     async def _show(self, data: bytes) -> None:
         if not self._is_left:
