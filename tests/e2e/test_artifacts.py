@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import sys
 
 import pytest
 
@@ -26,6 +27,17 @@ echo first > "$STOKER_OUTPUT_DIR/grows"
 until [ -e "$1" ]; do sleep 0.05; done
 echo second >> "$STOKER_OUTPUT_DIR/grows"
 mkdir saved; head -c 3000000 /dev/zero > saved/model
+"""
+READ_TREE = """
+import asyncio, os, sys
+from stoker.artifacts.downloads import read_tree
+from stoker.client import Cluster, find_layout
+
+async def read():
+    async with Cluster.at(find_layout(os.environ)) as cluster:
+        await read_tree(cluster, sys.argv[1], int(sys.argv[2]))
+
+asyncio.run(read())
 """
 
 
@@ -117,7 +129,7 @@ def test_a_file_that_changes_on_its_way_is_sent_as_it_has_become(cluster, tmp_pa
         with_client(cluster, lambda connected: store(connected, lambda *_: large.write_bytes(os.urandom(3 << 20))))
 
 
-def test_a_user_reads_only_their_own_files_and_runs(cluster, other_user):
+def test_a_user_reads_only_their_own_files_and_an_admin_is_audited(cluster, other_user):
     (cluster.work / "secret").write_text("secret")
     (cluster.work / "secret").chmod(0o600)
     job = cluster.submit("--snapshot", "--hold", "--wrap", "true")
@@ -132,4 +144,11 @@ def test_a_user_reads_only_their_own_files_and_runs(cluster, other_user):
     assert "secret for the snapshot: Permission denied" in refusal("sbatch", "--snapshot", "--wrap", "true")
     assert "you have no snapshot" in refusal("sbatch", f"--snapshot={snapshot}", "--wrap", "cat secret")
     assert "denied" in refusal("stoker", "collect", job)
-    assert snapshot not in cluster.out("stoker", "storage", "--json", user=other_user)
+    assert "NotFound" in refusal(sys.executable, "-c", READ_TREE, snapshot, 0)
+    assert "NotPermitted" in refusal(sys.executable, "-c", READ_TREE, snapshot, job)
+
+    (cluster.work / "secret").unlink()
+    theirs = cluster.submit("--snapshot", "--hold", "--wrap", "true", user=other_user)
+    (tree,) = json.loads(cluster.out("stoker", "storage", "--json", user=other_user))["kept"]
+    with_client(cluster, lambda admin: downloads.read_tree(admin, tree["id"], int(theirs)))
+    assert "ReadArtifacts" in cluster.out("stoker", "audit")

@@ -54,7 +54,7 @@ def test_random_ignore_files_leave_out_what_git_does(folder):
         glob = "/".join(draw.choices(words, k=draw.choice([1, 1, 1, 2, 2, 3])))
         return draw.choice(["", "", "!", "/", "!/"]) + glob + draw.choice(["", "", "", "/", "  "]) + "\n"
 
-    for _ in range(int(os.environ.get("STOKER_TEST_ROUNDS", 80))):
+    for _ in range(80):
         rules = {
             name: "".join(line() for _ in range(4)) for name in (".git/info/exclude", ".gitignore", "a/.gitignore")
         }
