@@ -62,9 +62,11 @@ def test_it_can_be_explained_while_it_waits(small):
 
 
 def test_it_is_no_way_to_free_resources(sim):
-    for options in ("--gpus=1", "--array=1-9", "-N2"):
+    for options in ("--gpus=1", "-N2", "--volume=/a:/b"):
         with pytest.raises(StokerError, match="that is for its trials"):
             start_sweep(sim, options)
+    with pytest.raises(StokerError, match="a sweep is one job"):
+        start_sweep(sim, "--array=1-9")
     sweeps = [start_sweep(sim) for _ in range(MAX_SWEEPS_PER_USER)]
     with pytest.raises(StokerError, match="which is the limit"):
         start_sweep(sim)
