@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 from stoker_protos.access_pb2 import Member, Token
 from stoker_protos.cluster_pb2 import Node, Reservation
 from stoker_protos.job_pb2 import Job, Step
+from stoker_protos.pools_pb2 import NodePool
 from stoker_protos.sharing_pb2 import Accounts, Meter
 
 
@@ -25,6 +26,7 @@ class LiveState:
     steps: list[Step] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     reservations: list[Reservation] = field(default_factory=list)
+    pools: list[NodePool] = field(default_factory=list)
     members: list[Member] = field(default_factory=list)
     tokens: list[Token] = field(default_factory=list)
     accounts: Accounts | None = None

@@ -8,6 +8,7 @@ from stoker_protos.access_pb2 import AuditEntry, Member, Token
 from stoker_protos.cluster_pb2 import Node, Reservation
 from stoker_protos.job_pb2 import Job, JobEvent, Step
 from stoker_protos.node_pb2 import Order
+from stoker_protos.pools_pb2 import NodePool
 from stoker_protos.sharing_pb2 import Accounts, Meter
 from stoker_scheduler.core.history import ClockSetting
 
@@ -21,9 +22,10 @@ class Changes:
     # Scripts and environments, by digest.
     blobs: dict[bytes, bytes] = field(default_factory=dict)
     lowest_serials: dict[str, int] = field(default_factory=dict)
-    # In these two, None deletes one.
+    # In these four, None deletes one.
     nodes: dict[str, Node | None] = field(default_factory=dict)
     reservations: dict[str, Reservation | None] = field(default_factory=dict)
+    pools: dict[str, NodePool | None] = field(default_factory=dict)
     tokens: dict[str, Token | None] = field(default_factory=dict)
     members: dict[str, Member] = field(default_factory=dict)
     accounts: Accounts | None = None
