@@ -10,7 +10,7 @@ from collections import deque
 from stoker_protos.node_pb2 import Report, Reports
 
 # How long a report that holds nothing up waits for another to travel with.
-_LINGER_SECONDS = 0.05
+_LINGER_SECONDS = 0.025
 
 
 class Outbox:

@@ -105,6 +105,14 @@ def test_a_job_with_nothing_to_keep_leaves_with_no_round_trip_and_can_still_be_r
     assert story(events.Acknowledged(GONE)) == [Save(story.record)]
 
 
+@pytest.mark.parametrize(("others", "started_at", "can_wait"), [(5, 0, True), (5, 1, False), (1, 0, False)])
+def test_ends_gather_only_in_a_stream_of_jobs_that_never_queued(story, others, started_at, can_wait):
+    for number in range(others):
+        story(Order(start_job=Order.StartJob(job=Job(id=8 + number, allocation=[SHARE]))))
+    assert succeed(story, started_at=started_at)[0].can_wait == can_wait
+    assert story(events.FoundEmpty(JOB), events.Cleaned(JOB)) == [Send(GONE, can_wait)]
+
+
 @pytest.mark.parametrize(
     "fields",
     [

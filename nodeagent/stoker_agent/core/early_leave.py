@@ -9,6 +9,9 @@ from stoker_agent.core.events import Clean, Effect, FoundEmpty, Inspect
 from stoker_agent.core.state import JobKey, LocalJob, Node, Phase, StepKey
 from stoker_protos.job_pb2 import Job
 
+# Those that have only just left count too.
+_FEW_JOBS = 3
+
 
 def consider(node: Node, key: JobKey) -> list[Effect]:
     job = node.jobs.get(key)
@@ -20,6 +23,14 @@ def on_found_empty(node: Node, event: FoundEmpty) -> list[Effect]:
         return []
     job.phase = Phase.CLEANING
     return [Clean(job.record)]
+
+
+def is_in_no_hurry(node: Node, job: LocalJob) -> bool:
+    """In a stream of small jobs that find room at once, nobody waits for it, and several ends can share a commit."""
+    record = job.record
+    found_room = record.job.kind == Job.BATCH and record.job.started_at == record.job.submitted_at
+    is_busy = len(node.jobs) > _FEW_JOBS
+    return found_room and is_busy and not record.end and record.failed_step is None and _is_plain(job)
 
 
 def _has_succeeded(node: Node, job: LocalJob) -> bool:

@@ -3,7 +3,7 @@
 import hashlib
 
 from stoker.text import legible
-from stoker_agent.core import steps, usage
+from stoker_agent.core import early_leave, steps, usage
 from stoker_agent.core.events import (
     Clean,
     Cleaned,
@@ -123,7 +123,7 @@ def _gone(node: Node, job: LocalJob) -> Effect:
         drain_reason=legible(job.drain_reason),
         failure=legible(job.failure),
     )
-    return Send(Report(job_gone=gone))
+    return Send(Report(job_gone=gone), early_leave.is_in_no_hurry(node, job))
 
 
 def on_gone_acknowledged(node: Node, gone: Report.JobGone) -> list[Effect]:

@@ -10,7 +10,7 @@ from signal import SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, 
 from stoker.exits import worst
 from stoker.jobs import BATCH_STEP
 from stoker.text import legible
-from stoker_agent.core import containers, evidence, usage
+from stoker_agent.core import containers, early_leave, evidence, usage
 from stoker_agent.core.containers import Venue
 from stoker_agent.core.events import (
     Effect,
@@ -182,7 +182,8 @@ def _end(node: Node, step: LocalStep, outcome: Outcome) -> list[Effect]:
         out_of_memory=outcome.out_of_memory,
         evidence=evidence.of_step(outcome, node.name),
     )
-    return [Send(Report(step_ended=ended)), ReleaseStep(step.key)]
+    can_wait = step.key.step_id == BATCH_STEP and job is not None and early_leave.is_in_no_hurry(node, job)
+    return [Send(Report(step_ended=ended), can_wait), ReleaseStep(step.key)]
 
 
 def on_end_acknowledged(node: Node, ended: Report.StepEnded) -> list[Effect]:
