@@ -14,6 +14,7 @@ from stoker_cli.format.specs import Catalogue
 from stoker_cli.format.table import Field, Row, constant
 
 _HIGHEST_PRIORITY = 2**32 - 1
+_NO_TIME = format_duration(0)
 
 
 def _moment(names: str, letter: str, header: str, at: Callable[[JobView], float]) -> Field[JobView]:
@@ -58,6 +59,11 @@ def _limit(minutes: int) -> float:
 
 def _end_time(row: JobView) -> str:
     return row.display.moment(row.end, "NONE" if row.job.started_at else "N/A")
+
+
+def _time_used(row: JobView) -> str:
+    """Most of a long queue has not started."""
+    return format_duration(row.seconds) if row.job.started_at else _NO_TIME
 
 
 def _pending_seconds(row: JobView) -> int:
@@ -123,7 +129,7 @@ _JOB_FIELDS: list[Field[JobView]] = [
     _moment("Deadline", "", "DEADLINE", lambda row: row.job.request.deadline),
     Field("EndTime", "e", "END_TIME", _end_time, lambda row: row.end or math.inf),
     Field("PendingTime", "", "PENDING_TIME", _pending_seconds),
-    Field("TimeUsed", "M", "TIME", lambda row: format_duration(row.seconds), lambda row: row.seconds, long_values=True),
+    Field("TimeUsed", "M", "TIME", _time_used, lambda row: row.seconds, long_values=True),
     _duration("TimeLimit", "l", "TIME_LIMIT", lambda row: _limit(row.job.time_limit_minutes)),
     _duration("TimeLeft", "L", "TIME_LEFT", lambda row: max(0, _limit(row.job.time_limit_minutes) - row.seconds)),
     _duration("MinTime", "", "TIME_MIN", lambda row: 60 * row.job.request.min_time_minutes),

@@ -37,6 +37,8 @@ def main(directory: str) -> None:
     reuse_large_buffers()
     # What has been imported stays, so the collector need never walk it.
     gc.freeze()
+    # A long listing makes objects by the ten thousand, and hardly any is in a cycle.
+    gc.set_threshold(50_000)
     os.write(ready, b"+")
     os.close(ready)
     # This loop takes a sixth off the cost of a short command.
