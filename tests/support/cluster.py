@@ -117,6 +117,9 @@ class Cluster:
         self._started = []
         self.new_work_folder()
         self.root.mkdir()
+        self._caches = self.home / "caches"
+        self._caches.mkdir()
+        self._caches.chmod(0o1777)
         if config is not None:
             self.layout.config.write_text(config)
         if user:
@@ -238,6 +241,7 @@ class Cluster:
         if user := user or self.user:
             options |= as_user(user)
             environ |= {"USER": user, "LOGNAME": user, "HOME": pwd.getpwnam(user).pw_dir}
+        environ["XDG_CACHE_HOME"] = str(self._caches / (user or "own"))
         environ = {name: value for name, value in (environ | (env or {})).items() if value is not None}
         decoding = {"encoding": "utf-8", "errors": "surrogateescape"} if text else {}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
