@@ -22,7 +22,8 @@ SUBCOMMANDS = {
     "Inside a running or retained job": ("shell", "stacks", "cp", "forward", "retain", "retained", "release"),
     "Access": ("login", "logout", "token", "user", "audit"),
     "A cluster on this machine": ("up", "down", "link", "doctor", "completion"),
-    "A cluster of many machines": ("controller", "agent", "invite", "revoke", "reload", "backup", "restore", "import_"),
+    "A cluster of many machines": ("controller", "agent", "invite", "revoke", "reload", "import_", "pool"),
+    "Outliving the controller": ("backup", "restore", "migrate", "standby"),
 }
 
 
