@@ -2,9 +2,9 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +18,7 @@ _MB = 1e6
 _STREAM_BYTES = 2_000_000_000
 _SETTLING_SECONDS, _IDLE_SECONDS = 5, 60
 _SOAK_ROUNDS = 10
+_SCRATCH_LIST = "scratch-folders"
 # A keeper dismisses its spare shepherds after 30 quiet seconds, and the soak's retained jobs expire sooner.
 _SOAK_REST_SECONDS = 35
 
@@ -64,24 +65,25 @@ def soak(folder: Path, options: argparse.Namespace) -> dict[str, float]:
     """What one node gains between the first tenth of --soak-jobs and the last. One job in a hundred is retained."""
     jobs = options.soak_jobs // _SOAK_ROUNDS
     retained = max(1, jobs // 100)
-    sbatch = ["sbatch", "--wait", "--nodelist=node1", "--output=/dev/null", "--chdir=/"]
+    sbatch = ["sbatch", "--wait", "--nodelist=node1", "--output=/dev/null", f"--chdir={folder}"]
+    script = f"--wrap=echo $TMPDIR >>{_SCRATCH_LIST}"
     holdings = []
     with clusters.stoker(folder):
         for turn in range(1, _SOAK_ROUNDS + 1):
-            _run(folder, *sbatch, f"--array=1-{jobs - retained}", "--wrap=true")
-            _run(folder, *sbatch, f"--array=1-{retained}", "--retain=2s", "--wrap=srun date >$TMPDIR/kept")
+            _run(folder, *sbatch, f"--array=1-{jobs - retained}", script)
+            _run(folder, *sbatch, f"--array=1-{retained}", "--retain=2s", f"{script}; srun date >$TMPDIR/kept")
             if turn in (1, _SOAK_ROUNDS):
                 time.sleep(_SOAK_REST_SECONDS)
-                holdings.append(_holdings(folder))
-                print(f"After {turn * jobs} jobs: {holdings[-1]}", file=sys.stderr)
-    first, last = holdings
+            holdings.append(_holdings(folder))
+            print(f"After {turn * jobs} jobs: {holdings[-1]}", file=sys.stderr)
+    first, last = holdings[0], holdings[-1]
     return {f"soak_{name}": last[name] - first[name] for name in first}
 
 
 def _holdings(folder: Path) -> dict[str, float]:
     node, home = _node_processes(folder), Layout(folder).node("node1")
     cgroups = map(Path, json.loads((home / "cgroups.json").read_text()).values())
-    scratch = list(Path(tempfile.gettempdir()).glob(f"stoker-[0-9]*-{'[0-9a-f]' * 10}"))
+    scratch = filter(os.path.lexists, (folder / _SCRATCH_LIST).read_text().split())
     return {
         "memory_mb": sum(process.memory_info().rss for process in node) / _MB,
         "descriptors": sum(process.num_fds() for process in node),

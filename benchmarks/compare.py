@@ -95,7 +95,7 @@ class Bench:
         # Nobody always goes first, or always follows the same other.
         for system in sorted(commands, reverse=turn % 2 == 1):
             printed = subprocess.check_output(commands[system], cwd=clusters.HERE.parent)
-            self.samples[name][system] += json.loads(printed).values()
+            self.samples[name][system] += json.loads(printed.splitlines()[-1]).values()
 
 
 def _has_slurm() -> bool:
