@@ -87,6 +87,7 @@ class PoolSpec(_message.Message):
     VOLUMES_FIELD_NUMBER: _builtins.int
     NODE_NAMES_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
+    TRUSTED_FIELD_NUMBER: _builtins.int
     MIN_NODES_FIELD_NUMBER: _builtins.int
     MAX_NODES_FIELD_NUMBER: _builtins.int
     IDLE_SECONDS_FIELD_NUMBER: _builtins.int
@@ -100,6 +101,8 @@ class PoolSpec(_message.Message):
     """As --machine takes it."""
     owner: _builtins.str
     """The only user that its nodes run, where their agents have no root."""
+    trusted: _builtins.bool
+    """Its nodes may run root's jobs, and speak for root."""
     min_nodes: _builtins.int
     """Equal, for a fixed size."""
     max_nodes: _builtins.int
@@ -134,6 +137,7 @@ class PoolSpec(_message.Message):
         volumes: _abc.Iterable[_job_pb2.Volume] | None = ...,
         node_names: _abc.Iterable[_builtins.str] | None = ...,
         owner: _builtins.str = ...,
+        trusted: _builtins.bool = ...,
         min_nodes: _builtins.int = ...,
         max_nodes: _builtins.int = ...,
         idle_seconds: _builtins.int = ...,
@@ -143,7 +147,7 @@ class PoolSpec(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hourly_price", b"hourly_price", "idle_seconds", b"idle_seconds", "machine", b"machine", "max_nodes", b"max_nodes", "min_nodes", b"min_nodes", "name", b"name", "node_names", b"node_names", "options", b"options", "owner", b"owner", "provider", b"provider", "setup_script", b"setup_script", "spending_cap", b"spending_cap", "ssh_keys", b"ssh_keys", "start_seconds", b"start_seconds", "volumes", b"volumes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hourly_price", b"hourly_price", "idle_seconds", b"idle_seconds", "machine", b"machine", "max_nodes", b"max_nodes", "min_nodes", b"min_nodes", "name", b"name", "node_names", b"node_names", "options", b"options", "owner", b"owner", "provider", b"provider", "setup_script", b"setup_script", "spending_cap", b"spending_cap", "ssh_keys", b"ssh_keys", "start_seconds", b"start_seconds", "trusted", b"trusted", "volumes", b"volumes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -212,6 +216,7 @@ class PoolMachine(_message.Message):
     FAILED_DELETIONS_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
+    RECLAIMED_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     serial: _builtins.int
     """That of its invitation. It tells this machine from others that have had its name."""
@@ -225,6 +230,8 @@ class PoolMachine(_message.Message):
     reason: _builtins.str
     """Why it leaves or, in listings, why it is unusable or stays."""
     state: Global___PoolMachine.State.ValueType
+    reclaimed: _builtins.bool
+    """The provider has given notice that it takes the machine back."""
     def __init__(
         self,
         *,
@@ -237,10 +244,11 @@ class PoolMachine(_message.Message):
         failed_deletions: _builtins.int = ...,
         reason: _builtins.str = ...,
         state: Global___PoolMachine.State.ValueType = ...,
+        reclaimed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["due_at", b"due_at", "failed_deletions", b"failed_deletions", "idle_since", b"idle_since", "node", b"node", "phase", b"phase", "reason", b"reason", "requested_at", b"requested_at", "serial", b"serial", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["due_at", b"due_at", "failed_deletions", b"failed_deletions", "idle_since", b"idle_since", "node", b"node", "phase", b"phase", "reason", b"reason", "reclaimed", b"reclaimed", "requested_at", b"requested_at", "serial", b"serial", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -259,6 +267,7 @@ class NodePool(_message.Message):
     TROUBLE_AT_FIELD_NUMBER: _builtins.int
     FAILED_STARTS_FIELD_NUMBER: _builtins.int
     RETRY_AT_FIELD_NUMBER: _builtins.int
+    SHUNNED_FIELD_NUMBER: _builtins.int
     SPENT_FIELD_NUMBER: _builtins.int
     BILLED_AT_FIELD_NUMBER: _builtins.int
     RESIZING_FIELD_NUMBER: _builtins.int
@@ -290,6 +299,10 @@ class NodePool(_message.Message):
 
     @_builtins.property
     def found(self) -> Global___NodeSize: ...
+    @_builtins.property
+    def shunned(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of `node_names` whose last start failed. They are tried last, and in this order."""
+
     def __init__(
         self,
         *,
@@ -302,6 +315,7 @@ class NodePool(_message.Message):
         trouble_at: _builtins.float = ...,
         failed_starts: _builtins.int = ...,
         retry_at: _builtins.float = ...,
+        shunned: _abc.Iterable[_builtins.str] | None = ...,
         spent: _builtins.float = ...,
         billed_at: _builtins.float = ...,
         resizing: _builtins.bool = ...,
@@ -310,7 +324,7 @@ class NodePool(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["declared", b"declared", "found", b"found", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["billed_at", b"billed_at", "declared", b"declared", "deleting", b"deleting", "failed_starts", b"failed_starts", "found", b"found", "hindrance", b"hindrance", "hourly_price", b"hourly_price", "machines", b"machines", "resizing", b"resizing", "retry_at", b"retry_at", "spec", b"spec", "spent", b"spent", "trouble", b"trouble", "trouble_at", b"trouble_at"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["billed_at", b"billed_at", "declared", b"declared", "deleting", b"deleting", "failed_starts", b"failed_starts", "found", b"found", "hindrance", b"hindrance", "hourly_price", b"hourly_price", "machines", b"machines", "resizing", b"resizing", "retry_at", b"retry_at", "shunned", b"shunned", "spec", b"spec", "spent", b"spent", "trouble", b"trouble", "trouble_at", b"trouble_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -5,11 +5,15 @@ that takes too long is cancelled, and must then end what it has started. A `Stok
 user, so it must hold no secret.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
 from stoker.layout import Layout
 from stoker_protos.pools_pb2 import PoolSpec
+
+# The nodes of a pool that have a machine, starting or running. One that is under notice has the seconds left to it.
+Listing = Mapping[str, float | None]
 
 
 @dataclass(frozen=True)
@@ -34,8 +38,8 @@ class Provider(Protocol):
     async def delete(self, node: str) -> None:
         """Stop the machine for good. It may never have existed, or only in part, or be gone already."""
 
-    async def list(self) -> set[str] | None:
-        """The nodes of this pool that have a machine, starting or running. None if the provider cannot tell.
+    async def list(self) -> Listing | None:
+        """None if the provider cannot tell. It is asked every few seconds while the pool has machines.
 
         Whatever is listed and not wanted is deleted, so it must never name a machine of another pool or cluster.
         """
