@@ -141,6 +141,9 @@ def test_a_page_outlasts_the_controller_and_the_agent_but_not_its_session(make_c
     page.keyboard.type("kept=$((6 * 7)); echo $$ > shell.pid\n")
     shell = wait_until(lambda: cluster.read("shell.pid").strip())
 
+    page.keyboard.type("seq 300000; echo flood-$kept\n")
+    expect(screen).to_contain_text("flood-42")
+
     cluster.kill_controller()
     cluster.kill_agent()
     expect(banner).to_be_visible()

@@ -3,6 +3,7 @@
 import base64
 import http.client
 import json
+import ssl
 from urllib.parse import urlsplit
 
 import pytest
@@ -11,7 +12,7 @@ from stoker.errors import Untrusted
 from stoker.trust import links
 from stoker_protos.access_pb2 import Login
 from stoker_web.origins import refusal
-from tests.support.cluster import STOKER, wait_until
+from tests.support.cluster import STOKER, need, wait_until
 from tests.support.console import Console
 
 SOCKET = "/_nicegui_ws/socket.io/?EIO=4&transport=websocket"
@@ -84,6 +85,24 @@ def test_a_user_has_their_own_rights_alone_and_for_as_long_as_their_token(cluste
 
     cluster.run(STOKER, "token", "revoke", token["id"])
     wait_until(lambda: get(console, "/jobs", cookie).status == 401)
+
+
+def test_with_tls_the_cookie_is_for_tls_alone(cluster, tmp_path):
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    subject = ["-subj", "/CN=console", "-addext", "subjectAltName=IP:127.0.0.1"]
+    cluster.run(
+        need("openssl"), "req", "-x509", "-newkey", "ed25519", "-nodes", "-keyout", key, "-out", certificate, *subject
+    )
+    console = Console(cluster, f"--tls-cert={certificate}", f"--tls-key={key}")
+    link = cluster.out(STOKER, "web", "--link")
+    assert link.startswith(console.url) and link.startswith("https://")
+    connection = http.client.HTTPSConnection(
+        urlsplit(link).netloc, context=ssl.create_default_context(cafile=certificate)
+    )
+    connection.request("GET", link.removeprefix(console.url))
+    cookie = connection.getresponse().headers["Set-Cookie"]
+    connection.close()
+    assert cookie.startswith("__Host-") and "Secure" in cookie
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Annotated, NoReturn
 from urllib.parse import urlsplit
 
+import psutil
 import typer
 
 from stoker.client import Cluster
@@ -83,9 +84,12 @@ def _record_of(layout: Layout) -> Path:
 def _running_console(layout: Layout, issued: TokenIssued) -> str:
     if issued.console_url:
         return _origin(issued.console_url)
-    with suppress(OSError):
-        return _origin(_record_of(layout).read_text().strip())
-    raise StokerError("this cluster has no console_url in [access]: give --url, or serve your own with `stoker web`")
+    with suppress(OSError, ValueError):
+        url, pid = _record_of(layout).read_text().split()
+        # Anyone may have taken the port of one that has ended.
+        if psutil.pid_exists(int(pid)):
+            return _origin(url)
+    raise StokerError("no console is known to be running: start one with `stoker web`, or give its --url")
 
 
 def _origin(url: str) -> str:
@@ -137,7 +141,7 @@ def _own_url(host: str, listener: socket.socket, has_tls: bool) -> str:
 def _serve(layout: Layout, listener: socket.socket, url: str, tls: list[str]) -> NoReturn:
     # Only the folder's owner can leave word, and so nobody else can have users send their links to them.
     with suppress(OSError):
-        _record_of(layout).write_text(f"{url}\n")
+        _record_of(layout).write_text(f"{url} {os.getpid()}\n")
     listener.set_inheritable(True)
     arguments = [str(layout.root), str(listener.fileno()), url, *(["--tls", *tls] if tls else [])]
     os.execv(sys.executable, [sys.executable, "-P", "-m", "stoker_web", *arguments])

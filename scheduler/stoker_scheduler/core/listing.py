@@ -38,6 +38,8 @@ class JobFilter:
         """The jobs that match. A record of several tasks is cut down, in a copy, to those asked for."""
         if not self._narrows:
             return iter(jobs)
+        for word in self.words:
+            jobs = _that_may_hold(word, jobs)
         return filter(None, (self._selected_part(job) for job in jobs if self._matches(job)))
 
     def _matches(self, job: Job) -> bool:
@@ -67,6 +69,18 @@ class JobFilter:
         if (wanted := self._tasks.get(job.array.job_id)) and (tasks := arrays.tasks_of(job) & wanted):
             return arrays.copy_for(job, tasks)
         return None
+
+
+def _that_may_hold(word: str, jobs: Iterable[Job]) -> Iterable[Job]:
+    """A search may go through the whole queue, and one look at a job's bytes costs far less than reading its fields."""
+    if not word.isascii():
+        return jobs
+    data, may_be_id = word.encode(), not any(map(str.isalpha, word))
+    return (
+        job
+        for job in jobs
+        if data in job.SerializeToString().lower() or (may_be_id and (word in str(job.id) or job.HasField("array")))
+    )
 
 
 def live_jobs(cluster: Cluster, job_filter: JobFilter) -> Iterator[Job]:

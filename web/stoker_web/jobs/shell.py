@@ -11,10 +11,11 @@ from stoker.client import Cluster
 from stoker.client.entrance import Entrance
 from stoker.errors import StokerError
 from stoker.exits import shell_status
+from stoker_protos.controller_pb2 import Route
 from stoker_protos.job_pb2 import StepSpec
 from stoker_protos.tasks_pb2 import ShellRequest, StepInput, StepOutput
 
-Stream = grpc.aio.StreamStreamCall
+Show = Callable[[bytes], Awaitable[None]]
 
 _ENVIRONMENT = (b"TERM=xterm-256color", b"COLORTERM=truecolor")
 _MOST_TYPED_AHEAD = 4 << 20
@@ -24,9 +25,11 @@ _PASSING = {grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNAUTHENTICATED, grpc.S
 
 
 class Shell:
-    def __init__(self, cluster: Cluster, entrance: Entrance, rows: int, columns: int) -> None:
-        self._cluster, self._entrance = cluster.patient(), entrance
-        self._size = StepSpec.Terminal(rows=rows, columns=columns)
+    """It may be typed into before it runs."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster.patient()
+        self._size = StepSpec.Terminal(rows=24, columns=80)
         # What the node has yet to say that it has taken, and how much came before that.
         self._typed, self._taken = b"", 0
         self._shown = 0
@@ -47,9 +50,9 @@ class Shell:
         self._is_stopping = True
         self._news.set()
 
-    async def run(self, show: Callable[[bytes], Awaitable[None]], *, no_mounts: bool = False) -> int:
+    async def run(self, entrance: Entrance, show: Show, *, no_mounts: bool = False) -> int:
         """Returns its exit status. The node holds further output back while `show` is at work."""
-        route = self._entrance.route
+        route = entrance.route
         request = ShellRequest(permit=route.permit, terminal=self._size, environment=_ENVIRONMENT, no_mounts=no_mounts)
         try:
             step_id = (await self._cluster.tasks(route).OpenShell(request)).step_id
@@ -57,20 +60,21 @@ class Shell:
             raise StokerError(f"cannot enter the job on {route.node}: {error_of(failure)}") from None
         while not self._is_finished:
             try:
-                await self._attach(step_id, show)
+                await self._attach(entrance.route, step_id, show)
             except grpc.aio.AioRpcError as failure:
                 if failure.code() not in _PASSING and not self._is_finished:
                     raise error_of(failure) from None
             if not self._is_finished:
                 await asyncio.sleep(_PAUSE_SECONDS)
-                self._entrance = await self._entrance.renewed(self._cluster)
-        if self._entrance.may_leave_uploads and not no_mounts:
-            await self._entrance.await_uploads(self._cluster, step_id)
+                entrance = await entrance.renewed(self._cluster)
+        if entrance.may_leave_uploads and not no_mounts:
+            await entrance.await_uploads(self._cluster, step_id)
         return self._status
 
-    async def _attach(self, step_id: int, show: Callable[[bytes], Awaitable[None]]) -> None:
-        stream = self._cluster.tasks(self._entrance.route).Attach()
-        sender = asyncio.create_task(self._send(stream, step_id))
+    async def _attach(self, route: Route, step_id: int, show: Show) -> None:
+        stream = self._cluster.tasks(route).Attach()
+        opening = StepInput.Open(permit=route.permit, step_id=step_id, offset=self._shown)
+        sender = asyncio.create_task(self._send(stream, opening))
         try:
             async for output in stream:
                 if data := b"".join(event.stdout + event.stderr for event in output.events):
@@ -91,10 +95,9 @@ class Shell:
         if output.finished:
             self.ended.set()
 
-    async def _send(self, stream: "Stream[StepInput, StepOutput]", step_id: int) -> None:
+    async def _send(self, stream: "grpc.aio.StreamStreamCall[StepInput, StepOutput]", opening: StepInput.Open) -> None:
         # The reader hears of a broken stream too, and with its cause.
         with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
-            opening = StepInput.Open(permit=self._entrance.route.permit, step_id=step_id, offset=self._shown)
             await stream.write(StepInput(open=opening))
             sent_up_to = self._taken
             told: list[StepInput] = []

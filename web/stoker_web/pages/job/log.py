@@ -111,7 +111,9 @@ class LogView:
                 is_fixed = await self._draw()
                 self._settled = True if is_fixed else stage if has_ended else None
             except StokerError as error:
-                if not self._window.data:
+                if self._window.data:
+                    self._status.text = widgets.sentence(error)
+                else:
                     self._show_absence(error)
 
     async def _draw(self) -> bool:

@@ -64,15 +64,24 @@ async def draw(view: View, subject: Subject) -> None:
         answer = await view.cluster.explain(subject.selector)
         await usage.complete(view.cluster, subject.selector, answer)
         explained = stage, time.monotonic()
-        sections = why.sections(answer, view.zone)
-        if answer.HasField("example"):
-            sections.append((f"Task {answer.example.job}", [why.Row(answer.example.headline)]))
+        sections = _sections(view, answer)
         shown = [section for section in sections if section[0] not in _ELSEWHERE]
         verdict.show((answer.verdict, answer.headline, list(answer.evidence), shown, bool(answer.enter)))
         used.show(dict(sections).get("Used", []))
         timeline.show(list(answer.timeline))
 
     await view.every(1, refresh)
+
+
+def _sections(view: View, answer: Explanation) -> Sections:
+    if not answer.tasks:
+        return why.sections(answer, view.zone)
+    groups = [why.Row(f"{words.shortened(group.tasks)}: {group.summary}") for group in answer.tasks]
+    if not answer.HasField("example"):
+        return [("Tasks", groups)]
+    example = answer.example
+    story = [section for section in why.sections(example, view.zone) if section[0] not in _ELSEWHERE]
+    return [("Tasks", groups), (words.shortened(example.job), [why.Row(example.headline)]), *story]
 
 
 def _verdict(subject: Subject, state: tuple[int, str, list[str], Sections, bool]) -> None:

@@ -1,8 +1,6 @@
 """A terminal in a running or retained job."""
 
-import codecs
 import time
-from contextlib import suppress
 
 from nicegui import background_tasks, ui
 from nicegui.events import XtermDataEventArguments, XtermResizeEventArguments
@@ -18,20 +16,13 @@ from stoker_web import widgets
 from stoker_web.jobs.actions import control
 from stoker_web.jobs.shell import Shell
 from stoker_web.jobs.subject import Subject
+from stoker_web.pages.job.screen import Screen
 from stoker_web.view import View
 
 _EXTENSION_SECONDS = 3600
 # An extension that falls this short has met the partition's limit.
 _SLACK_SECONDS = 30
-_BROWSER_PATIENCE_SECONDS = 30
 _MOST_CELLS = 1000
-_OPTIONS = {
-    "cursorBlink": True,
-    "fontFamily": 'ui-monospace, "SF Mono", Menlo, Consolas, "DejaVu Sans Mono", monospace',
-    "fontSize": 13,
-    "scrollback": 10_000,
-    "theme": {"background": "#161514", "foreground": "#ece9e4", "cursor": "#fb9256"},
-}
 
 
 async def draw(view: View, subject: Subject) -> None:
@@ -49,10 +40,8 @@ async def draw(view: View, subject: Subject) -> None:
 class _Terminal:
     def __init__(self, view: View, subject: Subject) -> None:
         self._view, self._subject = view, subject
-        self._shell: Shell | None = None
-        self._size = 24, 80
+        self._shell = Shell(view.cluster)
         self._is_left = False
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         with widgets.row().classes("spread"):
             self._clock = ui.label().props("role=timer")
             with widgets.row():
@@ -62,9 +51,8 @@ class _Terminal:
                 self._extend_button = widgets.button("Extend by 1 h", self._extend, icon="more_time")
                 self._release_button = widgets.button("Release", self._release, kind="danger")
         self._ending = widgets.Panel(self._draw_ending)
-        with ui.element("div").classes("screen"):
-            self._screen = ui.xterm(_OPTIONS, on_data=self._on_typed, on_resize=self._on_resized)
-            ui.element("q-resize-observer").on("resize", self._screen.fit)
+        self._screen = Screen()
+        self._screen.xterm.on_data(self._on_typed).on_resize(self._on_resized)
         ui.label("Shift+Tab leaves the terminal. The shell ends when this page is closed.").classes("muted")
         ui.context.client.on_delete(self._leave)
 
@@ -114,12 +102,9 @@ class _Terminal:
             await self._view.act(control(subject.cluster, subject.selector, change), f"Job {subject.name} is released")
 
     async def _run(self) -> None:
-        screen, query = self._screen, self._view.query
-        screen.run_terminal_method(":attachCustomKeyEventHandler", "(key) => !(key.shiftKey && key.key === 'Tab')")
-        screen.run_terminal_method("focus")
-        screen.fit()
+        self._screen.take_keyboard()
         try:
-            entrance = await entrance_to(self._subject.cluster, self._subject.selector, query.get("node"))
+            entrance = await entrance_to(self._subject.cluster, self._subject.selector, self._view.query.get("node"))
             ending = "" if self._is_left else f"the shell has ended with status {await self._enter(entrance)}"
         except StokerError as error:
             ending = str(error)
@@ -127,17 +112,11 @@ class _Terminal:
             self._ending.show(ending)
 
     async def _enter(self, entrance: Entrance) -> int:
-        self._shell = Shell(self._subject.cluster, entrance, *self._size)
         self._view.session.shells.add(self._shell)
         try:
-            return await self._shell.run(self._show, no_mounts="bare" in self._view.query)
+            return await self._shell.run(entrance, self._screen.show, no_mounts="bare" in self._view.query)
         finally:
             self._view.session.shells.discard(self._shell)
-
-    async def _show(self, data: bytes) -> None:
-        if not self._is_left:
-            with suppress(TimeoutError):
-                await self._screen.run_method("write", self._decoder.decode(data), timeout=_BROWSER_PATIENCE_SECONDS)
 
     def _draw_ending(self, ending: str) -> None:
         with widgets.row().classes("spread"):
@@ -148,15 +127,11 @@ class _Terminal:
                 widgets.button("Open another", ui.navigate.reload, icon="refresh")
 
     def _on_typed(self, event: XtermDataEventArguments) -> None:
-        if self._shell:
-            self._shell.type(event.data.encode(errors="replace"))
+        self._shell.type(event.data.encode(errors="replace"))
 
     def _on_resized(self, event: XtermResizeEventArguments) -> None:
-        self._size = min(event.rows, _MOST_CELLS), min(event.cols, _MOST_CELLS)
-        if self._shell:
-            self._shell.resize(*self._size)
+        self._shell.resize(min(event.rows, _MOST_CELLS), min(event.cols, _MOST_CELLS))
 
     def _leave(self) -> None:
         self._is_left = True
-        if self._shell:
-            self._shell.stop()
+        self._shell.stop()

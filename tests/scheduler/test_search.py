@@ -1,0 +1,32 @@
+"""Searching and paging the queue."""
+
+import pytest
+
+from stoker.errors import StokerError
+from stoker_protos.controller_pb2 import JobQuery
+from stoker_scheduler.core.listing import JobFilter, live_jobs
+from tests.scheduler.simulation import BOB
+
+
+def found(sim, **query):
+    return [job.id for job in live_jobs(sim.cluster, JobFilter(JobQuery(**query)))]
+
+
+def test_every_word_must_be_in_what_a_listing_shows(sim):
+    first = sim.submit("--hold -J ResNet-Große --comment=baseline --flag optimizer=adam")
+    second = sim.submit("--hold -J resnet --array=1-9", caller=BOB)
+    assert found(sim, search="RESNET") == [first, second]
+    assert found(sim, search="resnet base") == found(sim, search="GROßE") == [first]
+    assert found(sim, search="bob") == found(sim, search=f"{second}_") == [second]
+    assert first in found(sim, search=str(first))
+    assert found(sim, search="adam") == found(sim, search="%") == []
+    with pytest.raises(StokerError, match="at most 20 words"):
+        found(sim, search=" ".join(map(str, range(21))))
+
+
+def test_pages_go_from_the_newest_and_new_jobs_do_not_shift_them(sim):
+    ids = [sim.submit("--hold") for _ in range(5)][::-1]
+    assert found(sim, latest=2) == ids[:2]
+    sim.submit("--hold")
+    assert found(sim, latest=2, before_id=ids[1]) == ids[2:4]
+    assert found(sim, latest=2, before_id=ids[3]) == ids[4:]
