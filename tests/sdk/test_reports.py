@@ -92,6 +92,7 @@ def test_only_what_differs_is_compared():
     comparison = Comparison([first, second], [])
     assert comparison.flags == {"lr": ["0.1", "0.2"], "new": [None, ""]}
     assert comparison.packages == {"numpy": ["2.0", "2.1"]}
+    assert Comparison([first, run_of(3)], []).packages == {}
     assert comparison.settings == {"machine": [None, "gpu"]}
 
 

@@ -71,7 +71,7 @@ def _print(comparison: Comparison) -> None:
         print_table(("METRIC", "JOB", "LAST", "STEP", "CURVE"), rows)
     _print_values("FLAG", comparison.flags, runs)
     _print_values("SETTING", comparison.settings, runs)
-    _print_values("PACKAGE", comparison.packages, runs)
+    _print_values("PACKAGE", comparison.packages, runs, comparison.remark_on_packages)
     for change in comparison.code:
         print()
         lines = list(_code_lines(comparison, change))
@@ -90,13 +90,13 @@ def _metric_rows(runs: Sequence[Run]) -> Iterator[Sequence[str]]:
             yield name, str(job_id), number(curve.values[-1]), str(curve.steps[-1]), line
 
 
-def _print_values(heading: str, values: Values, runs: Sequence[Run]) -> None:
+def _print_values(heading: str, values: Values, runs: Sequence[Run], remark: str = "") -> None:
     print()
     if values:
         rows = ([name, *("-" if value is None else value for value in each)] for name, each in values.items())
         print_table((heading, *(str(run.job.id) for run in runs)), rows)
-    else:
-        say(f"No {heading.lower()} differs.")
+    if remark or not values:
+        say(remark or f"No {heading.lower()} differs.")
 
 
 def _code_lines(comparison: Comparison, change: CodeChange) -> Iterator[tuple[str, str | None]]:

@@ -28,13 +28,17 @@ def comparison_sections(comparison: Comparison, link: parts.Linker = None) -> li
         rows = ([parts.code(name), *map(parts.code, each)] for name, each in values.items())
         return _columns(parts.table((heading, *names), rows)) if values else parts.remark(otherwise)
 
-    same_packages = "They have the same packages." if any(run.packages for run in runs) else "None were installed."
+    packages, unknown = comparison.packages, comparison.remark_on_packages
     return [
         parts.section("Results", _columns(parts.table(("Run", *names), _results(runs)))),
         parts.section("Curves", metric_charts(runs)),
         parts.section("Flags that differ", side_by_side("Flag", comparison.flags, "They have the same flags.")),
         parts.section("Code that differs", (_code(comparison, change) for change in comparison.code)),
-        parts.section("Packages that differ", side_by_side("Package", comparison.packages, same_packages)),
+        parts.section(
+            "Packages that differ",
+            side_by_side("Package", packages, unknown or "They have the same packages."),
+            parts.remark(unknown) if packages and unknown else None,
+        ),
         parts.section("Settings that differ", side_by_side("Setting", comparison.settings, "They asked for the same.")),
     ]
 

@@ -60,7 +60,14 @@ class Comparison:
 
     @property
     def packages(self) -> Values:
-        return differing([dict(package.partition("==")[::2] for package in run.packages) for run in self.runs])
+        """Among the runs whose packages are known. One that has yet to start would differ in all of them."""
+        each = [dict(package.partition("==")[::2] for package in run.packages) for run in self.runs]
+        return {name: [own.get(name) for own in each] for name in differing([own for own in each if own])}
+
+    @property
+    def remark_on_packages(self) -> str:
+        unknown = [str(run.job.id) for run in self.runs if not run.packages]
+        return f"No packages are recorded for {', '.join(unknown)}." if unknown else ""
 
     @property
     def settings(self) -> Values:

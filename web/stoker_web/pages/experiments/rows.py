@@ -57,7 +57,7 @@ def _row(run: Run, varying: Collection[str], is_ticked: bool) -> Row:
         first = Cell(title, job_url(job.id), remark=f"trial {request.trial.number}" * request.HasField("trial"))
     state, tone = widgets.state_look(state_name(job))
     values = (value_of(run, column) for column in varying)
-    cells = (
+    cells: tuple[str | Cell, ...] = (
         first,
         Cell("Stopped early" if job.reason == STOPPED_EARLY else state, tone=tone),
         *(number(value, 4) if isinstance(value, float) else str(value or "") for value in values),
