@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from stoker_agent.keeper import starter
-from stoker_agent.keeper.protocol import Abort, EventKind, Forget, Note, Quit, Signal, Stop
+from stoker_agent.keeper.protocol import Abort, Account, EventKind, Forget, Note, Quit, Signal, Stop
 from tests.support.cluster import is_running, kill, wait_until
 
 # Leaves its session, its parent and its variables, and ignores what it can.
@@ -229,11 +229,15 @@ def test_the_starter_gives_a_task_what_a_fork_does_with_fewer_page_faults(keeper
     if not os.path.exists(starter.PROGRAM):
         pytest.skip("the starter was not compiled")
     script = "read -a stat </proc/$$/stat; echo ${stat[9]} $((stat[5] - $$)); id; pwd; ulimit -a; env -u SLURM_TASK_PID"
+    options = {"limits": {"CORE": 512}, "directory": "/"}
+    if os.geteuid() == 0:
+        options["account"] = Account("nobody", 65534, 65534, [65534, 7], "/", "")
     # The starter leaves a task with a preamble to Python.
     (quick, *started), (slow, *forked) = (
-        run_in_turn(keeper, f"with{preamble}", script, task={"preamble": preamble}, limits={"CORE": 512})[1].split()
+        run_in_turn(keeper, f"with{preamble}", script, task={"preamble": preamble}, **options)[1].split()
         for preamble in ("", "x")
     )
+    assert not any(word.startswith(b"uid=0") for word in started)
     assert started == forked
     assert int(quick) < int(slow)
 
