@@ -63,7 +63,7 @@ def test_an_admin_changes_what_a_user_may_only_look_at(make_cluster, sign_in, ot
     expect(admin.get_by_text("Say why")).to_be_visible()
     assert cluster.finish(private) == "COMPLETED"
     admin.get_by_label("Reason").fill("<b>new fans")
-    admin.get_by_label("Reason").press("Enter")
+    admin.get_by_role("dialog").get_by_role("button", name="Drain").click()
     expect(admin.get_by_role("row", name="n1")).to_contain_text(
         re.compile(r"Drained.*root@127.0.0.1.*<b>new fans", re.S)
     )

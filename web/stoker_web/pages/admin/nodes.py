@@ -86,7 +86,8 @@ async def _ask_reason(name: str) -> str | None:
         else:
             reason.error = "Say why, for those who wonder where the node has gone."
 
-    with ui.context.client.layout, ui.dialog() as dialog, widgets.card(f"Drain {name}?").classes("dialog"):
+    with ui.context.client.layout, ui.dialog() as dialog, ui.element("div").classes("card dialog"):
+        widgets.text("h2", f"Drain {name}?")
         widgets.text("p", "Its jobs run to their end, and no new one starts there until it is resumed.")
         reason = widgets.field("Reason").props("autofocus maxlength=200").on("keydown.enter", submit)
         with widgets.row():
