@@ -1,8 +1,7 @@
-"""The agent's process, which `stoker agent`, `stoker up`, `stoker down` and `stoker doctor` start."""
+"""The agent's process, which `stoker agent`, `stoker up` and `stoker down` start."""
 
 import argparse
 import asyncio
-import json
 import logging
 import os
 import sys
@@ -12,8 +11,7 @@ from stoker.daemons import as_daemon
 from stoker.layout import Layout
 from stoker.logs import FORMAT_VARIABLE
 from stoker.trust.node import NodeIdentity
-from stoker_agent import cgroups, daemon
-from stoker_agent.inventory import Machine
+from stoker_agent import daemon
 
 
 def main() -> None:
@@ -36,9 +34,6 @@ def _parser() -> argparse.ArgumentParser:
     dismantle.add_argument("layout", type=_layout)
     dismantle.add_argument("nodes", nargs="+")
     dismantle.set_defaults(act=_dismantle)
-
-    probe = actions.add_parser("probe", help="print, as JSON, what an agent started here would find")
-    probe.set_defaults(act=_probe)
     return parser
 
 
@@ -65,18 +60,6 @@ def _dismantle(arguments: argparse.Namespace) -> None:
         # The pid file keeps an agent from starting meanwhile.
         with as_daemon(arguments.layout.agent_pid(node), f"the agent of {node}"):
             daemon.dismantle(arguments.layout, node)
-
-
-def _probe(_: argparse.Namespace) -> None:
-    inventory, (version, abilities) = Machine().inventory(), cgroups.probe()
-    findings = {
-        "cgroups": version,
-        "cgroup_abilities": sorted(abilities),
-        "driver_version": inventory.driver_version,
-        "gpu_models": [device.model for device in inventory.gpus],
-        "gpu_fault": inventory.gpu_fault,
-    }
-    print(json.dumps(findings))
 
 
 if __name__ == "__main__":

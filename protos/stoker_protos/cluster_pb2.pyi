@@ -155,9 +155,18 @@ class GpuSurvey(_message.Message):
     LOST_FIELD_NUMBER: _builtins.int
     XIDS_FIELD_NUMBER: _builtins.int
     LIBRARY_FOLDER_FIELD_NUMBER: _builtins.int
+    CUDA_VERSION_FIELD_NUMBER: _builtins.int
+    REMEDY_FIELD_NUMBER: _builtins.int
+    MISMATCHED_FIELD_NUMBER: _builtins.int
     driver_version: _builtins.str
     library_folder: _builtins.bytes
     """Where the driver's libraries are."""
+    cuda_version: _builtins.int
+    """The newest that the driver supports, as 1000 * major + 10 * minor."""
+    remedy: _builtins.str
+    """What to do about a driver that does not work at all."""
+    mismatched: _builtins.bool
+    """Its kernel module and its library are of different versions."""
     @_builtins.property
     def gpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___GpuDevice]: ...
     @_builtins.property
@@ -181,10 +190,13 @@ class GpuSurvey(_message.Message):
         lost: _abc.Iterable[_builtins.int] | None = ...,
         xids: _abc.Iterable[_job_pb2.GpuFault] | None = ...,
         library_folder: _builtins.bytes = ...,
+        cuda_version: _builtins.int = ...,
+        remedy: _builtins.str = ...,
+        mismatched: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["driver_version", b"driver_version", "faults", b"faults", "gpus", b"gpus", "library_folder", b"library_folder", "lost", b"lost", "xids", b"xids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cuda_version", b"cuda_version", "driver_version", b"driver_version", "faults", b"faults", "gpus", b"gpus", "library_folder", b"library_folder", "lost", b"lost", "mismatched", b"mismatched", "remedy", b"remedy", "xids", b"xids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -232,6 +244,7 @@ class Inventory(_message.Message):
     GPU_FAULT_FIELD_NUMBER: _builtins.int
     IMAGES_FIELD_NUMBER: _builtins.int
     RETAINED_FIELD_NUMBER: _builtins.int
+    DRIVER_UNFIT_FIELD_NUMBER: _builtins.int
     hostname: _builtins.str
     architecture: _builtins.str
     operating_system: _builtins.str
@@ -243,6 +256,8 @@ class Inventory(_message.Message):
     driver_version: _builtins.str
     gpu_fault: _builtins.str
     """Why the driver, or some GPU, cannot be used. Empty if all is well or there is no driver."""
+    driver_unfit: _builtins.bool
+    """The `gpu_fault` is the installation's, and will not pass without an admin."""
     @_builtins.property
     def gpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___GpuDevice]: ...
     @_builtins.property
@@ -269,10 +284,11 @@ class Inventory(_message.Message):
         gpu_fault: _builtins.str = ...,
         images: _abc.Iterable[_builtins.str] | None = ...,
         retained: _abc.Iterable[Global___RetainedFiles] | None = ...,
+        driver_unfit: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["architecture", b"architecture", "booted_at", b"booted_at", "cpus", b"cpus", "driver_version", b"driver_version", "free_memory_mb", b"free_memory_mb", "gpu_fault", b"gpu_fault", "gpus", b"gpus", "hostname", b"hostname", "images", b"images", "load", b"load", "memory_mb", b"memory_mb", "operating_system", b"operating_system", "retained", b"retained"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["architecture", b"architecture", "booted_at", b"booted_at", "cpus", b"cpus", "driver_unfit", b"driver_unfit", "driver_version", b"driver_version", "free_memory_mb", b"free_memory_mb", "gpu_fault", b"gpu_fault", "gpus", b"gpus", "hostname", b"hostname", "images", b"images", "load", b"load", "memory_mb", b"memory_mb", "operating_system", b"operating_system", "retained", b"retained"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -107,6 +107,24 @@ def test_a_broken_driver_is_a_fault_until_it_is_mended(driver, inventory, code, 
     assert (len(found.gpus), found.gpu_fault) == (1, "")
 
 
+def test_only_a_driver_that_needs_an_admin_makes_the_node_unfit(driver, inventory):
+    driver.gpus, driver.error = [StandInGpu()], pynvml.NVML_ERROR_DRIVER_NOT_LOADED
+    assert inventory().driver_unfit
+    driver.error = None
+    assert not inventory().driver_unfit
+    driver.error = pynvml.NVML_ERROR_TIMEOUT
+    assert (bool((found := inventory()).gpu_fault), found.driver_unfit) == (True, False)
+
+
+def test_an_upgrade_under_a_running_agent_is_noticed(tmp_path, driver, inventory):
+    driver.gpus = [StandInGpu()]
+    assert not inventory().gpu_fault
+    (newer := tmp_path / "newer").mkdir()
+    StandInDriver(newer, error=pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
+    (newer / "libnvidia-ml.so.1").replace(tmp_path / "libnvidia-ml.so.1")
+    assert ("mismatch" in (found := inventory()).gpu_fault, found.driver_unfit) == (True, True)
+
+
 def test_a_damaged_library_is_a_fault(tmp_path, inventory):
     (tmp_path / "libnvidia-ml.so.1").write_text("cut short")
     assert f"does not work: {tmp_path}/libnvidia-ml.so.1" in inventory().gpu_fault

@@ -66,6 +66,7 @@ static int number(Device device, const char *key, unsigned *value) {
 int nvmlInitWithFlags(unsigned flags) { return fault(DRIVER); }
 int nvmlShutdown(void) { return SUCCESS; }
 int nvmlSystemGetDriverVersion(char *version, unsigned size) { return text(DRIVER, "version", version, size); }
+int nvmlSystemGetCudaDriverVersion_v2(unsigned *version) { return number(DRIVER, "cuda", version); }
 int nvmlDeviceGetCount_v2(unsigned *count) { return number(DRIVER, "count", count); }
 int nvmlDeviceGetName(Device device, char *name, unsigned size) { return text(device, "model", name, size); }
 int nvmlDeviceGetUUID(Device device, char *uuid, unsigned size) { return text(device, "uuid", uuid, size); }

@@ -79,6 +79,7 @@ class StandInDriver:
     def __init__(self, folder, gpus=(), error=None):
         self.gpus = list(gpus)
         self.error = error
+        self.cuda = 13000
         # True makes every call a segmentation fault.
         self.crashes = False
         self.env = {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))}
@@ -92,6 +93,7 @@ class StandInDriver:
 
     def save(self):
         state = {"version": self.VERSION, "count": len(self.gpus), "error": self.error, "crashes": self.crashes or None}
+        state["cuda"] = self.cuda
         for position, gpu in enumerate(self.gpus):
             state |= {f"{position}.{key}": value for key, value in gpu.state().items()}
             state |= gpu.slice_states(position)

@@ -7,8 +7,9 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -38,13 +39,23 @@ def edits_for(gpus: Sequence[GpuDevice], library_folder: bytes) -> Edits:
     """It blocks."""
     if not gpus:
         return Edits()
+    found = find_spec(gpus, on_flaw=lambda flaw: log.warning("ignoring the CDI spec %s", flaw))
+    return found[1] if found else _from_driver(gpus, library_folder)
+
+
+def find_spec(gpus: Sequence[GpuDevice], on_flaw: Callable[[str], None]) -> tuple[Path, Edits] | None:
+    """The first that is sound and has all of `gpus`."""
     for path in _spec_files():
         try:
             if edits := _from_spec(_load(path, path.stat().st_mtime_ns), gpus):
-                return edits
+                # A spec names each library by its version, so it does not outlive an upgrade of the driver.
+                libraries = (mount.source for mount in edits.mounts if ".so" in os.path.basename(mount.source))
+                if not (gone := next(filterfalse(os.path.exists, libraries), None)):
+                    return path, edits
+                on_flaw(f"{path}: it names {gone}, which is gone")
         except (OSError, ValueError, KeyError, TypeError, AttributeError, yaml.YAMLError) as error:
-            log.warning("ignoring the CDI spec %s: %r", path, error)
-    return _from_driver(gpus, library_folder)
+            on_flaw(f"{path}: it cannot be read ({type(error).__name__}: {' '.join(str(error).split())})")
+    return None
 
 
 def _spec_files() -> Iterator[Path]:

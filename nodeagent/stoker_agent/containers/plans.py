@@ -20,13 +20,13 @@ from stoker_agent.runs.folder import RunFolder
 from stoker_agent.site import Site
 
 # crun refuses most hosts with hybrid cgroups.
-_RUNTIMES = ("runc", "crun")
+RUNTIMES = ("runc", "crun")
 # apt would switch to a user of its own, and notice that it had not.
 _APT_AS_ROOT = {"/etc/apt/apt.conf.d/00-stoker": 'APT::Sandbox::User "root";'}
 
 
 def find_runtime(site: Site, record: JobRecord) -> str:
-    names = [record.settings.container_runtime] if record.settings.container_runtime else _RUNTIMES
+    names = [record.settings.container_runtime] if record.settings.container_runtime else RUNTIMES
     if runtime := next(filter(None, map(find_program, names)), None):
         return runtime
     raise StokerError(f"{site.name} has no container runtime: its admin must install {' or '.join(names)}")

@@ -15,17 +15,19 @@ from stoker.text import legible
 from stoker_protos.cluster_pb2 import GpuSurvey
 from stoker_protos.job_pb2 import GpuFault
 
-_LIBRARY = "libnvidia-ml.so.1"
+LIBRARY = "libnvidia-ml.so.1"
 # With one of these but no library, the installation is half done.
 _KERNEL_SIGNS = ("/dev/nvidiactl", "/proc/driver/nvidia/version")
 # Waking eight GPUs that are not in persistence mode can take over ten seconds.
 _PATIENCE_SECONDS = 30
 # Starting Python again and again would cost more than all else that an idle agent does.
 _LONGEST_REST_SECONDS = 120
+_REBOOT = "See `dmesg | grep NVRM` for the cause, and reboot."
+_WAKE = "If `nvidia-smi` is only slow, run `systemctl enable --now nvidia-persistenced`. If it hangs too, reboot."
 
 
-def broken(cause: str) -> GpuSurvey:
-    return GpuSurvey(faults=[f"The NVIDIA driver is installed but does not work: {legible(cause)}"])
+def broken(cause: str, remedy: str = _REBOOT) -> GpuSurvey:
+    return GpuSurvey(faults=[f"The NVIDIA driver is installed but does not work: {legible(cause)}"], remedy=remedy)
 
 
 class Driver:
@@ -43,6 +45,7 @@ class Driver:
         self._rests_until = -math.inf
         self._xids: list[GpuFault] = []
         self._taken_at = -math.inf
+        self._has_worked = False
         self.latest = GpuSurvey()
 
     def survey(self, max_age_seconds: float = 0) -> GpuSurvey:
@@ -51,9 +54,14 @@ class Driver:
             if time.monotonic() - self._taken_at >= max_age_seconds:
                 self.latest = self._ask() or self.latest
                 self._taken_at = time.monotonic()
+                self._has_worked |= bool(self.latest.driver_version or self.latest.gpus)
                 self._xids += self.latest.xids
                 del self.latest.xids[:]
             return self.latest
+
+    def is_unfit(self, survey: GpuSurvey) -> bool:
+        """One that worked and then crashes or hangs may be back in a moment. These wait for an admin."""
+        return survey.mismatched or (bool(survey.remedy) and not self._has_worked)
 
     def take_xids(self) -> list[GpuFault]:
         with self._lock:
@@ -82,7 +90,7 @@ class Driver:
                 return survey
         except (EOFError, OSError):
             return self._fail("it crashes")
-        return self._fail("it hangs") if time.monotonic() >= self._due_at else None
+        return self._fail("it hangs", _WAKE) if time.monotonic() >= self._due_at else None
 
     def _start(self) -> Connection:
         ours, its = socket.socketpair()
@@ -97,20 +105,20 @@ class Driver:
             )
             return Connection(ours.detach())
 
-    def _fail(self, cause: str) -> GpuSurvey:
+    def _fail(self, cause: str, remedy: str = _REBOOT) -> GpuSurvey:
         if self._surveyor and self._link:
             self._surveyor.kill()
             self._link.close()
         self._rests_until = time.monotonic() + min(2**self._failures - 1, _LONGEST_REST_SECONDS)
         self._link, self._due_at, self._failures = None, None, self._failures + 1
-        return broken(cause)
+        return broken(cause, remedy)
 
 
 def _is_installed() -> bool:
     """Found without loading anything, so that a machine with no GPU needs no surveyor."""
     folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
-    if any(map(os.path.exists, (*_KERNEL_SIGNS, *(f"{folder}/{_LIBRARY}" for folder in folders)))):
+    if any(map(os.path.exists, (*_KERNEL_SIGNS, *(f"{folder}/{LIBRARY}" for folder in folders)))):
         return True
     with suppress(OSError):
-        return _LIBRARY.encode() in Path("/etc/ld.so.cache").read_bytes()
+        return LIBRARY.encode() in Path("/etc/ld.so.cache").read_bytes()
     return False

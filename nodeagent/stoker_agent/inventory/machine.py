@@ -49,6 +49,7 @@ class Machine:
         del inventory.gpus[:]
         inventory.gpus.extend(map(self._renumbered, survey.gpus))
         inventory.driver_version, inventory.gpu_fault = survey.driver_version, "; ".join(survey.faults)
+        inventory.driver_unfit = self.driver.is_unfit(survey)
 
     def _renumbered(self, device: GpuDevice) -> GpuDevice:
         """From the kernel's numbers for processors to the node's own."""

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from ctypes import c_void_p, cast
 from itertools import takewhile
-from pathlib import Path
 from typing import Any
 
 import pynvml
 
 from stoker.text import legible
 from stoker_agent.inventory import mig
+from stoker_agent.inventory.installation import loaded_library
 from stoker_agent.inventory.links import Links
 from stoker_agent.inventory.queries import optional
 from stoker_protos.cluster_pb2 import GpuDevice, GpuProcess, GpuSurvey
@@ -34,12 +34,13 @@ class Nvml:
         self._events = optional(pynvml.nvmlEventSetCreate)
         # By handle, since a GPU that has raised an Xid may no longer say who it is.
         self._watched: dict[int | None, Gpu] = {}
-        self._library_folder = _library_folder()
+        self._library_folder = bytes(library.parent) if (library := loaded_library()) else b""
+        self._cuda_version = optional(pynvml.nvmlSystemGetCudaDriverVersion_v2)
         self._links = Links()
 
     def survey(self) -> GpuSurvey:
         version = optional(pynvml.nvmlSystemGetDriverVersion)
-        survey = GpuSurvey(driver_version=version, library_folder=self._library_folder)
+        survey = GpuSurvey(driver_version=version, library_folder=self._library_folder, cuda_version=self._cuda_version)
         index, count = 0, pynvml.nvmlDeviceGetCount()
         handles, whole, slices = {}, [], list[GpuDevice]()
         for position in range(count):
@@ -119,9 +120,3 @@ def _describe(handle: object, index: int) -> GpuDevice:
 
 def _address(handle: Any) -> int | None:
     return cast(handle, c_void_p).value
-
-
-def _library_folder() -> bytes:
-    """The one in which the loader found NVML has the right architecture and version."""
-    mapped = re.search(rb"(/.*)/libnvidia-ml\.so\S*", Path("/proc/self/maps").read_bytes())
-    return mapped[1] if mapped else b""

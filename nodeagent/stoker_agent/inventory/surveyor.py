@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 
 import pynvml
 
-from stoker_agent.inventory.driver import broken
+from stoker_agent.inventory import installation
 from stoker_agent.inventory.nvml import Nvml
 
 
@@ -21,16 +21,17 @@ def main(descriptor: int) -> None:
     agent, nvml = Connection(descriptor), None
     with suppress(EOFError, ConnectionError):
         while True:
+            agent.poll(None)
+            if installation.has_been_replaced():
+                # Only the new library can tell whether new jobs will work. The question waits in the socket.
+                os.execv(sys.executable, sys.orig_argv)
             agent.recv_bytes()
             try:
                 # A driver that fails to start is tried again each time, since it may be loaded after the agent.
                 nvml = nvml or Nvml()
                 survey = nvml.survey()
-            except pynvml.NVMLError_LibraryNotFound as error:
-                # pynvml says that also of one that is damaged; the loader knows better.
-                survey = broken(str(error.__context__))
             except pynvml.NVMLError as error:
-                survey = broken(str(error))
+                survey = installation.diagnose(error)
             agent.send_bytes(survey.SerializeToString())
 
 

@@ -110,13 +110,19 @@ def _abandon(cluster: Cluster, node: NodeState, job: Job, cause: str) -> None:
 def restock(cluster: Cluster, node: NodeState, found: Inventory) -> None:
     record = node.record
     record.inventory.CopyFrom(found)
-    lacks = inventory.take_stock(cluster, node) or "; ".join(record.troubles)
+    lacks = inventory.take_stock(cluster, node) or "; ".join([*_unfit_driver(cluster, node), *record.troubles])
     if not record.reason_user:
         record.down, record.drain = False, bool(lacks)
         set_reason(cluster, node, lacks or found.gpu_fault, "")
     elif lacks:
         record.drain = True
     cluster.save_node(node)
+
+
+def _unfit_driver(cluster: Cluster, node: NodeState) -> list[str]:
+    """Its fault, unless the node is declared to offer no GPU."""
+    found, declared = node.record.inventory, cluster.declared.get(node.name)
+    return [found.gpu_fault] if found.driver_unfit and not (declared and declared.gpus == ()) else []
 
 
 def _repeat_orders(cluster: Cluster, node: NodeState, hello: Hello) -> None:
@@ -265,4 +271,4 @@ def _key(attempt: Attempt) -> tuple[int, int]:
 
 def _stock(found: Inventory) -> tuple[object, ...]:
     """An inventory without its load figures."""
-    return found.cpus, found.memory_mb, found.gpu_fault, [device.gpu for device in found.gpus]
+    return found.cpus, found.memory_mb, found.gpu_fault, found.driver_unfit, [device.gpu for device in found.gpus]
