@@ -7,6 +7,7 @@ from stoker_protos import access_pb2 as stoker__protos_dot_access__pb2
 from stoker_protos import cluster_pb2 as stoker__protos_dot_cluster__pb2
 from stoker_protos import controller_pb2 as stoker__protos_dot_controller__pb2
 from stoker_protos import job_pb2 as stoker__protos_dot_job__pb2
+from stoker_protos import pools_pb2 as stoker__protos_dot_pools__pb2
 from stoker_protos import runs_pb2 as stoker__protos_dot_runs__pb2
 from stoker_protos import sharing_pb2 as stoker__protos_dot_sharing__pb2
 from stoker_protos import why_pb2 as stoker__protos_dot_why__pb2
@@ -158,6 +159,16 @@ class ControllerStub(object):
         self.DeleteReservation = channel.unary_unary(
                 '/stoker.v1.Controller/DeleteReservation',
                 request_serializer=stoker__protos_dot_controller__pb2.ReservationName.SerializeToString,
+                response_deserializer=stoker__protos_dot_controller__pb2.Done.FromString,
+                _registered_method=True)
+        self.ListPools = channel.unary_unary(
+                '/stoker.v1.Controller/ListPools',
+                request_serializer=stoker__protos_dot_pools__pb2.PoolQuery.SerializeToString,
+                response_deserializer=stoker__protos_dot_pools__pb2.NodePools.FromString,
+                _registered_method=True)
+        self.ChangePool = channel.unary_unary(
+                '/stoker.v1.Controller/ChangePool',
+                request_serializer=stoker__protos_dot_pools__pb2.PoolChange.SerializeToString,
                 response_deserializer=stoker__protos_dot_controller__pb2.Done.FromString,
                 _registered_method=True)
         self.ListUsers = channel.unary_unary(
@@ -375,6 +386,18 @@ class ControllerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListPools(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ChangePool(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListUsers(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -572,6 +595,16 @@ def add_ControllerServicer_to_server(servicer, server):
             'DeleteReservation': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteReservation,
                     request_deserializer=stoker__protos_dot_controller__pb2.ReservationName.FromString,
+                    response_serializer=stoker__protos_dot_controller__pb2.Done.SerializeToString,
+            ),
+            'ListPools': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListPools,
+                    request_deserializer=stoker__protos_dot_pools__pb2.PoolQuery.FromString,
+                    response_serializer=stoker__protos_dot_pools__pb2.NodePools.SerializeToString,
+            ),
+            'ChangePool': grpc.unary_unary_rpc_method_handler(
+                    servicer.ChangePool,
+                    request_deserializer=stoker__protos_dot_pools__pb2.PoolChange.FromString,
                     response_serializer=stoker__protos_dot_controller__pb2.Done.SerializeToString,
             ),
             'ListUsers': grpc.unary_unary_rpc_method_handler(
@@ -1282,6 +1315,60 @@ class Controller(object):
             target,
             '/stoker.v1.Controller/DeleteReservation',
             stoker__protos_dot_controller__pb2.ReservationName.SerializeToString,
+            stoker__protos_dot_controller__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListPools(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Controller/ListPools',
+            stoker__protos_dot_pools__pb2.PoolQuery.SerializeToString,
+            stoker__protos_dot_pools__pb2.NodePools.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ChangePool(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/stoker.v1.Controller/ChangePool',
+            stoker__protos_dot_pools__pb2.PoolChange.SerializeToString,
             stoker__protos_dot_controller__pb2.Done.FromString,
             options,
             channel_credentials,

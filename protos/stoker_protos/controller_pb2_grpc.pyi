@@ -12,6 +12,7 @@ from stoker_protos import access_pb2 as _access_pb2
 from stoker_protos import cluster_pb2 as _cluster_pb2
 from stoker_protos import controller_pb2 as _controller_pb2
 from stoker_protos import job_pb2 as _job_pb2
+from stoker_protos import pools_pb2 as _pools_pb2
 from stoker_protos import runs_pb2 as _runs_pb2
 from stoker_protos import sharing_pb2 as _sharing_pb2
 from stoker_protos import why_pb2 as _why_pb2
@@ -53,6 +54,8 @@ class ControllerStub:
     UpdatePartition: _aio.UnaryUnaryMultiCallable[_controller_pb2.PartitionUpdate, _controller_pb2.Done]
     SaveReservation: _aio.UnaryUnaryMultiCallable[_controller_pb2.ReservationUpdate, _cluster_pb2.Reservation]
     DeleteReservation: _aio.UnaryUnaryMultiCallable[_controller_pb2.ReservationName, _controller_pb2.Done]
+    ListPools: _aio.UnaryUnaryMultiCallable[_pools_pb2.PoolQuery, _pools_pb2.NodePools]
+    ChangePool: _aio.UnaryUnaryMultiCallable[_pools_pb2.PoolChange, _controller_pb2.Done]
     ListUsers: _aio.UnaryUnaryMultiCallable[_access_pb2.MemberQuery, _access_pb2.Members]
     AddUsers: _aio.UnaryUnaryMultiCallable[_access_pb2.MemberAddition, _controller_pb2.Done]
     RemoveUsers: _aio.UnaryUnaryMultiCallable[_access_pb2.MemberRemoval, _access_pb2.MembersRemoved]
@@ -243,6 +246,20 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _controller_pb2.ReservationName,
         context: _aio.ServicerContext[_controller_pb2.ReservationName, _abc.Awaitable[_controller_pb2.Done]],
+    ) -> _abc.Awaitable[_controller_pb2.Done]: ...
+
+    @_abc_1.abstractmethod
+    def ListPools(
+        self,
+        request: _pools_pb2.PoolQuery,
+        context: _aio.ServicerContext[_pools_pb2.PoolQuery, _abc.Awaitable[_pools_pb2.NodePools]],
+    ) -> _abc.Awaitable[_pools_pb2.NodePools]: ...
+
+    @_abc_1.abstractmethod
+    def ChangePool(
+        self,
+        request: _pools_pb2.PoolChange,
+        context: _aio.ServicerContext[_pools_pb2.PoolChange, _abc.Awaitable[_controller_pb2.Done]],
     ) -> _abc.Awaitable[_controller_pb2.Done]: ...
 
     @_abc_1.abstractmethod

@@ -210,18 +210,18 @@ class PoolMachine(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     SERIAL_FIELD_NUMBER: _builtins.int
     PHASE_FIELD_NUMBER: _builtins.int
-    REQUESTED_AT_FIELD_NUMBER: _builtins.int
     DUE_AT_FIELD_NUMBER: _builtins.int
     IDLE_SINCE_FIELD_NUMBER: _builtins.int
     FAILED_DELETIONS_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     RECLAIMED_FIELD_NUMBER: _builtins.int
+    CREATED_AT_FIELD_NUMBER: _builtins.int
+    IS_BEING_DELETED_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     serial: _builtins.int
     """That of its invitation. It tells this machine from others that have had its name."""
     phase: Global___PoolMachine.Phase.ValueType
-    requested_at: _builtins.float
     due_at: _builtins.float
     """When to stop waiting for it, or to ask again for its deletion."""
     idle_since: _builtins.float
@@ -232,23 +232,28 @@ class PoolMachine(_message.Message):
     state: Global___PoolMachine.State.ValueType
     reclaimed: _builtins.bool
     """The provider has given notice that it takes the machine back."""
+    created_at: _builtins.float
+    """When the provider said that it had started it."""
+    is_being_deleted: _builtins.bool
+    """The provider has been asked to, and has not answered."""
     def __init__(
         self,
         *,
         node: _builtins.str = ...,
         serial: _builtins.int = ...,
         phase: Global___PoolMachine.Phase.ValueType = ...,
-        requested_at: _builtins.float = ...,
         due_at: _builtins.float = ...,
         idle_since: _builtins.float = ...,
         failed_deletions: _builtins.int = ...,
         reason: _builtins.str = ...,
         state: Global___PoolMachine.State.ValueType = ...,
         reclaimed: _builtins.bool = ...,
+        created_at: _builtins.float = ...,
+        is_being_deleted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["due_at", b"due_at", "failed_deletions", b"failed_deletions", "idle_since", b"idle_since", "node", b"node", "phase", b"phase", "reason", b"reason", "reclaimed", b"reclaimed", "requested_at", b"requested_at", "serial", b"serial", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "due_at", b"due_at", "failed_deletions", b"failed_deletions", "idle_since", b"idle_since", "is_being_deleted", b"is_being_deleted", "node", b"node", "phase", b"phase", "reason", b"reason", "reclaimed", b"reclaimed", "serial", b"serial", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -288,7 +293,7 @@ class NodePool(_message.Message):
     """Filled in for listings."""
     hourly_price: _builtins.float
     hindrance: _builtins.str
-    """Why it does not grow, or does not give up a machine."""
+    """Why it does not grow."""
     @_builtins.property
     def spec(self) -> Global___PoolSpec: ...
     @_builtins.property

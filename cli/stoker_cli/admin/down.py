@@ -11,6 +11,7 @@ from stoker.config.ports import has_chosen_ports, load_config
 from stoker.daemons import running_pid
 from stoker.errors import StokerError
 from stoker.layout import Layout
+from stoker.pools import local_machines
 from stoker.text import counted
 from stoker_cli.admin import folders, processes
 from stoker_cli.admin.messages import note, say
@@ -35,14 +36,22 @@ def down(directory: folders.OwnDirectory = None) -> None:
     with folders.locked(layout):
         # On a machine that is only a node, the cluster's other jobs are none of our business.
         cancelled = _cancel_jobs(layout) if layout.controller_pid.exists() else 0
-        processes.stop(processes.running_agents(layout).values())
-        processes.stop(filter(None, [running_pid(layout.controller_pid), *processes.command_servers(layout)]))
-        _dismantle_nodes(layout)
-        shutil.rmtree(layout.run, ignore_errors=True)
-        for path in (layout.controller_pid, *processes.agent_pid_files(layout)):
-            path.unlink(missing_ok=True)
+        _stop_daemons(layout)
+        # Only now, or the controller would start others.
+        for folder in local_machines(layout):
+            _stop_daemons(Layout(folder))
+            shutil.rmtree(folder)
     outcome = f"; {counted(cancelled, 'job')} cancelled" if cancelled else ""
     say(f"The cluster in {layout.root} is down{outcome}.")
+
+
+def _stop_daemons(layout: Layout) -> None:
+    processes.stop(processes.running_agents(layout).values())
+    processes.stop(filter(None, [running_pid(layout.controller_pid), *processes.command_servers(layout)]))
+    _dismantle_nodes(layout)
+    shutil.rmtree(layout.run, ignore_errors=True)
+    for path in (layout.controller_pid, *processes.agent_pid_files(layout)):
+        path.unlink(missing_ok=True)
 
 
 def _cancel_jobs(layout: Layout) -> int:

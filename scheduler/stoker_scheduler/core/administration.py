@@ -94,6 +94,8 @@ def on_partition_updated(cluster: Cluster, event: PartitionUpdated) -> None:
             raise StokerError(f"Duplicate partition name: {quoted(name)} exists, or is empty")
     elif name not in cluster.partitions:
         raise NotFound(f"Invalid partition name specified: there is no {quoted(name)}")
+    if name in cluster.pools and (update.action == PartitionUpdate.DELETE or update.HasField("nodes")):
+        raise StokerError(f"Partition {name} is a pool: use `stoker pool resize` or `stoker pool delete`")
     if update.action == PartitionUpdate.DELETE:
         _delete_partition(cluster, name)
     else:

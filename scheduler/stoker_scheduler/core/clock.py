@@ -12,6 +12,7 @@ from stoker_protos.node_pb2 import Order
 from stoker_scheduler.core import node_events, reservations
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.history import ClockSetting
+from stoker_scheduler.core.pools.state import PoolState
 
 # Less than this is left until more has gathered.
 _LEAST_JUMP_SECONDS = 2
@@ -52,6 +53,8 @@ def _move_everything(cluster: Cluster, seconds: float) -> None:
     for node in cluster.nodes.values():
         if not node.record.responding:
             node_events.await_return(cluster, node)
+    for pool in cluster.pools.values():
+        _move_pool(cluster, pool, seconds)
     cluster.send(list(cluster.nodes), Order(clock_set=Order.ClockSet()))
     cluster.rearranged()
 
@@ -68,6 +71,15 @@ def _move_job(cluster: Cluster, job: Job, seconds: float) -> None:
         cluster.log(job, "clock_set", f"by {seconds:+.0f} s on the controller; the job's times have moved with it")
     cluster.save(job)
     cluster.to_review.add(job.id)
+
+
+def _move_pool(cluster: Cluster, pool: PoolState, seconds: float) -> None:
+    _move(pool.record, seconds, "retry_at", "billed_at")
+    for machine in pool.record.machines:
+        _move(machine, seconds, "due_at", "idle_since", "created_at")
+    pool.list_at += seconds
+    cluster.outcome.changes.pools[pool.name] = pool.record
+    cluster.pools_due_at = cluster.now
 
 
 def _move(record: Message, seconds: float, *times: str) -> None:

@@ -23,6 +23,7 @@ from stoker_scheduler.core.history import ClockSetting, History
 from stoker_scheduler.core.node import NodeState
 from stoker_scheduler.core.outcome import Outcome, Send
 from stoker_scheduler.core.pool import Portion
+from stoker_scheduler.core.pools.state import PoolState
 from stoker_scheduler.core.queue import Queue
 from stoker_scheduler.core.shape import Shape
 from stoker_scheduler.core.sharing.books import Books
@@ -74,8 +75,9 @@ class Cluster:
     # By node: certificates and invitations with a lower serial are void.
     lowest_serials: dict[str, int] = field(default_factory=dict)
     partitions: dict[str, Partition] = field(default_factory=dict)
-    # Partitions that every node belongs to, also one that joins later.
+    # Partitions that every node but a pool's belongs to, also one that joins later.
     open_partitions: set[str] = field(default_factory=set)
+    pools: dict[str, PoolState] = field(default_factory=dict)
     reservations: dict[str, Reservation] = field(default_factory=dict)
     members: dict[str, Member] = field(default_factory=dict)
     tokens: dict[str, Token] = field(default_factory=dict)
@@ -106,6 +108,9 @@ class Cluster:
     preemptors: dict[int, list[Portion]] = field(default_factory=dict)
     # When a job may be able to start, though nothing has happened.
     pass_at: float | None = None
+    # When to look at the pools again, and when that was last done.
+    pools_due_at: float = 0
+    pools_seen_at: float = 0
     job_alarms: Alarms[int] = field(default_factory=Alarms)
     node_alarms: Alarms[str] = field(default_factory=Alarms)
     reservation_alarms: Alarms[str] = field(default_factory=Alarms)
@@ -176,6 +181,13 @@ class Cluster:
     def in_order(self, names: Iterable[str]) -> list[NodeState]:
         return [self.nodes[name] for name in sorted(names, key=hostlist.sort_key)]
 
+    def pool_of(self, node: str) -> PoolState | None:
+        return next((pool for pool in self.pools.values() if pool.owns(node)), None) if self.pools else None
+
+    def partitions_open_to(self, node: str) -> Iterable[str]:
+        """Those that it is in without being named."""
+        return [pool.name] if (pool := self.pool_of(node)) else self.open_partitions
+
     def check_enrolled(self, scope: Scope) -> None:
         if scope.serial < self.lowest_serials.get(scope.node, 0):
             raise Untrusted(
@@ -208,6 +220,14 @@ class Cluster:
     def save_node(self, node: NodeState) -> None:
         self.outcome.changes.nodes[node.name] = node.record
         self.node_altered(node)
+
+    def change_pool(self, pool: PoolState) -> None:
+        """Comes before each change of its record, since the bill until now goes by the record as it was."""
+        pool.record.spent, pool.record.billed_at = pool.spent_by(self.now), self.now
+        self.outcome.changes.pools[pool.name] = pool.record
+        # What its jobs wait for may be different now.
+        self.prospects.clear()
+        self.pass_due = True
 
     def save_blob(self, content: bytes) -> bytes:
         digest = hashlib.sha256(content).digest()

@@ -59,6 +59,18 @@ def on_revocation_ordered(cluster: Cluster, event: RevocationOrdered) -> NodesRe
     return NodesRevoked(jobs_requeued=requeued, jobs_failed=len(running) - requeued)
 
 
+def forget(cluster: Cluster, name: str, serial: int, reason: str) -> None:
+    """For a machine that was invited with this serial and is going for good, whether or not it has joined."""
+    _raise_serial(cluster, name, max(serial + 1, next_serial(cluster, name, cluster.now)))
+    if node := cluster.nodes.get(name):
+        _shut_out(cluster, node, reason)
+        _delete(cluster, {name})
+    for reservation in cluster.reservations.values():
+        if name in reservation.nodes:
+            reservation.nodes.remove(name)
+            cluster.outcome.changes.reservations[reservation.name] = reservation
+
+
 def _named(cluster: Cluster, name: str) -> NodeState:
     if name == "ALL" and name not in cluster.nodes:
         raise StokerError("Invalid node name specified: ALL cannot be revoked, so name each node")

@@ -15,12 +15,13 @@ from stoker_protos.job_pb2 import Gpu, GpuFault
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.node import NodeState
 from stoker_scheduler.core.pool import copies_of
+from stoker_scheduler.core.pools.state import LOCAL
 
 
 def add_node(cluster: Cluster, record: Node) -> NodeState:
     node = cluster.nodes[record.name] = NodeState(record, cluster.vacancies.node_refilled)
     cluster.node_altered(node)
-    for name in cluster.open_partitions:
+    for name in cluster.partitions_open_to(node.name):
         members = cluster.partitions[name].nodes
         is_last = not members or hostlist.sort_key(members[-1]) < node.order
         members.insert(len(members) if is_last else bisect(members, node.order, key=hostlist.sort_key), node.name)
@@ -30,7 +31,7 @@ def add_node(cluster: Cluster, record: Node) -> NodeState:
 def take_stock(cluster: Cluster, node: NodeState) -> str:
     """Work out the node's offer. Returns what it lacks of what is declared, if that matters."""
     record, found = node.record, node.record.inventory
-    declared = cluster.declared.get(node.name) or NodeConfig(node.name)
+    declared = _declaration(cluster, node.name)
     record.cpus = found.cpus if declared.cpus is None else declared.cpus
     record.memory_mb = found.memory_mb if declared.memory_mb is None else declared.memory_mb
     gpus = _unclaimed_gpus(cluster, node)
@@ -39,7 +40,7 @@ def take_stock(cluster: Cluster, node: NodeState) -> str:
         _mark_off_the_bus(record, missing, cluster.now)
         gpus = sorted([*gpus, *missing], key=lambda gpu: gpu.index)
     lacks = ""
-    if node.has_reported and not cluster.config.placeholders:
+    if node.has_reported and not _is_played(cluster, node):
         lacks = _lack(declared, node, len(gpus))
     if declared.gpus is not None:
         gpus = _as_declared(declared.gpus, gpus, first_unused=len(found.gpus))
@@ -52,12 +53,26 @@ def take_stock(cluster: Cluster, node: NodeState) -> str:
     return lacks
 
 
+def _declaration(cluster: Cluster, name: str) -> NodeConfig:
+    if (pool := cluster.pool_of(name)) is None:
+        return cluster.declared.get(name) or NodeConfig(name)
+    size = pool.record.declared
+    gpus = (GpuGroup(size.gpu_type, size.gpus),) if size.HasField("gpus") else None
+    return NodeConfig(name, size.cpus or None, size.memory_mb or None, gpus)
+
+
+def _is_played(cluster: Cluster, node: NodeState) -> bool:
+    """It shares its machine with other nodes, and may declare more than that has."""
+    pool = cluster.pool_of(node.name)
+    return pool.spec.provider == LOCAL if pool else cluster.config.placeholders
+
+
 def _unclaimed_gpus(cluster: Cluster, node: NodeState) -> list[Gpu]:
     found = node.record.inventory
     gpus = {device.gpu.uuid: device.gpu for device in found.gpus}
     if found.gpu_fault:
         gpus = {gpu.uuid: gpu for gpu in node.record.gpus if gpu.uuid} | gpus
-    if gpus and cluster.config.placeholders:
+    if gpus and _is_played(cluster, node):
         # Several agents on one machine find the same GPUs, and each belongs to the node that took it first.
         others = (other.record for other in cluster.nodes.values() if other is not node)
         for taken in (gpu for other in others if other.inventory.hostname == found.hostname for gpu in other.gpus):

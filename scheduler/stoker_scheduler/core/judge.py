@@ -75,9 +75,13 @@ class Judge:
         if not prospects:
             return Wait("PartitionConfig", "Its partition no longer exists.")
         open_ones = [prospect for prospect in prospects if not prospect.obstacle]
-        obstacle = self._reservation_obstacle(shape) or (None if open_ones else prospects[0].obstacle)
-        allowed = obstacle or limits.within_limits(self._cluster, shape, open_ones)
-        return allowed if isinstance(allowed, Wait) else self._lack_of_licenses(shape) or allowed
+        # A pool starts no machine for a job that is over a limit, so then the limit is what it waits for.
+        hopeful = open_ones or [prospect for prospect in prospects if prospect.awaits_machines]
+        obstacle = self._reservation_obstacle(shape) or (None if hopeful else prospects[0].obstacle)
+        allowed = obstacle or limits.within_limits(self._cluster, shape, hopeful)
+        if isinstance(allowed, Wait):
+            return allowed
+        return self._lack_of_licenses(shape) or allowed[0].obstacle or allowed
 
     def plan(self, shape: Shape, prospects: list[Prospect]) -> Plan | None:
         for prospect in prospects:

@@ -23,6 +23,9 @@ from stoker_scheduler.core import (
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import Event, Reply
 from stoker_scheduler.core.outcome import Outcome
+from stoker_scheduler.core.pools import answers, scaling
+from stoker_scheduler.core.pools import changes as pool_changes
+from stoker_scheduler.core.pools.events import CallsLost, PoolCreated, PoolDeleted, PoolResized, ProviderAnswered
 from stoker_scheduler.core.review import review
 from stoker_scheduler.core.scheduling import schedule
 from stoker_scheduler.core.sharing import changes
@@ -44,6 +47,11 @@ _HANDLERS: dict[type[Event[Any]], Callable[[Cluster, Any], Any]] = {
     events.NodeJoined: enrolment.on_node_joined,
     events.RevocationOrdered: enrolment.on_revocation_ordered,
     changes.AccountsChanged: changes.on_accounts_changed,
+    PoolCreated: pool_changes.on_pool_created,
+    PoolResized: pool_changes.on_pool_resized,
+    PoolDeleted: pool_changes.on_pool_deleted,
+    ProviderAnswered: answers.on_provider_answered,
+    CallsLost: answers.on_calls_lost,
     events.NodeConnected: node_events.on_node_connected,
     events.NodeReported: node_events.on_node_reported,
     events.NodeDisconnected: node_events.on_node_disconnected,
@@ -82,6 +90,20 @@ def settle(cluster: Cluster, now: float) -> Outcome:
     cluster.to_review.update(cluster.job_alarms.take_due(now))
     cluster.pass_due |= cluster.pass_at is not None and cluster.pass_at <= now
 
+    _work_off(cluster)
+    if cluster.pools:
+        scaling.after_batch(cluster)
+        _work_off(cluster)
+
+    outcome, cluster.outcome = cluster.outcome, Outcome()
+    # An emptied set keeps its size, and each pop() would search all of that.
+    cluster.to_review.clear()
+    cluster.requests.clear()
+    cluster.just_over.clear()
+    return outcome
+
+
+def _work_off(cluster: Cluster) -> None:
     while cluster.moved or cluster.to_review or cluster.pass_due or cluster.first_steps:
         if cluster.moved:
             dependencies.wake_dependents(cluster, cluster.moved.pop())
@@ -93,15 +115,9 @@ def settle(cluster: Cluster, now: float) -> Outcome:
         else:
             first_steps.try_to_start(cluster, *cluster.first_steps.pop())
 
-    outcome, cluster.outcome = cluster.outcome, Outcome()
-    # An emptied set keeps its size, and each pop() would search all of that.
-    cluster.to_review.clear()
-    cluster.requests.clear()
-    cluster.just_over.clear()
-    return outcome
-
 
 def next_alarm(cluster: Cluster) -> float | None:
     """When to settle again, if no event comes first."""
     alarms = (cluster.job_alarms, cluster.node_alarms, cluster.reservation_alarms)
-    return min(filter(None, (cluster.pass_at, *(each.earliest() for each in alarms))), default=None)
+    pools_due_at = cluster.pools_due_at if cluster.pools else None
+    return min(filter(None, (cluster.pass_at, pools_due_at, *(each.earliest() for each in alarms))), default=None)

@@ -67,6 +67,15 @@ def fill_in(cluster: Cluster, request: JobRequest) -> list[str]:
     return [f"This cluster has no GPU, so {machine.name} runs without one."]
 
 
+def of_new_nodes(cluster: Cluster, name: str) -> MachineConfig:
+    """For a pool, whose nodes are made to the type's measure."""
+    machine = _named(cluster, name, ())
+    if machine in cluster.config.machines:
+        return machine
+    cpus, gpus, _ = _BUILT_IN[machine.name]
+    return MachineConfig(machine.name, cpus=cpus, gpus=GpuGroup("", gpus))
+
+
 def describe(cluster: Cluster, user: User) -> MachineTypes:
     config, configured = cluster.config.prices, _configured(cluster)
     prices = Prices(
@@ -124,13 +133,16 @@ def _fitted(cluster: Cluster, name: str, partitions: set[str]) -> MachineConfig:
     """It takes no more of a node's CPUs than of its GPUs, and so leaves the others usable. Memory follows the CPUs."""
     most_cpus, gpus, _ = _BUILT_IN[name]
     description = f"Up to {most_cpus} CPUs" + (f", and {counted(gpus, 'GPU')} of any type" if gpus else "")
-    if gpus and _is_own_machine_without_gpus(cluster):
+    if gpus and partitions.isdisjoint(cluster.pools) and _is_own_machine_without_gpus(cluster):
         gpus, description = 0, f"Up to {most_cpus} CPUs; this cluster has no GPU"
     cpus = max(1, min([most_cpus, *_cpus_to_spare(cluster, gpus, partitions)]))
     return MachineConfig(name, description, cpus, gpus=GpuGroup("", gpus))
 
 
 def _cpus_to_spare(cluster: Cluster, gpus: int, partitions: set[str]) -> Iterator[int]:
+    for size in (pool.size for pool in cluster.pools.values() if pool.name in partitions):
+        if size.cpus and size.gpus >= gpus:
+            yield size.cpus * gpus // size.gpus if gpus else size.cpus
     # A personal cluster takes a foreign partition for its own.
     is_foreign = partitions.isdisjoint(cluster.partitions)
     for stock in cluster.vacancies.stocks():

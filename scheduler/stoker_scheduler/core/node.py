@@ -11,6 +11,9 @@ from stoker_protos.job_pb2 import Share
 from stoker_scheduler.core.pool import Pool
 from stoker_scheduler.core.topology import Topology
 
+# The author of a reason that the controller gave, and that does not pass by itself.
+SYSTEM_USER = "stoker"
+
 
 class NodeState:
     def __init__(self, record: Node, on_refill: "Callable[[NodeState], None]") -> None:
@@ -50,6 +53,14 @@ class NodeState:
 
     def may_run(self, user: str) -> bool:
         return not self.has_reported or Scope(self.name, self.record.owner, self.record.trusted).covers(user)
+
+    def drain(self, reason: str, now: float) -> bool:
+        """Returns whether that has changed anything. A reason that would pass by itself gives way."""
+        record = self.record
+        if record.drain and record.reason_user:
+            return False
+        record.drain, record.reason, record.reason_user, record.reason_at = True, reason, SYSTEM_USER, now
+        return True
 
     def note_load(self, found: Inventory) -> None:
         """The record is made anew, because a message never frees what its fields used to hold."""

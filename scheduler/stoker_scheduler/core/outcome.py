@@ -11,6 +11,7 @@ from stoker_protos.node_pb2 import Order
 from stoker_protos.pools_pb2 import NodePool
 from stoker_protos.sharing_pb2 import Accounts, Meter
 from stoker_scheduler.core.history import ClockSetting
+from stoker_scheduler.core.pools.events import ProviderCall
 
 
 @dataclass
@@ -78,7 +79,7 @@ class HangUp:
     node: str
 
 
-Effect = HangUp | Send | Mail | Post
+Effect = HangUp | Send | Mail | Post | ProviderCall
 
 
 @dataclass

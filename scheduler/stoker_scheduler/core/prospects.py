@@ -14,6 +14,7 @@ from stoker_scheduler.core.demand import Demand, Per
 from stoker_scheduler.core.node import NodeState
 from stoker_scheduler.core.placement import fit
 from stoker_scheduler.core.pool import Portion, Room, of_type
+from stoker_scheduler.core.pools import outlook
 from stoker_scheduler.core.queue import Wait
 from stoker_scheduler.core.shape import Shape, anybodys
 from stoker_scheduler.core.territory import Floors, Territory
@@ -44,6 +45,8 @@ class Prospect:
     obstacle: Wait | None = None
     # No node that the cluster knows of could ever run it.
     hopeless: bool = False
+    # The obstacle is only that its pool has too few nodes.
+    awaits_machines: bool = False
 
     @property
     def nodes(self) -> list[NodeState]:
@@ -64,6 +67,8 @@ def _as_for_anybody(cluster: Cluster, shape: Shape) -> list[Prospect] | None:
     """Users share their prospects, unless a node is one user's own or a refusal may name them."""
     if shape.user in ("", "root") or any(stock.sample.record.owner for stock in cluster.vacancies.stocks()):
         return None
+    if any(pool.spec.owner for pool in cluster.pools.values()):
+        return None
     shared = prospects_of(cluster, anybodys(shape))
     return None if any(prospect.hopeless for prospect in shared) else shared
 
@@ -79,22 +84,30 @@ def _prospect(cluster: Cluster, shape: Shape, partition: Partition) -> Prospect:
     territory = Territory(cluster, shape, partition.name)
     sample = territory.sample(demand.max_nodes)
     outline = fit(demand, (_size(node, demand) for node in sample), required)
-    obstacle, hopeless = _limit(shape, demand, partition), False
-    if outline is None and all(node.has_reported or node.record.cpus for node in sample) and partition.nodes:
-        if shortage := _shortage(shape, demand, territory.nodes, partition):
+    obstacle, hopeless, awaits_machines = _limit(shape, demand, partition), False, False
+    pool = cluster.pools.get(partition.name)
+    if outline is None and pool:
+        outline = outlook.outline(pool, shape, demand)
+    is_known = partition.nodes and all(node.has_reported or node.record.cpus for node in sample)
+    if outline is None and (pool or is_known):
+        nodes = outlook.models(pool, shape, demand) if pool else territory.nodes
+        if shortage := _shortage(shape, demand, nodes, partition):
             obstacle, hopeless = Wait("PartitionConfig", shortage), True
-        obstacle = obstacle or _too_small(demand, partition, territory.nodes)
+        obstacle = obstacle or _too_small(demand, partition, nodes)
     if not obstacle and not fit(demand, (demand.capacity_of(n.pool) for n in sample if n.in_service), required):
-        obstacle = _unavailable(shape, territory.sample(_MOST_NODES_NAMED))
+        if pool and outline:
+            fewest = demand.min_nodes if demand.wide else len(outline)
+            obstacle, awaits_machines = outlook.wait_for_machines(pool, fewest, cluster.now), True
+        else:
+            obstacle = _unavailable(shape, territory.sample(_MOST_NODES_NAMED))
 
     sizes = {stock: demand.capacity_of(stock.sample.pool) for stock in territory.stocks if stock.in_service}
     for_all = _floors(demand, sizes, 1) if demand.may_use_one_node else {}
     for_part = _floors(demand, sizes, demand.max_nodes)
     minutes = _minutes(shape, partition)
     footprint = _token(partition.name, demand, shape.choice, shape.reservation, shape.constraint, shape.user == "root")
-    return Prospect(
-        partition.name, demand, minutes, footprint, territory, for_all, for_part, outline, obstacle, hopeless
-    )
+    chances = outline, obstacle, hopeless, awaits_machines
+    return Prospect(partition.name, demand, minutes, footprint, territory, for_all, for_part, *chances)
 
 
 @lru_cache(maxsize=_MOST_SHAPES_REMEMBERED)

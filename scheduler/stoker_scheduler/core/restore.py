@@ -8,6 +8,7 @@ from stoker_protos.cluster_pb2 import Node, Partition
 from stoker_scheduler.core import inventory, lifecycle, node_events, reservations, retention
 from stoker_scheduler.core.cluster import Cluster, is_over
 from stoker_scheduler.core.history import History, LiveState
+from stoker_scheduler.core.pools import changes as pools
 
 
 def restore(config: Config, history: History, live: LiveState, now: float) -> Cluster:
@@ -20,6 +21,7 @@ def restore(config: Config, history: History, live: LiveState, now: float) -> Cl
     cluster.members = {member.name: member for member in live.members}
     cluster.tokens = {token.id: token for token in live.tokens}
     cluster.books.open(live.accounts or cluster.books.tree.record, live.meters)
+    pools.restore(cluster, live.pools)
     _restore_nodes(cluster, live)
 
     for job in live.jobs:
@@ -44,7 +46,7 @@ def _restore_nodes(cluster: Cluster, live: LiveState) -> None:
     listed = (name for partition in cluster.partitions.values() for name in partition.nodes)
     # One machine plays the declared nodes, so any other is left from an earlier play and will not come back.
     is_played = cluster.config.placeholders and cluster.declared
-    joined = records.keys() & _nodes_in_use(live) if is_played else records.keys()
+    joined = records.keys() & {*_nodes_in_use(live), *filter(cluster.pool_of, records)} if is_played else records.keys()
     for name in sorted({*joined, *cluster.declared, *listed}, key=hostlist.sort_key):
         record = records.get(name) or Node(name=name, weight=1)
         if declared := cluster.declared.get(name):

@@ -225,7 +225,7 @@ class Vacancies:
                 del self._stocks[kind]
         if self._cluster.nodes.get(node.name) is node:
             listing = (name for name, members in self._partition_members.items() if node.name in members)
-            partitions = frozenset((*listing, *self._cluster.open_partitions))
+            partitions = frozenset((*listing, *self._cluster.partitions_open_to(node.name)))
             kind = self._kinds[node] = partitions, node.kind
             stock = self._stocks.get(kind) or self._stocks.setdefault(kind, Stock(self, partitions, node))
             stock.nodes.add(node)

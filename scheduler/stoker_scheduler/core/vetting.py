@@ -96,7 +96,8 @@ def _adopt_foreign_names(cluster: Cluster, request: JobRequest) -> list[str]:
 def adopt_foreign_gpu_types(cluster: Cluster, request: JobRequest) -> list[str]:
     hints = []
     types = {gpu.type for node in cluster.nodes.values() for gpu in node.record.gpus}
-    for field in GPU_FIELDS:
+    # A pool's machines are not this one.
+    for field in GPU_FIELDS if cluster.pools.keys().isdisjoint(request.partitions) else ():
         if (gpus := getattr(request, field)).type and gpus.type.lower() not in types:
             hints.append(f"This cluster has no GPU of type {quoted(gpus.type)}, so any type will do.")
             gpus.type = ""
@@ -132,7 +133,7 @@ def _check_names(cluster: Cluster, job: Job) -> None:
     if request.other_gres:
         raise StokerError(f"{INVALID_GRES}: there is no {quoted(request.other_gres[0])} here, only gpu and shard")
     for hosts in filter(None, (request.nodelist, request.exclude)):
-        if unknown := [name for name in hostlist.expand(hosts) if name not in cluster.nodes]:
+        if unknown := [name for name in hostlist.expand(hosts) if not _is_node(cluster, name)]:
             known = hostlist.fold(node.name for node in cluster.in_order(cluster.nodes)) or "none"
             raise StokerError(f"Invalid node name specified: {quoted(unknown[0])}; the nodes are: {known}")
     for name, count in licenses_of(job):
@@ -144,6 +145,10 @@ def _check_names(cluster: Cluster, job: Job) -> None:
             raise StokerError(f"Requested reservation is invalid: there is no {quoted(request.reservation)}")
         if job.user.name not in reservation.users and request.account not in reservation.accounts:
             raise NotPermitted(f"Access denied to requested reservation: {reservation.name} is for others")
+
+
+def _is_node(cluster: Cluster, name: str) -> bool:
+    return name in cluster.nodes or cluster.pool_of(name) is not None
 
 
 def _check_policy(cluster: Cluster, request: JobRequest) -> None:

@@ -1,6 +1,6 @@
 """From the volumes that a job and its partition name to what its nodes mount."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from stoker.config.model import VolumeConfig
 from stoker.errors import NotPermitted, StokerError
@@ -15,7 +15,11 @@ MAX_VOLUMES = 32
 
 
 def check(cluster: Cluster, job: Job) -> None:
-    asked = job.request.volumes
+    check_list(cluster, job.request.volumes, job.user.name)
+
+
+def check_list(cluster: Cluster, asked: Sequence[Volume], user: str = "") -> None:
+    """Without a user they are a partition's, and may be any of the configuration's."""
     if len(asked) > MAX_VOLUMES:
         raise StokerError(f"a job may have at most {MAX_VOLUMES} volumes")
     named = _by_name(cluster)
@@ -27,11 +31,11 @@ def check(cluster: Cluster, job: Job) -> None:
         if not is_name(volume.source):
             check_uri(volume.source)
         elif volume.source not in named:
-            choices = [each.name for each in open_to(cluster, job.user.name)]
+            choices = [each.name for each in open_to(cluster, user)]
             close = nearest(volume.source, choices)
             advice = f"did you mean {close}?" if close else f"give a URI, or one of: {', '.join(choices) or 'none'}"
             raise StokerError(f"there is no volume {quoted(volume.source)}; {advice}")
-        elif not _is_open(named[volume.source], job.user.name):
+        elif user and not _is_open(named[volume.source], user):
             raise NotPermitted(f"Access/permission denied: volume {volume.source} is for other users")
 
 

@@ -1,5 +1,6 @@
 """Which calls go in the audit log, and what is said of them."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterator, MutableSequence
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from stoker.text import legible
 from stoker.trust.calls import Audit, Rule
 from stoker_protos.access_pb2 import USER, AuditEntry
 from stoker_protos.controller_pb2 import JobControlOutcome, JobSelector
+from stoker_protos.pools_pb2 import PoolChange
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import Audited, Caller
 from stoker_scheduler.engine import UNRECORDED, Engine
@@ -109,6 +111,9 @@ def _describe(request: Message) -> str:
     shown.CopyFrom(request)
     for name in _LEFT_OUT.intersection(shown.DESCRIPTOR.fields_by_name):
         shown.ClearField(name)
+    if isinstance(shown, PoolChange) and shown.create.setup_script:
+        # It may hold secrets, and would crowd out the rest.
+        shown.create.setup_script = b"sha256:%b" % hashlib.sha256(shown.create.setup_script).hexdigest().encode()
     remarks = ""
     for field, items in shown.ListFields():
         if isinstance(items, MutableSequence) and len(items) > _MAX_ITEMS:

@@ -17,6 +17,7 @@ from stoker.errors import StokerError, Unavailable
 from stoker.layout import Layout
 from stoker_protos import access_pb2 as access
 from stoker_protos import controller_pb2 as pb
+from stoker_protos import pools_pb2 as pools
 from stoker_protos import runs_pb2 as runs
 from stoker_protos import sharing_pb2 as sharing
 from stoker_protos.artifacts_pb2_grpc import ArtifactsStub
@@ -171,6 +172,12 @@ class Cluster:
 
     async def delete_reservation(self, name: pb.ReservationName) -> pb.Done:
         return await self._call_once(lambda stub, metadata: stub.DeleteReservation(name, metadata=metadata))
+
+    async def list_pools(self, name: str = "") -> pools.NodePools:
+        return await self._call(lambda stub, metadata: stub.ListPools(pools.PoolQuery(name=name), metadata=metadata))
+
+    async def change_pool(self, change: pools.PoolChange) -> pb.Done:
+        return await self._call_once(lambda stub, metadata: stub.ChangePool(change, metadata=metadata))
 
     async def list_users(self) -> access.Members:
         return await self._call(lambda stub, metadata: stub.ListUsers(access.MemberQuery(), metadata=metadata))

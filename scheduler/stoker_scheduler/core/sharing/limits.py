@@ -97,6 +97,12 @@ def jobs_in_the_way(cluster: Cluster, shape: Shape, prospect: Prospect) -> list[
     return []
 
 
+def on_running_jobs(cluster: Cluster, shape: Shape) -> list[Rule]:
+    """The limits on what its job and others hold at the same time."""
+    rules = rules_of(cluster.books, Payer(shape.account, shape.user, shape.qos))
+    return [rule for rule in rules if rule.name not in _ON_ONE_JOB | _ON_MINUTES and "Submit" not in rule.name]
+
+
 def eases_with_time(wait: Wait) -> bool:
     return "Grp" in wait.reason and ("Minutes" in wait.reason or "Wall" in wait.reason)
 

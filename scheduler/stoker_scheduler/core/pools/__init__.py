@@ -1,0 +1,1 @@
+"""Pools: partitions whose machines are started and stopped as they are needed."""
