@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from stoker_agent.core.events import Sampled
-from stoker_agent.core.state import JobKey, Node
+from stoker_agent.core.state import JobKey, LocalStep, Node, StepLoad
 from stoker_protos.loads_pb2 import Load
 
 # The kernel counts CPU time in ticks, so a shorter stretch is mostly noise.
@@ -16,17 +16,14 @@ def loads_in(node: Node, sample: Sampled, now: float, known_since: float) -> dic
     for key in {step.job for step in sample.steps} & node.jobs.keys():
         if (started_at := node.jobs[key].record.job.started_at) < known_since:
             continue
-        steps = [(step, sample.steps[step.key]) for step in node.steps_of(key) if step.key in sample.steps]
+        steps = [(step, load) for step in node.steps_of(key) if step.running and (load := sample.steps.get(step.key))]
         uuids = {uuid for step, _ in steps for uuid in step.gpu_uuids}
         gpus = [gpu for uuid, gpu in sample.gpus.items() if uuid in uuids]
         seconds = min(sample.seconds, max(0, now - started_at))
         loads[key] = Load(
             ended_at=now,
             seconds=seconds,
-            cpu_seconds=sum(
-                max(0, load.user_seconds + load.system_seconds - step.usage.user_seconds - step.usage.system_seconds)
-                for step, load in steps
-            ),
+            cpu_seconds=sum(_cpu_seconds_since(step, load) for step, load in steps),
             gpu_busy_seconds=sum(gpu.busy_seconds for gpu in gpus) * seconds / sample.seconds,
             memory_bytes=sum(load.memory_bytes for _, load in steps),
             gpu_memory_bytes=sum(gpu.memory_bytes for gpu in gpus),
@@ -34,6 +31,11 @@ def loads_in(node: Node, sample: Sampled, now: float, known_since: float) -> dic
         )
     # A job with no memory had just left.
     return {key: load for key, load in loads.items() if load.memory_bytes}
+
+
+def _cpu_seconds_since(step: LocalStep, load: StepLoad) -> float:
+    known = sum(step.spent_before) + step.usage.user_seconds + step.usage.system_seconds
+    return max(0, load.user_seconds + load.system_seconds - known)
 
 
 def thinned(loads: Sequence[Load], most: int) -> list[Load]:
