@@ -13,8 +13,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m stoker_scheduler", description=__doc__)
     parser.add_argument("directory", type=Path)
     layout = Layout(parser.parse_args().directory.resolve())
-    with as_daemon(layout.controller_pid, "the controller"):
-        daemon.run(layout, load_config(layout))
+    with as_daemon(layout.controller_pid, "the controller") as start_over:
+        daemon.run(layout, load_config(layout), start_over)
 
 
 if __name__ == "__main__":

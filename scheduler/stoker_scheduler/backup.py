@@ -8,7 +8,6 @@ import gzip
 import os
 import pwd
 import shutil
-import sqlite3
 import sys
 import tarfile
 import time
@@ -35,7 +34,9 @@ from stoker_scheduler.artifacts.shelves import DEFAULT_FOLDER
 from stoker_scheduler.core import recovery
 from stoker_scheduler.core.history import LiveState
 from stoker_scheduler.core.outcome import Changes
-from stoker_scheduler.store.database import Store, read_only
+from stoker_scheduler.store.database import Store
+from stoker_scheduler.store.sql import FAILURES
+from stoker_scheduler.store.sqlite import read_only
 
 _FASTEST = 1
 # Among the archive's own headers, if the controller was running.
@@ -43,8 +44,8 @@ _WAS_LIVE = "STOKER.live"
 
 
 def back_up(layout: Layout, target: Path) -> str:
-    """The controller goes on working: a reader of SQLite's log sees one moment, and holds up no writer."""
-    if not layout.store.exists():
+    """The controller goes on working: a reader sees one moment, and holds up no writer."""
+    if not layout.store.exists() and not layout.database.exists():
         raise StokerError(f"no controller has run in {layout.root}: name its folder with --dir")
     if target.is_dir() or (os.path.lexists(target) and not _is_backup(target)):
         raise StokerError(f"{target} exists and is no backup: name another file")
@@ -52,26 +53,44 @@ def back_up(layout: Layout, target: Path) -> str:
         raise StokerError(f"there is no folder {target.parent}")
     with TemporaryDirectory(dir=target.parent, prefix=".stoker-backup-") as folder:
         snapshot, draft = Path(folder, "store.db"), Path(folder, "draft")
-        headers = {_WAS_LIVE: "yes"} if running_pid(layout.controller_pid) else {}
-        with closing(read_only(layout.store)) as store:
-            store.execute("VACUUM INTO ?", [str(snapshot)])
+        headers = {_WAS_LIVE: "yes"} if _copy_store(layout, snapshot) else {}
         draft.touch(0o600)
         with tarfile.open(draft, "w:gz", compresslevel=_FASTEST, dereference=True, pax_headers=headers) as archive:
             for name, path in _contents(layout).items():
-                if path.exists():
+                if path == layout.store or path.exists():
                     archive.add(snapshot if path == layout.store else path, name)
         sync(draft)
         draft.replace(target)
     sync(target.parent)
     try:
-        with closing(Store(layout.store, upgrade=False)) as live:
+        with closing(_live_store(layout)) as live:
             live.commit(Changes(audit=[_entry("Backup", str(target))]))
-    except (StokerError, sqlite3.Error) as error:
+    except (StokerError, *FAILURES) as error:
         print(legible(f"stoker: the backup is not in the audit log: {error}"), file=sys.stderr)
     return (
         f"Backed up {layout.root} to {target}. It holds the cluster's key and its users' scripts: keep it private.\n"
         f"It does not hold the runs' snapshots and results: copy {_artifacts_of(layout)} after it."
     )
+
+
+def _copy_store(layout: Layout, snapshot: Path) -> bool:
+    """It is a file of SQLite's, wherever the store is. Returns whether a controller was running."""
+    is_running = bool(running_pid(layout.controller_pid))
+    if layout.database.exists():
+        from stoker_scheduler.store.postgres import moving, server
+
+        return moving.to_sqlite(server.Server.named_in(layout.database), snapshot) or is_running
+    with closing(read_only(layout.store)) as store:
+        store.execute("VACUUM INTO ?", [str(snapshot)])
+    return is_running
+
+
+def _live_store(layout: Layout) -> Store:
+    if layout.database.exists():
+        from stoker_scheduler.store.postgres import backend, server
+
+        return Store(backend.Postgres(server.Server.named_in(layout.database)))
+    return Store(layout.store, upgrade=False)
 
 
 def restore(layout: Layout, source: Path, host: str, first_id: int, *, is_final: bool) -> str:
@@ -111,6 +130,10 @@ def restore(layout: Layout, source: Path, host: str, first_id: int, *, is_final:
     if ended := len(changes.tokens):
         lines.append(f"Revoked {counted(ended, 'token')}, since any may have been revoked after the backup.")
     lines.append(f"A backup holds no snapshots or results of runs. Put those in {_artifacts_of(layout)} first.")
+    if load_config(layout).controller.peer:
+        lines.append(
+            "The store is in SQLite again: `stoker migrate` it to a new database, or take peer out of stoker.toml."
+        )
     if not is_final:
         lines += _whom_it_trusts(live, made_at)
     return "\n".join([*lines, "Make sure that the former controller is off, and start this one. It calls its nodes."])
@@ -220,7 +243,7 @@ def main() -> None:
             outcome = restore(layout, given.file, given.host, given.first_id, is_final=given.final)
     except OSError as error:
         sys.exit(ERROR_PREFIX + legible(f"{error.filename or given.file}: {error.strerror or error}"))
-    except sqlite3.Error as error:
+    except FAILURES as error:
         sys.exit(ERROR_PREFIX + legible(f"the {given.action} failed, and changed nothing: {error}"))
     except StokerError as error:
         sys.exit(ERROR_PREFIX + legible(str(error)))

@@ -7,7 +7,6 @@ share the next one.
 
 import asyncio
 import logging
-import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,6 +22,7 @@ from stoker_scheduler.core.events import Audited, Event, Reply
 from stoker_scheduler.core.outcome import Effect, Outcome
 from stoker_scheduler.core.restore import restore
 from stoker_scheduler.store.database import Store
+from stoker_scheduler.store.sql import OUTAGES
 from stoker_scheduler.timekeeping import read_clock
 from stoker_scheduler.vitals import Vitals
 
@@ -79,10 +79,15 @@ class Engine:
         self._wake.cancel()
         self._wake = self._loop.call_soon(self._run_batch)
 
+    def check_lead(self) -> None:
+        """A controller that was frozen past its lease goes no further."""
+        self._store.check_lead()
+
     def stop(self) -> None:
         self._wake.cancel()
 
     def _run_batch(self) -> None:
+        self.check_lead()
         batch, self._batch, began_at = self._batch, [], time.monotonic()
         now, setting = read_clock()
         try:
@@ -97,6 +102,7 @@ class Engine:
             replies = [self._roll_back(error)] * len(batch)
             delay: float = _RETRY_SECONDS
         else:
+            self.check_lead()
             self._perform(outcome.effects)
             self._wake_watchers(outcome)
             delay = (machine.next_alarm(self.cluster) or now + _LONGEST_SLEEP_SECONDS) - now
@@ -113,7 +119,7 @@ class Engine:
 
     def _roll_back(self, error: Exception) -> StokerError:
         """Memory is ahead of the disk, by a failed commit or a handler that broke off: start again from the disk."""
-        is_disk = isinstance(error, sqlite3.OperationalError)
+        is_disk = isinstance(error, OUTAGES)
         self.vitals.on_failed(f"the store cannot be written: {error}" if is_disk else "")
         log.error("a batch was not committed: %s", error, exc_info=not is_disk)
         try:

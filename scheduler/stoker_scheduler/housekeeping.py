@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-import sqlite3
 import time
 from collections.abc import Iterator
 
 from stoker_scheduler.engine import Engine
 from stoker_scheduler.store.database import Store
 from stoker_scheduler.store.pruning import last_id_beyond, prune_audit, prune_jobs
+from stoker_scheduler.store.sql import FAILURES
 
 _SWEEP_SECONDS = 60
 # After each slice, a rest of so many times its length.
@@ -24,12 +24,12 @@ async def keep_history_short(engine: Engine, store: Store) -> None:
         now = min(time.time(), started_at + time.monotonic() - began)
         try:
             most = engine.cluster.config.limits.history_jobs
-            up_to_id = await asyncio.to_thread(last_id_beyond, store.path, most) if most else 0
+            up_to_id = await asyncio.to_thread(last_id_beyond, store, most) if most else 0
             slice_began = time.monotonic()
             for _ in _sweep(engine, store, now, up_to_id):
                 await asyncio.sleep(_REST_FACTOR * (time.monotonic() - slice_began))
                 slice_began = time.monotonic()
-        except sqlite3.Error as error:
+        except FAILURES as error:
             log.warning("old history could not be dropped: %s", error)
         await asyncio.sleep(min(_SWEEP_SECONDS, engine.cluster.config.limits.history_seconds or _SWEEP_SECONDS))
 

@@ -18,11 +18,10 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from stoker.errors import StokerError
-from stoker_scheduler.engine import Engine
-from stoker_scheduler.metrics import metrics_of
-from stoker_scheduler.reloading import Reloader
 
 Answer = TypeVar("Answer")
+# What /health says beside its status. With a "cause" that is not empty, the controller is failing.
+Health = dict[str, str]
 
 _PATIENCE_SECONDS = 10
 _POLL_SECONDS = 0.1
@@ -33,10 +32,11 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def serve_monitoring(address: str, engine: Engine, reloader: Reloader) -> Iterator[None]:
+def serve_monitoring(address: str, health: Callable[[], Health], metrics: Callable[[], list[Metric]]) -> Iterator[None]:
+    """Both functions are called on the event loop."""
     host, _, port = address.rpartition(":")
     try:
-        server = _Server(host.strip("[]"), int(port), _Monitor(engine, reloader))
+        server = _Server(host.strip("[]"), int(port), _Monitor(health, metrics))
     except OSError as error:
         raise StokerError(f"cannot serve metrics on {address}: {error.strerror}") from None
     with server:
@@ -50,8 +50,8 @@ def serve_monitoring(address: str, engine: Engine, reloader: Reloader) -> Iterat
 
 
 class _Monitor(Collector):
-    def __init__(self, engine: Engine, reloader: Reloader) -> None:
-        self._engine, self._reloader = engine, reloader
+    def __init__(self, health: Callable[[], Health], metrics: Callable[[], list[Metric]]) -> None:
+        self._health, self._metrics = health, metrics
         self._loop = asyncio.get_running_loop()
         self._registry = CollectorRegistry()
         self._registry.register(self)
@@ -63,18 +63,16 @@ class _Monitor(Collector):
                 return HTTPStatus.OK, _METRICS_TYPE, generate_latest(self._registry)
             if path != "/health":
                 return HTTPStatus.NOT_FOUND, "text/plain", b"There are /metrics and /health.\n"
-            trouble = self._between_batches(lambda: self._engine.vitals.trouble)
+            health = self._between_batches(self._health)
         except (TimeoutError, CancelledError):
-            trouble = f"the controller has not answered for {_PATIENCE_SECONDS} s"
-        health = {"status": "failing", "cause": trouble} if trouble else {"status": "ok"}
+            health = {"cause": f"the controller has not answered for {_PATIENCE_SECONDS} s"}
+        trouble = health.get("cause")
+        health = {"status": "failing" if trouble else "ok"} | {key: value for key, value in health.items() if value}
         status = HTTPStatus.SERVICE_UNAVAILABLE if trouble else HTTPStatus.OK
         return status, "application/json", f"{json.dumps(health)}\n".encode()
 
     def collect(self) -> list[Metric]:
-        engine, reloader = self._engine, self._reloader
-        return self._between_batches(
-            lambda: metrics_of(engine.cluster, engine.vitals, reload_refused=reloader.was_refused)
-        )
+        return self._between_batches(self._metrics)
 
     def _between_batches(self, read: Callable[[], Answer]) -> Answer:
         async def on_loop() -> Answer:

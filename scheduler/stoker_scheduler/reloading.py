@@ -17,8 +17,8 @@ from stoker_protos.access_pb2 import ADMIN, AuditEntry
 from stoker_scheduler.core.events import Audited
 from stoker_scheduler.engine import Engine
 
-# Of [controller]. Their sockets are bound once.
-RESTART_KEYS = ("listen", "port", "node_port", "metrics")
+# Of [controller]. Sockets are bound once, and the lease is taken once.
+RESTART_KEYS = ("listen", "port", "node_port", "metrics", "peer", "lease")
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 class Reloader:
     def __init__(self, layout: Layout, engine: Engine, on_reloaded: Callable[[Config], None]) -> None:
         self._layout, self._engine, self._on_reloaded = layout, engine, on_reloaded
-        self._had_settings = _has_settings(layout)
+        self._had_settings = has_settings(layout)
         self.was_refused = False
 
     def reload(self) -> list[str]:
@@ -61,14 +61,14 @@ class Reloader:
     def _read(self) -> Config:
         # To a starting controller, no settings mean the default cluster: open to all, and enforcing nothing.
         # Here they are an accident, such as a file that is being saved.
-        has_settings = _has_settings(self._layout)
-        if self._had_settings and not has_settings:
+        has_any = has_settings(self._layout)
+        if self._had_settings and not has_any:
             raise StokerError(f"{self._layout.config} has gone, or is empty: put it back")
-        config, self._had_settings = load_config(self._layout), has_settings
+        config, self._had_settings = load_config(self._layout), has_any
         return config
 
 
-def _has_settings(layout: Layout) -> bool:
+def has_settings(layout: Layout) -> bool:
     return layout.config.exists() and bool(read_text(layout.config).strip())
 
 

@@ -49,6 +49,11 @@ class Layout:
         return self.controller / "store.db"
 
     @property
+    def database(self) -> Path:
+        """If it exists, the store is not the file above, but in the PostgreSQL database whose URI this holds."""
+        return self.controller / "database"
+
+    @property
     def controller_address(self) -> Path:
         """Where this machine reaches the controller that last started here."""
         return self.controller / "address"

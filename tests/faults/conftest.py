@@ -4,8 +4,18 @@ import pytest
 
 pytest.register_assert_rewrite("tests.faults.deployment")
 
+from benchmarks.postgres import PostgresServer, programs  # noqa: E402
 from tests.faults.deployment import NAMES, Deployment  # noqa: E402
+from tests.support.cluster import missing  # noqa: E402
 from tests.support.hosts import Lab  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not programs():
+        missing("PostgreSQL")
+    with PostgresServer() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

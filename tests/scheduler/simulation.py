@@ -44,10 +44,10 @@ def request_of(options):
 
 
 class Simulation:
-    def __init__(self, config=TWO_NODES, **changes):
+    def __init__(self, config=TWO_NODES, store=None, **changes):
         self.config = replace(config, **changes)
         self.now = 1_000_000.0
-        self.store = Store(Path(":memory:"))
+        self.store = store or Store(Path(":memory:"))
         self.cluster = restore(self.config, self.store, self.store.load(), self.now)
         # What each node holds, and the orders that it has had and not yet answered.
         self.active = {}

@@ -15,6 +15,7 @@ from stoker_protos.node_pb2 import Order
 from stoker_scheduler.core import events, listing, recovery
 from stoker_scheduler.core.events import Caller
 from stoker_scheduler.core.listing import JobFilter
+from stoker_scheduler.store.database import Store
 from stoker_scheduler.store.search import Search
 from tests.scheduler.simulation import ADA, BOB, Simulation
 
@@ -135,12 +136,14 @@ def test_a_search_reads_no_more_of_a_longer_history(tmp_path, filters):
     counts = []
     for jobs in (400, 4000):
         history.write(path := tmp_path / f"{jobs}.db", jobs)
-        query, search, steps = JobQuery(include_ended=True, **filters), Search(path), []
+        store = Store(path)
+        query, search, steps = JobQuery(include_ended=True, **filters), Search(store), []
         if query.since:
             (query.since,) = search._sql.execute("SELECT ended_at FROM jobs WHERE id = ?", (jobs - 100,)).fetchone()
         search._sql.set_progress_handler(lambda steps=steps: steps.append(None), 1)
         assert len(search.steps_of(search.jobs_that_are_over(JobFilter(query)))) == 1
         search.close()
+        store.close()
         counts.append(len(steps))
     assert counts[1] < 1.5 * counts[0]
 

@@ -1,12 +1,9 @@
 """Old history goes, in slices, with all that belongs to it; and nothing that is still needed goes with it."""
 
-from contextlib import closing
-
 from stoker_protos.controller_pb2 import JobControl
 from stoker_protos.job_pb2 import Inheritance, Job
 from stoker_scheduler.core.outcome import Changes
 from stoker_scheduler.store import pruning
-from stoker_scheduler.store.database import Store
 from tests.scheduler.simulation import ADMIN
 
 
@@ -73,12 +70,11 @@ def test_history_can_be_limited_by_count(sim):
     assert prune(sim, up_to_id=jobs[2]) == jobs[3:]
 
 
-def test_a_leap_in_the_ids_does_not_count_as_jobs(tmp_path):
-    with closing(Store(tmp_path / "store.db")) as store:
-        assert pruning.last_id_beyond(store.path, 1) == 0
-        attempts = [(1, 0), (2, 0), (1_000_003, 0), (1_000_003, 1)]
-        store.commit(Changes(jobs={key: Job(id=key[0], attempt=key[1]) for key in attempts}))
-        assert [pruning.last_id_beyond(store.path, count) for count in (1, 2, 3, 100)] == [2, 1, 0, 0]
+def test_a_leap_in_the_ids_does_not_count_as_jobs(store):
+    assert pruning.last_id_beyond(store, 1) == 0
+    attempts = [(1, 0), (2, 0), (1_000_003, 0), (1_000_003, 1)]
+    store.commit(Changes(jobs={key: Job(id=key[0], attempt=key[1]) for key in attempts}))
+    assert [pruning.last_id_beyond(store, count) for count in (1, 2, 3, 100)] == [2, 1, 0, 0]
 
 
 def test_no_slice_deletes_more_than_its_allowance_even_of_one_job(sim):

@@ -16,7 +16,6 @@ from stoker_scheduler.core.events import Caller
 from stoker_scheduler.rpc.runs import RunService
 from stoker_scheduler.runs import finding, reports
 from stoker_scheduler.store import pruning
-from stoker_scheduler.store.database import Store
 from tests.scheduler.accounts import account, change
 from tests.scheduler.simulation import ADA, ADMIN, BOB, Simulation
 
@@ -25,13 +24,7 @@ OLGA = Caller(User(name="olga"), OPERATOR)
 
 
 class Lab(Simulation):
-    """Its store is a file, for the connections of searches. It stands in for the service's engine too."""
-
-    def __init__(self, path):
-        super().__init__()
-        self.store = Store(path)
-        self.store.connection.execute("PRAGMA synchronous = OFF")
-        self.restart()
+    """It stands in for the service's engine too."""
 
     @property
     def service(self):
@@ -65,10 +58,8 @@ class Lab(Simulation):
 
 
 @pytest.fixture
-def lab(tmp_path):
-    lab = Lab(tmp_path / "store.db")
-    yield lab
-    lab.store.close()
+def lab(store):
+    return Lab(store=store)
 
 
 def test_a_record_outlasts_its_job_and_adds_up_its_attempts(lab):

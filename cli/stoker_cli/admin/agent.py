@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -98,7 +99,16 @@ def _only_node(layout: Layout) -> str:
     return nodes[0]
 
 
-def _address_towards(peer: str) -> str:
+def _address_towards(controllers: str) -> str:
+    """Of two, one may have gone from the network, and its name with it."""
+    *others, last = controllers.split(",")
+    for other in others:
+        with suppress(Unavailable):
+            return _route_to(other)
+    return _route_to(last)
+
+
+def _route_to(peer: str) -> str:
     """Connecting a UDP socket picks the route and sends nothing."""
     host, _, port = peer.rpartition(":")
     try:

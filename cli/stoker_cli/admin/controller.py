@@ -1,6 +1,7 @@
 """`stoker controller`."""
 
 import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,7 +12,7 @@ from stoker.config.source import read_text
 from stoker.files import write_durably
 from stoker.layout import Layout
 from stoker.text import encode
-from stoker_cli.admin import folders
+from stoker_cli.admin import folders, pairing
 from stoker_cli.admin.messages import say
 from stoker_cli.admin.processes import controller_command
 
@@ -26,6 +27,9 @@ def controller(
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="How other machines reach this one. It is kept in DIR/stoker.toml.")
     ] = "",
+    join: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Be the second controller, with what `stoker standby` wrote.")
+    ] = None,
     setup_only: Annotated[
         bool, typer.Option("--setup-only", help="Exit once DIR is ready, and leave the running to systemd.")
     ] = False,
@@ -33,6 +37,8 @@ def controller(
     """Run the controller in the foreground, configured by DIR/stoker.toml."""
     layout = folders.service_layout(directory)
     folders.make_folder(layout)
+    if join:
+        pairing.accept(layout, join)
     if host:
         _keep_host(layout, host)
     folders.prepare_for_daemon(layout)

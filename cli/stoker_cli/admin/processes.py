@@ -31,6 +31,10 @@ def backup_command(*arguments: str | Path) -> list[str]:
     return _module_command("stoker_scheduler.backup", *map(str, arguments))
 
 
+def migration_command(layout: Layout) -> list[str]:
+    return _module_command("stoker_scheduler.migration", str(layout.root))
+
+
 def running_agents(layout: Layout) -> dict[str, int]:
     """Process ids by node."""
     prefix, _, suffix = layout.agent_pid("*").name.partition("*")

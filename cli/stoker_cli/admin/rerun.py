@@ -3,10 +3,10 @@
 from typing import Annotated
 
 import typer
-from stoker.runs.queries import find_run
 
 from stoker.client import Cluster
 from stoker.runs.names import parse_flag
+from stoker.runs.queries import find_run
 from stoker.training.origin import Origin
 from stoker.training.repeating import repetition
 from stoker_cli.admin.following import launch

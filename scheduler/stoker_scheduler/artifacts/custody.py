@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import sqlite3
 import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Iterable
@@ -22,6 +21,7 @@ from stoker_scheduler.artifacts.space import TOP, UserSpace
 from stoker_scheduler.engine import Engine
 from stoker_scheduler.store.database import Store
 from stoker_scheduler.store.runs import results_of
+from stoker_scheduler.store.sql import FAILURES
 
 Result = TypeVar("Result")
 
@@ -132,7 +132,7 @@ class Custody:
         before = now - self.config.expiry_seconds if self.config.expiry_seconds else 0
         try:
             await self.drop(user, lambda space: space.unused_since(before), now - _LOOSE_SECONDS)
-        except (StokerError, sqlite3.Error) as error:
+        except (StokerError, *FAILURES) as error:
             log.warning("the old artifacts of %s could not be dropped: %s", user, error)
         # So memory holds only the spaces that are in use, and what an admin has done to the files is seen.
         async with self._tenants[user].turn:

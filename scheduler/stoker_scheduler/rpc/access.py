@@ -11,7 +11,7 @@ import grpc
 from google.protobuf.message import Message
 
 from stoker.channels import status_of
-from stoker.errors import NotPermitted, StokerError, Untrusted
+from stoker.errors import NotPermitted, StokerError, Unavailable, Untrusted
 from stoker.trust.calls import CALLS, Load, Proof, Rule
 from stoker_protos.access_pb2 import ADMIN
 from stoker_protos.controller_pb2 import DESCRIPTOR
@@ -21,6 +21,7 @@ from stoker_scheduler.engine import Engine
 from stoker_scheduler.rpc import auditing
 from stoker_scheduler.rpc.identity import Context, Identities
 from stoker_scheduler.rpc.turns import Turns
+from stoker_scheduler.store.sql import OUTAGES
 
 Method = Callable[..., Any]
 
@@ -46,6 +47,8 @@ class Guarded:
             return await self._serve_user(name, rule, method, request, context)
         except StokerError as error:
             return await context.abort(*status_of(error))
+        except OUTAGES as error:
+            return await context.abort(*status_of(Unavailable(f"the controller cannot use its store ({error})")))
 
     async def _serve_user(self, name: str, rule: Rule, method: Method, request: Message, context: Context) -> object:
         caller, entry = self._identities.caller(context), None

@@ -35,6 +35,7 @@ class Identities:
         self._check = functools.lru_cache(maxsize=4096)(authority.check_credential)
 
     def caller(self, context: Context) -> Caller:
+        self._engine.check_lead()
         for key, value in context.invocation_metadata() or ():
             if key in (CREDENTIAL_KEY, TOKEN_KEY) and isinstance(value, bytes):
                 return self._vouched_for(value) if key == CREDENTIAL_KEY else self._bearer(value)

@@ -80,7 +80,7 @@ class MemberService:
         return Done()
 
     async def ReadAudit(self, request: api.AuditQuery, caller: Caller) -> AsyncIterator[api.AuditPage]:
-        pages = read_audit(self._store.path, request)
+        pages = read_audit(self._store, request)
         while page := await asyncio.to_thread(next, pages, None):
             yield page
 

@@ -1,7 +1,6 @@
 """The calls about runs, experiments and machine types."""
 
 import asyncio
-import sqlite3
 import time
 from collections.abc import AsyncIterator
 from contextlib import closing
@@ -21,6 +20,7 @@ from stoker_scheduler.runs.recorder import Recorder
 from stoker_scheduler.runs.viewers import Viewer
 from stoker_scheduler.store.database import Store
 from stoker_scheduler.store.run_search import RunSearch
+from stoker_scheduler.store.sql import OUTAGES
 
 
 class RunService:
@@ -71,7 +71,7 @@ class RunService:
         try:
             with self._store.connection as sql:
                 change(sql, self._engine.cluster, caller, experiment)
-        except sqlite3.OperationalError as error:
+        except OUTAGES as error:
             raise Unavailable(f"the controller cannot write to its store ({error}); nothing was changed") from None
         return Done()
 
@@ -79,4 +79,4 @@ class RunService:
         return machine_types.describe(self._engine.cluster, caller.user)
 
     def _search(self, viewer: Viewer) -> RunSearch:
-        return RunSearch(self._store.path, viewer.caller.user.name, viewer.workspaces, sees_all=viewer.caller.is_admin)
+        return RunSearch(self._store, viewer.caller.user.name, viewer.workspaces, sees_all=viewer.caller.is_admin)

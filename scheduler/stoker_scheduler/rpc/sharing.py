@@ -45,7 +45,7 @@ class SharingService:
         gpus = round(sum(gpus_in(Share(gpus=node.record.gpus)) for node in cluster.nodes.values()))
         # Copied at once, with the search's snapshot, so that no batch can come between the two.
         running = [deepcopy(job) for jobs in cluster.books.running.values() for job in jobs.values()]
-        search = Search(self._store.path)
+        search = Search(self._store)
         query = JobQuery(users=request.users, since=request.since, until=request.until, include_earlier_attempts=True)
 
         def add_up() -> list[api.UsageReport.Row]:

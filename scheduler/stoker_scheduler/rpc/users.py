@@ -76,7 +76,7 @@ class UserService:
             for live_page in live_pages:
                 yield live_page
             return
-        pages = _search(Search(self._store.path), job_filter, _jobs_in(live_pages), caller)
+        pages = _search(Search(self._store), job_filter, _jobs_in(live_pages), caller)
         while page := await asyncio.to_thread(next, pages, None):
             yield page
 

@@ -1,7 +1,5 @@
 """Creating and deleting experiments. One also exists for as long as any run names it."""
 
-import sqlite3
-
 from stoker.errors import NotFound, NotPermitted, StokerError
 from stoker.runs.names import checked_name
 from stoker.spelling import quoted
@@ -10,12 +8,13 @@ from stoker_protos.runs_pb2 import Experiment
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import Caller
 from stoker_scheduler.store import runs
+from stoker_scheduler.store.sql import Writer
 
 MAX_EXPERIMENTS = 10_000
 _LONGEST_DESCRIPTION = 256
 
 
-def create(sql: sqlite3.Connection, cluster: Cluster, caller: Caller, experiment: Experiment) -> None:
+def create(sql: Writer, cluster: Cluster, caller: Caller, experiment: Experiment) -> None:
     """One that runs have only named so far may still be created, which gives it its description."""
     checked_name(experiment.name)
     if experiment.workspace and (experiment.workspace, "") not in cluster.books.tree.associations:
@@ -30,7 +29,7 @@ def create(sql: sqlite3.Connection, cluster: Cluster, caller: Caller, experiment
     runs.add_experiment(sql, experiment)
 
 
-def delete(sql: sqlite3.Connection, cluster: Cluster, caller: Caller, experiment: Experiment) -> None:
+def delete(sql: Writer, cluster: Cluster, caller: Caller, experiment: Experiment) -> None:
     checked_name(experiment.name)
     _check_member(cluster, caller, experiment)
     owners = runs.runs_in(sql, experiment)

@@ -6,7 +6,6 @@ after it keeps their share of the loop small, however many runs report.
 
 import asyncio
 import logging
-import sqlite3
 import time
 from contextlib import closing
 from functools import partial
@@ -16,7 +15,8 @@ from stoker_protos.runs_pb2 import RunReport
 from stoker_scheduler.runs import reports
 from stoker_scheduler.runs.reports import Draft
 from stoker_scheduler.store import runs
-from stoker_scheduler.store.database import Store, read_only
+from stoker_scheduler.store.database import Store
+from stoker_scheduler.store.sql import FAILURES
 
 # After each commit, a rest of so many times its length, up to a bound.
 _REST_FACTOR = 4
@@ -57,7 +57,7 @@ class Recorder:
                     for job_id, draft in drafts.items():
                         runs.save(sql, job_id, draft.run, draft.curves.values(), draft.packages)
                 rest = min(_REST_FACTOR * (time.monotonic() - began_at), _LONGEST_REST_SECONDS)
-            except sqlite3.Error as error:
+            except FAILURES as error:
                 outcomes = [Unavailable(f"the controller cannot write to its store ({error})")] * len(batch)
             except Exception:
                 log.exception("reports of runs were not recorded")
@@ -78,7 +78,7 @@ class Recorder:
     def _merge(self, batch: list[RunReport]) -> tuple[dict[int, Draft], list[_Outcome]]:
         drafts: dict[int, Draft] = {}
         outcomes: list[_Outcome] = []
-        with closing(read_only(self._store.path)) as sql:
+        with closing(self._store.snapshot()) as sql:
             for report in batch:
                 job_id = report.attempt.job_id
                 if job_id not in drafts and (run := runs.record_of(sql, job_id)) is not None:

@@ -1,4 +1,4 @@
-"""The controller's SQLite database: commit a batch, load what is live, search what is over."""
+"""The controller's database, SQLite or PostgreSQL: commit a batch, load what is live, search what is over."""
 
 import importlib
 import sys

@@ -1,34 +1,30 @@
 """Reading runs and experiments on a connection of its own, so that a long search can run off the event loop."""
 
 import json
-import sqlite3
 from collections.abc import Collection
-from pathlib import Path
 
 from stoker.runs.names import workspace_named
 from stoker_protos.job_pb2 import Job
 from stoker_protos.runs_pb2 import Curve, Experiment, Run, RunQuery
+from stoker_scheduler.store.database import Store
 
-_OWN_WORKSPACES = "(SELECT value FROM json_each(:workspaces))"
-_IS_VISIBLE = f"(:sees_all OR runs.user = :viewer OR (experiment != '' AND workspace IN {_OWN_WORKSPACES}))"
+_IN_OWN_WORKSPACES = "IN (SELECT value FROM json_each(:workspaces))"
+_IS_VISIBLE = f"(:sees_all OR runs.user = :viewer OR (experiment != '' AND workspace {_IN_OWN_WORKSPACES}))"
 _CREATED = f"""
     SELECT workspace, owner, name, record FROM experiments
-    WHERE :sees_all OR owner = :viewer OR workspace IN {_OWN_WORKSPACES}"""
+    WHERE :sees_all OR owner = :viewer OR workspace {_IN_OWN_WORKSPACES}"""
 _USED = f"""
     SELECT workspace, CASE WHEN workspace = '' THEN runs.user ELSE '' END, experiment,
-        count(DISTINCT job_id), sum(is_live), min(submitted_at), max(submitted_at)
+        count(DISTINCT job_id), count(*) FILTER (WHERE is_live), min(submitted_at), max(submitted_at)
     FROM runs JOIN jobs ON jobs.id = job_id WHERE experiment != '' AND {_IS_VISIBLE} GROUP BY 1, 2, 3"""
 
 
 class RunSearch:
     """What one user may see of the store as it is when this is made. Use it from one thread at a time."""
 
-    def __init__(self, path: Path, viewer: str, workspaces: Collection[str], *, sees_all: bool) -> None:
+    def __init__(self, store: Store, viewer: str, workspaces: Collection[str], *, sees_all: bool) -> None:
         self._who = {"viewer": viewer, "workspaces": json.dumps(list(workspaces)), "sees_all": sees_all}
-        self._sql = sqlite3.connect(path, check_same_thread=False, isolation_level=None)
-        self._sql.execute("BEGIN")
-        # A transaction's snapshot is taken by its first read.
-        self._sql.execute("PRAGMA user_version")
+        self._sql = store.snapshot()
 
     def close(self) -> None:
         self._sql.close()

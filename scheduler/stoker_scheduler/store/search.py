@@ -1,24 +1,23 @@
 """Reading history on a connection of its own, so that a long search can run off the event loop."""
 
 import json
-import sqlite3
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from stoker_protos.job_pb2 import Job, Step
 from stoker_scheduler.core.listing import JobFilter
+from stoker_scheduler.store.database import Store
 
 _IS_LATEST = "NOT EXISTS (SELECT 1 FROM jobs AS later WHERE later.id = jobs.id AND later.attempt > jobs.attempt)"
+_STEPS = """
+    SELECT job_id, attempt, record FROM steps WHERE job_id IN (SELECT value FROM json_each(:ids))
+    ORDER BY job_id, attempt, id"""
 
 
 class Search:
     """The store as it is when this is made. Use it from one thread at a time."""
 
-    def __init__(self, path: Path) -> None:
-        self._sql = sqlite3.connect(path, check_same_thread=False, isolation_level=None)
-        self._sql.execute("BEGIN")
-        # A transaction's snapshot is taken by its first read.
-        self._sql.execute("PRAGMA user_version")
+    def __init__(self, store: Store) -> None:
+        self._sql = store.snapshot()
 
     def close(self) -> None:
         self._sql.close()
@@ -29,7 +28,8 @@ class Search:
         conditions = ["NOT is_live"]
         if job_filter.job_ids:
             ids = "(SELECT value FROM json_each(:ids))"
-            conditions = ["+is_live = 0", f"(id IN {ids} OR array_id IN {ids})"]
+            # Said so that SQLite does not take an index of all that is over.
+            conditions = ["is_live = FALSE", f"(id IN {ids} OR array_id IN {ids})"]
         elif query.users:
             conditions.append("user IN (SELECT value FROM json_each(:users))")
         if query.since:
@@ -50,7 +50,7 @@ class Search:
             "until": query.until,
             "before_id": query.before_id,
         }
-        rows = self._sql.execute(f"SELECT record FROM jobs WHERE {' AND '.join(conditions)} {order}", values)
+        rows = self._sql.stream(f"SELECT record FROM jobs WHERE {' AND '.join(conditions)} {order}", values)
         records: Iterable[bytes] = (record for (record,) in rows)
         # Parsing is most of the cost, and a record holds its text as it is. Ids are not text there.
         if word := max((word for word in job_filter.words if _is_plain_text(word)), key=len, default="").encode():
@@ -58,9 +58,10 @@ class Search:
         return job_filter.apply(map(Job.FromString, records))
 
     def steps_of(self, jobs: Iterable[Job]) -> list[Step]:
-        query = "SELECT record FROM steps WHERE job_id = ? AND attempt = ?"
-        started = (job for job in jobs if job.started_at)
-        return [Step.FromString(row[0]) for job in started for row in self._sql.execute(query, (job.id, job.attempt))]
+        found: dict[tuple[int, int], list[bytes]] = {(job.id, job.attempt): [] for job in jobs if job.started_at}
+        for job_id, attempt, record in self._sql.execute(_STEPS, {"ids": json.dumps([key[0] for key in found])}):
+            found.get((job_id, attempt), []).append(record)
+        return [Step.FromString(record) for records in found.values() for record in records]
 
 
 def _is_plain_text(word: str) -> bool:

@@ -30,6 +30,8 @@ CONTROLLER: Table = {
     "mail_program": Key("mail_program", values.PROGRAM),
     "certificate_life": Key("certificate_seconds", values.LIFE),
     "metrics": Key("metrics", values.ADDRESS),
+    "peer": Key("peer", values.HOST),
+    "lease": Key("lease_seconds", values.TIMEOUT),
 }
 JOBS: Table = {
     "first_id": Key("first_id", whole_number(1)),

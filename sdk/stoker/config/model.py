@@ -133,14 +133,25 @@ class ControllerConfig:
     certificate_seconds: int = 30 * 24 * 3600
     # HOST:PORT for /metrics and /health; empty for neither.
     metrics: str = ""
+    # The `host` of a second controller, which has the same ports and the same database.
+    peer: str = ""
+    lease_seconds: int = 5
+
+    @property
+    def own_host(self) -> str:
+        return self.host or self.listen
 
     @property
     def address(self) -> str:
-        return f"{self.host or self.listen}:{self.port}"
+        """With a peer it is two, with a comma between, and is the same on both machines."""
+        return self._at(self.port)
 
     @property
     def nodes_address(self) -> str:
-        return f"{self.host or self.listen}:{self.node_port}"
+        return self._at(self.node_port)
+
+    def _at(self, port: int) -> str:
+        return ",".join(f"{host}:{port}" for host in sorted({self.own_host, self.peer} - {""}))
 
     @property
     def is_loopback(self) -> bool:

@@ -259,6 +259,8 @@ def _check_controller(controller: ControllerConfig) -> None:
         raise StokerError("port and node_port in [controller] must differ")
     if controller.listen in ("0.0.0.0", "[::]") and not controller.host:
         raise StokerError("[controller] listens on every address, so it needs host: the name by which nodes reach it")
+    if controller.peer in (controller.own_host, "0.0.0.0", "[::]"):
+        raise StokerError("peer in [controller] must be the name by which nodes reach the other controller")
 
 
 def _shortened(text: str) -> str:

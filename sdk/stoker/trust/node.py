@@ -15,6 +15,7 @@ from stoker import clock
 from stoker.channels import CONTROLLER_TLS_NAME, error_of, open_channel
 from stoker.errors import StokerError, Unavailable, Untrusted
 from stoker.files import write_durably
+from stoker.leadership import leader_among, on_port
 from stoker.trust import signing
 from stoker.trust.scope import Scope
 from stoker_protos.controller_pb2 import JoinRequest
@@ -37,7 +38,7 @@ class NodeIdentity:
     key: bytes
     certificate: bytes
     authority: bytes
-    # Of the Controller service, for users, and of the Nodes service, for the agent.
+    # Of the Controller service, for users, and of the Nodes service, for the agent. Each may be a pair.
     controller_address: str
     nodes_address: str
     # That of the last controller that it followed to a new address.
@@ -64,14 +65,15 @@ class NodeIdentity:
         key, address = _joining_key(folder), invitation.controller_address
         authority_pem = signing.certificate_pem(authority)
         request = JoinRequest(invitation=signed, public_key=signing.public_pem(key))
-        async with open_channel(address, CONTROLLER_TLS_NAME, authority_pem) as channel:
+        leader = await leader_among(address, authority_pem, _JOIN_SECONDS)
+        async with open_channel(leader, CONTROLLER_TLS_NAME, authority_pem) as channel:
             try:
                 joined = await ControllerStub(channel).Join(request, wait_for_ready=True, timeout=_JOIN_SECONDS)
             except grpc.aio.AioRpcError as failure:
                 if failure.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
                     raise Unavailable(f"cannot reach the controller at {address}: is it running?") from None
                 raise error_of(failure) from None
-        nodes_address = f"{address.rpartition(':')[0]}:{joined.node_port}"
+        nodes_address = on_port(address, joined.node_port)
         identity = cls(signing.key_pem(key), joined.certificate, authority_pem, address, nodes_address)
         identity.save(folder)
         (folder / _JOINING_FILE).unlink()
@@ -106,8 +108,8 @@ class NodeIdentity:
 
     async def renew(self, folder: Path) -> None:
         """The old certificate stays good, so a reply that is lost or cannot be saved does no harm."""
-        async with open_channel(
-            self.nodes_address, CONTROLLER_TLS_NAME, self.authority, self.key, self.certificate
+        async with self.channel_to(
+            await leader_among(self.controller_address, self.authority, _JOIN_SECONDS)
         ) as channel:
             try:
                 renewed = await NodesStub(channel).Renew(Renewal(), timeout=_JOIN_SECONDS)
@@ -116,6 +118,11 @@ class NodeIdentity:
         if not self.is_superseded(folder):
             replace(self, certificate=renewed.certificate).save(folder)
             self.certificate = renewed.certificate
+
+    def channel_to(self, controller: str) -> grpc.aio.Channel:
+        """To the Nodes service of the one that has this address for users. A channel keeps its first certificate."""
+        addresses = dict(zip(self.controller_address.split(","), self.nodes_address.split(","), strict=True))
+        return open_channel(addresses[controller], CONTROLLER_TLS_NAME, self.authority, self.key, self.certificate)
 
     def check_move(self, signed: bytes) -> Move:
         move = signing.verify(signed, Move, self._authority_certificate, clock.now())

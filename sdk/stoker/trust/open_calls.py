@@ -1,17 +1,18 @@
-"""The calls that a server is in the middle of, so that those whose right has been taken away can be ended."""
+"""The calls that are under way, so that those whose right has been taken away can be ended."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Generic, TypeVar
 
-from stoker.errors import Untrusted
+from stoker.errors import StokerError, Untrusted
 
 Right = TypeVar("Right")
 
 
 class OpenCalls(Generic[Right]):
-    def __init__(self) -> None:
+    def __init__(self, cause: Callable[[], StokerError] = lambda: Untrusted("your access has been revoked")) -> None:
+        self._cause = cause
         self._rights: dict[asyncio.Timeout, Right] = {}
 
     @asynccontextmanager
@@ -25,7 +26,7 @@ class OpenCalls(Generic[Right]):
                     self._rights.pop(scope, None)
         except TimeoutError:
             if scope.expired():
-                raise Untrusted("your access has been revoked") from None
+                raise self._cause() from None
             raise
 
     def end(self, is_void: Callable[[Right], bool]) -> None:
