@@ -13,6 +13,7 @@ from stoker.errors import StokerError
 from stoker.layout import Layout
 from stoker.memory import reuse_large_buffers
 from stoker.trust.node import NodeIdentity
+from stoker_agent import spot_notices
 from stoker_agent.accounts import Accounts
 from stoker_agent.agent import Agent
 from stoker_agent.cgroups import Cgroups
@@ -82,6 +83,7 @@ async def _serve(layout: Layout, name: str, listen: str) -> bool:
             retention = Retention(agent)
             tasks.create_task(retention.keep_measuring())
             tasks.create_task(retention.keep_to_budget())
+            tasks.create_task(spot_notices.keep_asking(layout, name, agent.outbox))
             try:
                 async with AsyncExitStack() as services:
                     address = await services.enter_async_context(serve_tasks(agent, identity, retention, listen))

@@ -454,6 +454,25 @@ class Report(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class Notice(_message.Message):
+        """The provider is about to take the machine back."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        SECONDS_FIELD_NUMBER: _builtins.int
+        seconds: _builtins.float
+        def __init__(
+            self,
+            *,
+            seconds: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["seconds", b"seconds"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     JOB_READY_FIELD_NUMBER: _builtins.int
     JOB_FAILED_FIELD_NUMBER: _builtins.int
     STEP_ENDED_FIELD_NUMBER: _builtins.int
@@ -466,6 +485,7 @@ class Report(_message.Message):
     STILLNESS_FIELD_NUMBER: _builtins.int
     STACKS_FIELD_NUMBER: _builtins.int
     TROUBLES_FIELD_NUMBER: _builtins.int
+    NOTICE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def job_ready(self) -> Global___Report.JobReady: ...
     @_builtins.property
@@ -492,6 +512,8 @@ class Report(_message.Message):
     def stacks(self) -> Global___Report.Stacks: ...
     @_builtins.property
     def troubles(self) -> Global___Troubles: ...
+    @_builtins.property
+    def notice(self) -> Global___Report.Notice: ...
     def __init__(
         self,
         *,
@@ -507,12 +529,13 @@ class Report(_message.Message):
         stillness: Global___Report.Stillness | None = ...,
         stacks: Global___Report.Stacks | None = ...,
         troubles: Global___Troubles | None = ...,
+        notice: Global___Report.Notice | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["gpu_trouble", b"gpu_trouble", "inventory", b"inventory", "job_failed", b"job_failed", "job_gone", b"job_gone", "job_ready", b"job_ready", "pulling", b"pulling", "rank_failed", b"rank_failed", "report", b"report", "retention_dropped", b"retention_dropped", "stacks", b"stacks", "step_ended", b"step_ended", "stillness", b"stillness", "troubles", b"troubles"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["gpu_trouble", b"gpu_trouble", "inventory", b"inventory", "job_failed", b"job_failed", "job_gone", b"job_gone", "job_ready", b"job_ready", "notice", b"notice", "pulling", b"pulling", "rank_failed", b"rank_failed", "report", b"report", "retention_dropped", b"retention_dropped", "stacks", b"stacks", "step_ended", b"step_ended", "stillness", b"stillness", "troubles", b"troubles"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpu_trouble", b"gpu_trouble", "inventory", b"inventory", "job_failed", b"job_failed", "job_gone", b"job_gone", "job_ready", b"job_ready", "pulling", b"pulling", "rank_failed", b"rank_failed", "report", b"report", "retention_dropped", b"retention_dropped", "stacks", b"stacks", "step_ended", b"step_ended", "stillness", b"stillness", "troubles", b"troubles"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpu_trouble", b"gpu_trouble", "inventory", b"inventory", "job_failed", b"job_failed", "job_gone", b"job_gone", "job_ready", b"job_ready", "notice", b"notice", "pulling", b"pulling", "rank_failed", b"rank_failed", "report", b"report", "retention_dropped", b"retention_dropped", "stacks", b"stacks", "step_ended", b"step_ended", "stillness", b"stillness", "troubles", b"troubles"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_report: _TypeAlias = _typing.Literal["job_ready", "job_failed", "step_ended", "job_gone", "inventory", "pulling", "retention_dropped", "gpu_trouble", "rank_failed", "stillness", "stacks", "troubles"]  # noqa: Y015
+    _WhichOneofReturnType_report: _TypeAlias = _typing.Literal["job_ready", "job_failed", "step_ended", "job_gone", "inventory", "pulling", "retention_dropped", "gpu_trouble", "rank_failed", "stillness", "stacks", "troubles", "notice"]  # noqa: Y015
     _WhichOneofArgType_report: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_report) -> _WhichOneofReturnType_report | None: ...
 

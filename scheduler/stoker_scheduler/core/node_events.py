@@ -20,11 +20,10 @@ from stoker_scheduler.core import (
 )
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import NodeConnected, NodeDisconnected, NodeReported
-from stoker_scheduler.core.node import NodeState
+from stoker_scheduler.core.node import SYSTEM_USER, NodeState
+from stoker_scheduler.core.pools import notices
 
 NOT_RESPONDING = "Not responding"
-# The author of a reason that needs an admin's look, although the controller gave it.
-_SYSTEM_USER = "stoker"
 
 
 def on_node_connected(cluster: Cluster, event: NodeConnected) -> None:
@@ -169,6 +168,8 @@ def _on_report(cluster: Cluster, node: NodeState, report: Report) -> None:
                 retention.close_window(cluster, job, f"{node.name} is short of room")
         case "troubles":
             _on_troubles(cluster, node, report.troubles)
+        case "notice":
+            notices.on_notice(cluster, node, report.notice.seconds)
         case "gpu_trouble":
             gpu_faults.on_trouble(cluster, node, report.gpu_trouble)
         case "stillness" if job := _job_on(cluster, node, report.stillness.attempt):
@@ -246,7 +247,7 @@ def _on_troubles(cluster: Cluster, node: NodeState, troubles: Troubles) -> None:
 def _drain(cluster: Cluster, node: NodeState, reason: str) -> None:
     if not node.record.drain:
         node.record.drain = True
-        set_reason(cluster, node, reason, _SYSTEM_USER)
+        set_reason(cluster, node, reason, SYSTEM_USER)
 
 
 def _job_on(cluster: Cluster, node: NodeState, attempt: Attempt) -> Job | None:

@@ -1,14 +1,14 @@
 """The cluster's own settings and its partitions, and the conversion as a whole."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stoker import hostlist, licenses
 from stoker.config import keys, toml, values
 from stoker.config.model import Config, ControllerConfig, JobsConfig, NodeConfig, PartitionConfig
-from stoker.config.slurm import entries, sharing
+from stoker.config.slurm import entries, power, sharing
 from stoker.config.slurm.entries import Entry, Omissions, Translations
 from stoker.config.slurm.nodes import GpuTypes, convert_nodes
 from stoker.config.slurm.switches import convert_switches
@@ -66,6 +66,7 @@ _FIXED_IN_PARTITIONS = {
     "AllowGroups": ("all", "EVERY USER may submit to every partition"),
     "AllowAccounts": ("all", "EVERY ACCOUNT may submit to every partition"),
 }
+_POOLS_ADVICE = "To start and stop these nodes on demand, take them and any partition of that name out above, and run:"
 
 
 @dataclass(frozen=True)
@@ -73,11 +74,15 @@ class Conversion:
     config: Config
     # One line for each setting that was not carried over: where it is, and why.
     omissions: list[str]
+    # The commands that put its power saving into effect.
+    pools: Sequence[str] = ()
 
     def text(self) -> str:
         """The stoker.toml, with the omissions as its closing comment."""
         comments = "".join(f"#   {line}\n" for line in self.omissions)
-        return render(self.config) + (f"\n# Not carried over:\n{comments}" if comments else "")
+        pools = "".join(f"#   {legible(command)}\n" for command in self.pools)
+        endings = (comments and f"\n# Not carried over:\n{comments}", pools and f"\n# {_POOLS_ADVICE}\n{pools}")
+        return render(self.config) + "".join(endings)
 
 
 @hostlist.rationed()
@@ -86,25 +91,34 @@ def convert(path: Path) -> Conversion:
     lines, omissions = read_lines(path), Omissions()
     gpu_types = GpuTypes(path.with_name("gres.conf"), omissions)
     nodes: dict[str, NodeConfig] = {}
+    in_cloud: list[str] = []
     for heading, entry in _entries(lines, "nodename", omissions):
+        state = entry.take("State")
+        if state and state.value.lower() not in ("unknown", "idle"):
+            omissions.add(state, "a node is up once its agent runs; `scontrol update` drains it")
         for node in convert_nodes(heading, entry, gpu_types, omissions):
+            if state and state.value.lower() == "cloud":
+                in_cloud.append(node.name)
             if nodes.setdefault(node.name, node) is not node:
                 raise heading.refusal(f"node {node.name} is declared more than once")
         if len(nodes) > hostlist.MAX_HOSTS:
             raise heading.refusal(f"at most {hostlist.MAX_HOSTS} nodes can be declared")
     if not nodes:
         raise StokerError(legible(f"{path} has no NodeName line: is it a slurm.conf?"))
+    settings = [setting for line in lines if line[0].name not in _HEADINGS for setting in line]
+    partitions = _partitions(lines, nodes, omissions) or Config.partitions
+    pools = power.advise(settings, nodes, in_cloud, partitions, omissions)
     config = replace(
-        _cluster([setting for line in lines if line[0].name not in _HEADINGS for setting in line], omissions),
+        _cluster(settings, omissions),
         nodes=tuple(nodes.values()),
         switches=convert_switches(path.with_name("topology.conf"), omissions),
-        partitions=_partitions(lines, nodes, omissions) or Config.partitions,
+        partitions=partitions,
     )
     for heading, *_ in lines:
         if heading.name in ("downnodes", "frontendname"):
             omissions.add(heading, "a node is up once its agent runs; `scontrol update` drains it")
     try:
-        return Conversion(toml.parse(render(config)), omissions.lines())
+        return Conversion(toml.parse(render(config)), omissions.lines(), pools)
     except StokerError as error:
         raise StokerError(legible(f"{path}: {error}")) from None
 

@@ -59,9 +59,6 @@ def convert_nodes(heading: Setting, entry: Entry, gpu_types: GpuTypes, omissions
         fields.setdefault("cpus", cpus)
     if "memory_mb" in fields and (reserved := entry.take("MemSpecLimit")):
         fields["memory_mb"] = max(0, fields["memory_mb"] - reserved.read(parse_count))
-    state = entry.take("State")
-    if state and state.value.lower() not in ("unknown", "idle"):
-        omissions.add(state, "a node is up once its agent runs; `scontrol update` drains it")
     gpus = _gpus(gres, omissions) if (gres := entry.take("Gres")) else ()
     if gres and gpus:
         shards = sum(map(int, _SHARDS.findall(gres.value)))
