@@ -719,6 +719,8 @@ class NodeSettings(_message.Message):
     UNKILLABLE_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     MAX_PROCESSES_FIELD_NUMBER: _builtins.int
     CERTIFICATE_SECONDS_FIELD_NUMBER: _builtins.int
+    CONTROLLER_ADDRESS_FIELD_NUMBER: _builtins.int
+    NODES_ADDRESS_FIELD_NUMBER: _builtins.int
     cluster_name: _builtins.str
     kill_wait_seconds: _builtins.int
     enforce: _builtins.bool
@@ -749,6 +751,9 @@ class NodeSettings(_message.Message):
     """Threads count too. 0 leaves it to the node."""
     certificate_seconds: _builtins.int
     """How long a new certificate lasts."""
+    controller_address: _builtins.str
+    """If there are two controllers: both, with a comma between, for users and for nodes."""
+    nodes_address: _builtins.str
     def __init__(
         self,
         *,
@@ -774,10 +779,12 @@ class NodeSettings(_message.Message):
         unkillable_timeout_seconds: _builtins.int = ...,
         max_processes: _builtins.int = ...,
         certificate_seconds: _builtins.int = ...,
+        controller_address: _builtins.str = ...,
+        nodes_address: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_strays", b"_strays", "strays", b"strays"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_strays", b"_strays", "certificate_seconds", b"certificate_seconds", "cluster_name", b"cluster_name", "container_runtime", b"container_runtime", "enforce", b"enforce", "epilog", b"epilog", "heartbeat_seconds", b"heartbeat_seconds", "hook_timeout_seconds", b"hook_timeout_seconds", "idle_seconds", b"idle_seconds", "image_cache_mb", b"image_cache_mb", "kill_wait_seconds", b"kill_wait_seconds", "max_processes", b"max_processes", "prolog", b"prolog", "pull_timeout_seconds", b"pull_timeout_seconds", "retained_disk_mb", b"retained_disk_mb", "retained_jobs", b"retained_jobs", "shells_per_user", b"shells_per_user", "strays", b"strays", "streams_per_user", b"streams_per_user", "transfers_per_user", b"transfers_per_user", "unkillable_timeout_seconds", b"unkillable_timeout_seconds", "upload_timeout_seconds", b"upload_timeout_seconds", "waiting_seconds", b"waiting_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_strays", b"_strays", "certificate_seconds", b"certificate_seconds", "cluster_name", b"cluster_name", "container_runtime", b"container_runtime", "controller_address", b"controller_address", "enforce", b"enforce", "epilog", b"epilog", "heartbeat_seconds", b"heartbeat_seconds", "hook_timeout_seconds", b"hook_timeout_seconds", "idle_seconds", b"idle_seconds", "image_cache_mb", b"image_cache_mb", "kill_wait_seconds", b"kill_wait_seconds", "max_processes", b"max_processes", "nodes_address", b"nodes_address", "prolog", b"prolog", "pull_timeout_seconds", b"pull_timeout_seconds", "retained_disk_mb", b"retained_disk_mb", "retained_jobs", b"retained_jobs", "shells_per_user", b"shells_per_user", "strays", b"strays", "streams_per_user", b"streams_per_user", "transfers_per_user", b"transfers_per_user", "unkillable_timeout_seconds", b"unkillable_timeout_seconds", "upload_timeout_seconds", b"upload_timeout_seconds", "waiting_seconds", b"waiting_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__strays: _TypeAlias = _typing.Literal["strays"]  # noqa: Y015
     _WhichOneofArgType__strays: _TypeAlias = _typing.Literal["_strays", b"_strays"]  # noqa: Y015
