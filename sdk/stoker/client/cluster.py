@@ -15,6 +15,7 @@ from stoker.client.connections import Admitter, Connections, Metadata
 from stoker.client.patience import Outage, patience_of
 from stoker.errors import StokerError, Unavailable
 from stoker.layout import Layout
+from stoker.leadership import NOT_LEADING, Controller, Deposed
 from stoker_protos import access_pb2 as access
 from stoker_protos import controller_pb2 as pb
 from stoker_protos import pools_pb2 as pools
@@ -36,6 +37,7 @@ _REPEATABLE_ACTIONS = frozenset({"cancel", "hold", "finish", "end_retention", "r
 _AWAY = frozenset({grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED})
 # A call that the controller held for this long found it well.
 _WELL_AFTER_SECONDS = 1
+_UNANSWERED = "the controller went away before it answered: see whether the change was made"
 
 
 @dataclass(frozen=True)
@@ -79,18 +81,26 @@ class Cluster:
         """Any call of the artifact store's, all of which are safe to repeat."""
         return await self._call(lambda _, metadata: send(self._connections.artifacts(), metadata))
 
-    async def submit(self, submission: pb.Submission) -> pb.Submitted:
-        was_sent = False
+    async def controllers(self) -> list[Controller]:
+        """What each says of itself, if there are two."""
+        return await self._connections.survey()
 
-        def send(stub: ControllerStub, metadata: Metadata) -> Awaitable[pb.Submitted]:
-            nonlocal was_sent
-            was_sent = True
-            return stub.Submit(submission, metadata=metadata)
+    async def submit(self, submission: pb.Submission) -> pb.Submitted:
+        sent = 0
+
+        async def send(stub: ControllerStub, metadata: Metadata) -> pb.Submitted:
+            nonlocal sent
+            sent += 1
+            try:
+                return await stub.Submit(submission, metadata=metadata)
+            except grpc.aio.AioRpcError as failure:
+                sent -= _was_turned_away(failure)
+                raise
 
         try:
             return await self._call(send)
         except Unavailable as cause:
-            if was_sent and await self._connections.controller_has_gone():
+            if sent and (str(cause).startswith(NOT_LEADING) or await self._connections.controller_has_gone()):
                 raise Unavailable(f"{cause}. It may have taken the job: look in squeue before trying again") from None
             raise
 
@@ -249,8 +259,12 @@ class Cluster:
                 self._on_unrepeatable()
             sent_at = time.monotonic()
             try:
-                async with nullcontext() if may_wait else self._connections.turns:
+                async with self._connections.while_it_leads(), nullcontext() if may_wait else self._connections.turns:
                     return await send(stub, metadata)
+            except Deposed:
+                if not repeatable:
+                    raise Unavailable(_UNANSWERED) from None
+                outage.end()
             except grpc.aio.AioRpcError as failure:
                 # When the controller's clock is set, new credentials are too old until the door has heard of it.
                 is_stale = (failure.details() or "").startswith(CREDENTIAL_EXPIRED)
@@ -262,6 +276,11 @@ class Cluster:
                     continue
                 if failure.code() not in _AWAY:
                     raise error_of(failure) from None
+                if _was_turned_away(failure):
+                    # The door may have learnt of a second controller since.
+                    self._connections.doubt_admission()
+                    await outage.endure(error_of(failure))
+                    continue
                 if time.monotonic() - sent_at > _WELL_AFTER_SECONDS:
                     outage.end()
                 cause = await self._explain(failure, repeatable)
@@ -275,7 +294,7 @@ class Cluster:
             return error_of(failure)
         if repeatable:
             return self._connections.controller_away()
-        return Unavailable("the controller went away before it answered: see whether the change was made")
+        return Unavailable(_UNANSWERED)
 
     async def _reach(self, outage: Outage) -> tuple[ControllerStub, Metadata]:
         while True:
@@ -283,3 +302,8 @@ class Cluster:
                 return await self._connections.controller()
             except Unavailable as cause:
                 await outage.endure(cause)
+
+
+def _was_turned_away(failure: grpc.aio.AioRpcError) -> bool:
+    """By a controller that does not lead, and so has done nothing."""
+    return (failure.details() or "").startswith(NOT_LEADING)
