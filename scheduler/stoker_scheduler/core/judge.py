@@ -32,6 +32,8 @@ class Judge:
         # Licenses that a job further ahead waits for.
         self._awaited_licenses: set[str] = set()
         self._awaited = Awaited(cluster)
+        # Nodes that a job further ahead will use once its pool has started the rest.
+        self._gathered: set[str] = set()
         # For what has found no room: the shortest time that it was tried for.
         self._too_long: dict[object, float] = {}
         samples = (stock.sample for stock in cluster.vacancies.stocks())
@@ -67,7 +69,7 @@ class Judge:
         return bool(prospects)
 
     def is_shunned(self, node: NodeState) -> bool:
-        return not self._cluster.config.jobs.backfill and node in self._awaited
+        return node.name in self._gathered or (not self._cluster.config.jobs.backfill and node in self._awaited)
 
     def open_prospects(self, shape: Shape) -> list[Prospect] | Wait:
         """Those in which it wants nothing but room, or else what it waits for."""
@@ -81,6 +83,8 @@ class Judge:
         allowed = obstacle or limits.within_limits(self._cluster, shape, hopeful)
         if isinstance(allowed, Wait):
             return allowed
+        for prospect in () if open_ones else allowed:
+            self._gathered.update(self._cluster.pools[prospect.partition].gathered.get(shape, ()))
         return self._lack_of_licenses(shape) or allowed[0].obstacle or allowed
 
     def plan(self, shape: Shape, prospects: list[Prospect]) -> Plan | None:

@@ -4,10 +4,12 @@ from stoker.errors import StokerError
 from stoker.spelling import quoted
 from stoker_protos.pools_pb2 import PoolSpec
 from stoker_scheduler.core.pools.state import LOCAL
+from stoker_scheduler.providers.command import CommandProvider
 from stoker_scheduler.providers.interface import Provider, Site
 from stoker_scheduler.providers.local import LocalProvider
+from stoker_scheduler.providers.ssh import SshProvider
 
-_KINDS: dict[str, type[Provider]] = {LOCAL: LocalProvider}
+_KINDS: dict[str, type[Provider]] = {LOCAL: LocalProvider, "ssh": SshProvider, "command": CommandProvider}
 
 
 def open_provider(site: Site, spec: PoolSpec) -> Provider:

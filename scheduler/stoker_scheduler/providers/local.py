@@ -16,11 +16,11 @@ from stoker.errors import StokerError
 from stoker.files import write_durably
 from stoker.layout import Layout
 from stoker.pools import local_machines, local_pool_folder
+from stoker.programs import run
 from stoker.spelling import quoted
 from stoker.text import legible
 from stoker_protos.pools_pb2 import NodeSize, PoolSpec
 from stoker_scheduler.providers.interface import Listing, Site
-from stoker_scheduler.providers.programs import run
 
 # Each is two processes and about 100 MB.
 _MAX_NODES = 64

@@ -15,6 +15,8 @@ class Proof(Enum):
     CERTIFICATE = auto()
     # A permit for one job on the node that is called, which its owner or an admin has had from the controller.
     PERMIT = auto()
+    # It tells only which controller leads.
+    NONE = auto()
 
 
 class Audit(Enum):
@@ -81,6 +83,8 @@ CALLS: dict[str, dict[str, Rule]] = {
         "UpdatePartition": ADMINISTERS,
         "SaveReservation": OPERATES,
         "DeleteReservation": OPERATES,
+        "ListPools": LISTS,
+        "ChangePool": ADMINISTERS,
         "GetAccounts": LISTS,
         "ChangeAccounts": OPERATES,
         "GetStandings": LISTS,
@@ -102,6 +106,9 @@ CALLS: dict[str, dict[str, Rule]] = {
     "Nodes": {
         "Connect": FROM_NODE,
         "Renew": FROM_NODE,
+    },
+    "Leadership": {
+        "Watch": Rule(Proof.NONE),
     },
     "Relocation": {
         "Relocate": PROVES_ITSELF,

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice, repeat
+from typing import NamedTuple
 
 from stoker_protos.pools_pb2 import PoolMachine
 from stoker_scheduler.core import arrays
@@ -25,8 +26,13 @@ from stoker_scheduler.core.territory import bar_to
 _MOST_JOBS = 2000
 
 
-def needed_nodes(cluster: Cluster) -> dict[str, list[str]]:
-    """By pool: the nodes that waiting jobs would use, whether or not they exist."""
+class Need(NamedTuple):
+    # Those that waiting jobs would use, whether or not they exist.
+    nodes: list[str]
+    gathered: dict[Shape, set[str]]
+
+
+def by_pool(cluster: Cluster) -> dict[str, Need]:
     drafts = {name: _Draft(cluster, pool) for name, pool in cluster.pools.items()}
     allowances, placed = _Allowances(cluster), 0
     for line in cluster.agenda.in_order():
@@ -37,7 +43,7 @@ def needed_nodes(cluster: Cluster) -> dict[str, list[str]]:
         placed += sum(1 for _ in islice(zip(_jobs(cluster, line), chain(*seats), strict=False), _MOST_JOBS - placed))
         if placed >= _MOST_JOBS:
             break
-    return {name: list(draft.taken) for name, draft in drafts.items()}
+    return {name: Need(list(draft.taken), draft.gathered) for name, draft in drafts.items()}
 
 
 def _open(cluster: Cluster, shape: Shape) -> list[Prospect]:
@@ -63,14 +69,14 @@ def _jobs(cluster: Cluster, line: Line) -> Iterator[None]:
 def _seats(draft: "_Draft", shape: Shape, prospect: Prospect, allowances: "_Allowances") -> Iterator[None]:
     """Each one that is drawn takes the room of one job."""
     demand, required = replace(prospect.demand, wide=False), shape.choice.required
-    if not draft.may_place_more:
-        return
     rooms, new_rooms = draft.rooms(shape, prospect)
     while draft.may_place_more:
         offered = chain(rooms.values(), islice(new_rooms.values(), demand.max_nodes + len(required)))
         portions = fit(demand, offered, required)
         if not portions or not draft.has_space_for(portions) or not allowances.take(shape, portions):
             return
+        if prospect.awaits_machines and len(portions) > 1:
+            draft.gathered.setdefault(shape, {portion.node for portion in portions})
         for portion in portions:
             draft.take(portion)
             room = rooms[portion.node] = _less(new_rooms.pop(portion.node, None) or rooms[portion.node], portion)
@@ -84,6 +90,7 @@ class _Draft:
 
     def __init__(self, cluster: Cluster, pool: PoolState) -> None:
         self.taken: dict[str, Portion] = {}
+        self.gathered: dict[Shape, set[str]] = {}
         self._cluster, self._pool = cluster, pool
         machines = pool.record.machines
         self._unfree = {machine.node for machine in machines}

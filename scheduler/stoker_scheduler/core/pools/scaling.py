@@ -49,10 +49,12 @@ def _review(cluster: Cluster) -> None:
         for machine in pool.record.machines:
             _follow(cluster, pool, machine, kept)
         _keep_within_allowance(cluster, pool)
-    needed = needs.needed_nodes(cluster)
-    for pool in cluster.pools.values():
-        _shrink(cluster, pool, set(needed[pool.name]))
-        _grow(cluster, pool, needed[pool.name])
+    for name, need in needs.by_pool(cluster).items():
+        pool = cluster.pools[name]
+        cluster.pass_due |= pool.gathered != need.gathered
+        pool.gathered = need.gathered
+        _shrink(cluster, pool, set(need.nodes))
+        _grow(cluster, pool, need.nodes)
         reconciling.ask_when_due(cluster, pool)
     moments = (moment for pool in cluster.pools.values() for moment in _moments(pool, now))
     cluster.pools_seen_at, cluster.pools_due_at = now, min(moment for moment in moments if moment > now)

@@ -10,6 +10,7 @@ from stoker.config.model import PricesConfig
 from stoker.runs.prices import price_of
 from stoker_protos.pools_pb2 import NodePool, NodeSize, PoolMachine
 from stoker_protos.runs_pb2 import Prices
+from stoker_scheduler.core.shape import Shape
 
 MAX_NODES = 1000
 # The provider whose nodes are played by the controller's own machine.
@@ -26,6 +27,8 @@ class PoolState:
         self.list_at, self.is_listing = 0.0, False
         # How long it has waited between its last two lists.
         self.list_pause = 0.0
+        # The nodes that are meant for jobs which wait for further machines, and which no later job may take.
+        self.gathered: dict[Shape, set[str]] = {}
 
     def owns(self, node: str) -> bool:
         """A node belongs to a pool by its name, so that none is ever without one."""
