@@ -37,6 +37,13 @@ def test_each_node_runs_its_own_copy_without_the_submitters_files(cluster):
     assert any(package.startswith("grpcio==") for package in record(cluster, job).packages)
 
 
+def test_workers_of_one_rank_on_two_nodes_both_keep_their_logs(cluster):
+    steps = "for node in node1 node2; do srun -N1 -n2 -w $node printenv SLURMD_NODENAME; done"
+    job = cluster.submit("--snapshot", "-N2", "--ntasks-per-node=2", "--wrap", steps)
+    assert cluster.finish(job) == "COMPLETED"
+    assert [so_far(cluster, job, name) for name in ("stdout-1.txt", "node-1/stdout-1.txt")] == ["node1\n", "node2\n"]
+
+
 def test_a_run_is_seen_live_outlasts_its_agent_and_is_stored_when_cancelled(make_cluster):
     cluster = make_cluster(config=ONE_NODE.format("enforce = false"))
     job = cluster.submit("--snapshot", "--wrap", f"echo begun > progress; {LOG % (1, 9)}; sleep 600")

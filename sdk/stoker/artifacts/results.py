@@ -1,18 +1,21 @@
 """A run's output folder, wherever it is: on its nodes while it runs, and then in the store."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import grpc
 
+from stoker import hostlist
 from stoker.artifacts.downloads import fetch, read_tree
 from stoker.channels import error_of
 from stoker.client import Cluster
 from stoker.errors import NotFound, StokerError
 from stoker.jobs import has_ended, state_name
+from stoker.outputs import node_folder
 from stoker.runs import is_run
+from stoker.text import encode
 from stoker_protos.artifacts_pb2 import Tree
 from stoker_protos.controller_pb2 import Access, AccessRequest, JobSelector, Route
 from stoker_protos.job_pb2 import COMPLETED, Job
@@ -106,20 +109,27 @@ async def open_results(cluster: Cluster, job_id: int) -> Results:
     results = Results(cluster, access, job.attempt if live else max((part.attempt for part in stored), default=0))
     trees = {part.node: part.tree for part in stored if part.attempt == results.attempt}
     lack = "were not stored" if is_over(job) else "cannot be listed"
-    for node in dict.fromkeys([*(route.node for route in access.routes), *trees]):
-        if node in trees:
-            for entry in (await _read_stored(cluster, job.id, trees[node])).entries:
-                results.entries.setdefault(entry.path, entry)
-        for file in live.get(node, ()):
-            if file.entry.path not in results.entries:
-                results.entries[file.entry.path] = file.entry
-                results.on_nodes[file.entry.path] = OnNode(node, file.location)
+    # An allocation has its nodes in this order.
+    for index, node in enumerate(sorted({*(route.node for route in access.routes), *trees}, key=hostlist.sort_key)):
+        files = {file.entry.path: (file.entry, OnNode(node, file.location)) for file in live.get(node, ())}
+        kept = (await _read_stored(cluster, job.id, trees[node])).entries if node in trees else ()
+        _add(results, index, files | {entry.path: (entry, None) for entry in kept})
         trouble = listings.get(node)
         if isinstance(trouble, StokerError) and (is_over(job) or not (node in trees or isinstance(trouble, NotFound))):
             warning = failure or f"its files on {node} {lack}: {trouble}"
             results.warnings = [*dict.fromkeys([*results.warnings, f"job {job.id}: {warning}"])]
     results.entries = dict(sorted(results.entries.items()))
     return results
+
+
+def _add(results: Results, node_index: int, files: Mapping[bytes, tuple[Tree.Entry, OnNode | None]]) -> None:
+    """An earlier node may have taken a name, as where two steps had a task of the same rank on different nodes."""
+    for path, (entry, on_node) in files.items():
+        while entry.path in results.entries or (entry.path != path and entry.path in files):
+            entry.path = encode(node_folder(node_index)) + entry.path
+        results.entries[entry.path] = entry
+        if on_node:
+            results.on_nodes[entry.path] = on_node
 
 
 async def _access(cluster: Cluster, job_id: int) -> Access:
