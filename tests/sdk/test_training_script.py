@@ -118,6 +118,27 @@ def test_variables_stay_text(tmp_path):
     assert output_of(spec, tmp_path) == "$(false) 'a'\n"
 
 
+@pytest.mark.parametrize("command", [("go.sh",), ("bash", "go.sh"), "go.sh > log"])
+def test_a_script_with_its_own_srun_gets_no_other(tmp_path, command):
+    def script_for(text):
+        (tmp_path / "go.sh").write_text(text)
+        return render(located(RunSpec(command, nodes=2), tmp_path)[0])
+
+    assert "srun" not in script_for("cd .\n  srun python train.py\n")
+    assert "srun" in script_for("# Started by srun on each node.\npython train.py\n")
+
+
+def test_a_program_that_the_snapshot_lacks_is_not_sought_there(tmp_path):
+    (tmp_path / "old").mkdir()
+    (program := tmp_path / "old" / "train.py").touch()
+    (tmp_path / ".gitignore").write_text("old/\n")
+    with pytest.raises(StokerError, match="left out of the snapshot"):
+        located(RunSpec(("old/train.py",)), tmp_path)
+    assert located(RunSpec((str(program),)), tmp_path)[0].command == (str(program),)
+    (tmp_path / ".stokerignore").write_text("!old/\n")
+    assert located(RunSpec((str(program),)), tmp_path)[0].command == ("old/train.py",)
+
+
 def test_a_program_is_named_from_the_folder_so_that_its_copy_runs(tmp_path):
     program = tmp_path / "train.py"
     program.write_text("#SBATCH --gpus=1\n")

@@ -58,6 +58,19 @@ class Selection:
                 else:
                     yield child.path.removeprefix(self._top), child
 
+    def has(self, path: str) -> bool:
+        """Without a walk through the rest of the folder."""
+        location, rules = self._top, self._inherited
+        for name in os.fsencode(path).split(b"/"):
+            rules = rules.within(location)
+            child = next((child for child in _children(location) if child.name == name), None)
+            if not child or not self._takes(child, rules):
+                return False
+            if child.is_symlink():
+                break
+            location = child.path + b"/"
+        return True
+
     def _takes(self, child: os.DirEntry[bytes], rules: _Rules) -> bool:
         is_folder = child.is_dir(follow_symlinks=False)
         is_clutter = (child.path in self._unwanted and os.path.isdir(child.path)) or (

@@ -12,7 +12,7 @@ from stoker.options.job import SBATCH, JobOptions
 from stoker.options.job.rules import settle
 from stoker.runs.names import checked_flag
 from stoker.spelling import quoted
-from stoker.training.programs import as_words, interpreter_of, program_of
+from stoker.training.programs import as_words, calls_srun, interpreter_of, program_of
 from stoker.training.spec import RunSpec
 
 # Options of sbatch that make no sense for a run, each with what to do instead.
@@ -49,7 +49,7 @@ def render(spec: RunSpec) -> str:
     if spec.flags:
         arguments = " ".join(_quoted(f"--{name}={value}") for name, value in spec.flags.items())
         lines.append(f'# "$@" holds the flags: {arguments}')
-    return "\n".join([*lines, _body(spec, shell, is_parallel), ""])
+    return "\n".join([*lines, _body(spec, shell, is_parallel and not spec.calls_srun), ""])
 
 
 def uses_of(spec: RunSpec) -> list[Use]:
@@ -124,7 +124,7 @@ def _body(spec: RunSpec, shell: str, is_parallel: bool) -> str:
         raise StokerError("there is nothing to run; name a program, as in `stoker train train.py`")
     if words is None:
         text = _shell_text(str(spec.command).strip(), has_flags=bool(spec.flags or spec.tuning))
-        if not is_parallel or re.search(r"(?:^|[\s;&|(])srun\s", text):
+        if not is_parallel or calls_srun(text):
             return f"set -e\n{text}"
         words = (shell, "-ec", text, shell)
     elif interpreter := interpreter_of(words[0]):

@@ -20,6 +20,8 @@ class RunSpec:
     machine: str = ""
     # On more than one, the command runs once on each, with the variables of --rendezvous.
     nodes: int | None = None
+    # The command is a script that calls srun itself, so it runs on the first node alone.
+    calls_srun: bool = False
     image: str = ""
     # Each as for --volume.
     volumes: tuple[str, ...] = ()
