@@ -45,6 +45,21 @@ def test_which_files_list_packages(tmp_path, files, lists):
     assert read_recipe(tmp_path, "").package_lists == lists
 
 
+@pytest.mark.parametrize(
+    ("files", "is_plain"),
+    [
+        ({"requirements.txt": "numpy\r\nstoker\r\ntorch"}, True),
+        ({"requirements.txt": "stoker @ file:///home/ada/stoker"}, True),
+        ({"requirements.txt": "stoker @ git+https://git.lab.example/stoker\nstoker-plots\n# stoker"}, False),
+        ({"pyproject.toml": "project.dependencies = ['Stoker>=0.1']"}, True),
+        ({"pyproject.toml": "project.dependencies = ['stoker']\ntool.uv.sources.stoker.path = 'vendor'"}, False),
+    ],
+)
+def test_stoker_is_noticed_where_no_source_is_given_for_it(tmp_path, files, is_plain):
+    write(tmp_path, files)
+    assert read_recipe(tmp_path, "").lists_plain_stoker == is_plain
+
+
 @pytest.mark.parametrize(("text", "cause"), [("a = 1\n[project", "line 2|end of document"), ("project = 3", "tables")])
 def test_a_broken_pyproject_is_named(tmp_path, text, cause):
     write(tmp_path, {"pyproject.toml": text})

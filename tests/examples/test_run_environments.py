@@ -32,14 +32,14 @@ def test_packages_are_built_once_for_each_content(cluster, offline):
     def submit():
         return cluster.submit("--snapshot", "-w", "node1", "--wrap", SHOW, env=offline)
 
-    (cluster.work / "requirements.txt").write_text("tiny==1.0\r\n", encoding="utf-16")
+    (cluster.work / "requirements.txt").write_text("stoker @ file:///absent\r\ntiny==1.0\r\n", encoding="utf-16")
     together = [submit(), submit()]
     assert sorted(outcome(cluster, job) for job in together) == [("1.0", False), ("1.0", True)]
     assert (record(cluster, together[1]).packages, curves(cluster, together[1])) == (["tiny==1.0"], {"loss": {1: 2}})
 
     (cluster.work / "train.py").write_text("# An edit of the program.")
     assert outcome(cluster, submit()) == ("1.0", False)
-    (cluster.work / "requirements.txt").write_text("tiny\n")
+    (cluster.work / "requirements.txt").write_text("stoker==0.1\ntiny\n")
     assert outcome(cluster, submit()) == ("2.0", True)
 
 

@@ -25,6 +25,7 @@ from stoker_agent.runs.recipes import named_content, read_recipe
 
 # In an environment: what its build made in the working directory, and the snapshot that it made that from.
 _MADE, _MADE_FROM = ".made", ".made-from"
+_EXCLUDED = ".excluded"
 _AFFECTS_PACKAGES = re.compile(
     r"UV_.*(INDEX(_URL)?|LINKS|CONSTRAINT|OVERRIDE|PYTHON|RESOLUTION|PRERELEASE|NEWER|BACKEND)"
 )
@@ -127,6 +128,10 @@ class _Builder:
             command = [uv, "sync", "--no-install-project"]
         else:
             command = [uv, "pip", "install", f"--python={environment}", *(f"--requirements={name}" for name in lists)]
+            if self.recipe.lists_plain_stoker:
+                note(self._plan, "stoker is not installed from an index; `stoker.log` works without it")
+                (environment / _EXCLUDED).write_text("stoker\n")
+                command.append(f"--excludes={environment / _EXCLUDED}")
         # An editable package would lead back to this job's copy.
         variables = self._inside(environment) | {"UV_PROJECT_ENVIRONMENT": str(environment), "UV_NO_EDITABLE": "1"}
         self._run(what, [*command, *self._index_options], variables)

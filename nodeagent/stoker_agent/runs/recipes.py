@@ -20,6 +20,8 @@ _LISTS = (".txt", ".in", ".sh", ".r", ".yml", ".yaml")
 _LONGEST_LIST_BYTES = 1 << 20
 _WORD = re.compile(r"[\w./+@-]+")
 _COMMENT = re.compile(r"(^|\s)#.*")
+# By its name alone, or as `pip freeze` lists what was installed from a folder.
+_PLAIN_STOKER = re.compile(r'(^|")stoker *($|[=<>~!;]|"[],]|@ *file:)', re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Recipe:
     package_lists: list[str]
     # All that says what is installed, as text.
     text: str
+    # Its lists ask for Stoker, and do not say where from. What an index has under that name may be anyone's.
+    lists_plain_stoker: bool
 
     @property
     def is_locked(self) -> bool:
@@ -37,13 +41,18 @@ class Recipe:
 def read_recipe(directory: Path | None, setup: str) -> Recipe:
     """Packages are built only from a snapshot, whose copy is `directory`."""
     lists, texts = [], [setup, *(_IMPLIED_BY_SETUP if setup else ())]
+    listed = ""
     if directory and (project := _project_text(directory / PROJECT)):
         lists += [PROJECT, LOCK] if (directory / LOCK).is_file() else [PROJECT]
         texts += [project, *lists[1:]]
-    if directory and LOCK not in lists and _COMMENT.sub("", _text_of(directory / REQUIREMENTS)).strip():
+        # Unless it is a key of tool.uv.sources.
+        listed = "" if '"stoker": ' in project else project
+    if directory and LOCK not in lists and (lines := _COMMENT.sub("", _text_of(directory / REQUIREMENTS)).strip()):
         lists.append(REQUIREMENTS)
         texts.append(REQUIREMENTS)
-    return Recipe(lists, "\n".join([*texts, *(_IMPLIED_BY_PACKAGES if lists else ())]))
+        listed = "\n".join([listed, *lines.splitlines()])
+    text = "\n".join([*texts, *(_IMPLIED_BY_PACKAGES if lists else ())])
+    return Recipe(lists, text, bool(_PLAIN_STOKER.search(listed)))
 
 
 def named_content(directory: Path, text: str, whole: str) -> dict[str, str]:
