@@ -3,21 +3,22 @@
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import grpc
 
 from stoker import __version__, clock
 from stoker.abridgement import unabridged
-from stoker.channels import CONTROLLER_TLS_NAME, open_channel
 from stoker.compatibility import PROTOCOL
+from stoker.leadership import Deposed, Leaders, is_pair
 from stoker.trust.node import NodeIdentity
 from stoker_agent.agent import Agent
 from stoker_agent.cgroups import ENFORCEABLE
 from stoker_agent.core.events import Acknowledged, Connected
 from stoker_agent.core.state import Phase
 from stoker_agent.recount import recount
-from stoker_protos.node_pb2 import Hello, Order, Orders, Report, Reports
+from stoker_protos.node_pb2 import Hello, NodeSettings, Order, Orders, Report, Reports
 from stoker_protos.node_pb2_grpc import NodesStub
 
 _INVENTORY_SECONDS = 10
@@ -42,14 +43,29 @@ class Uplink:
         self.revocation = ""
 
     async def stay_connected(self) -> None:
+        address = self._identity.controller_address
+        if not is_pair(address):
+            await self._redial(lambda: self._dial(address))
+        async with Leaders(address, self._identity.authority) as leaders:
+            await self._redial(lambda: self._dial_leader(leaders))
+
+    async def _dial_leader(self, leaders: Leaders) -> str:
+        leader = await leaders.find()
+        try:
+            async with leaders.while_leading(leader):
+                return await self._dial(leader)
+        except Deposed as cause:
+            return str(cause)
+
+    async def _dial(self, controller: str) -> str:
+        async with self._identity.channel_to(controller) as channel:
+            await channel.channel_ready()
+            return await self._converse(NodesStub(channel).Connect())
+
+    async def _redial(self, dial: Callable[[], Awaitable[str]]) -> None:
         identity, last_trouble = self._identity, ""
         while True:
-            # A channel keeps the certificate that it was opened with.
-            async with open_channel(
-                identity.nodes_address, CONTROLLER_TLS_NAME, identity.authority, identity.key, identity.certificate
-            ) as channel:
-                await channel.channel_ready()
-                trouble = await self._converse(NodesStub(channel).Connect())
+            trouble = await dial()
             connected_at, self._agent.connected_at = self._agent.connected_at, None
             was_connected = connected_at is not None and time.monotonic() - connected_at > _RETRY_SECONDS
             if trouble and (was_connected or trouble != last_trouble):
@@ -130,6 +146,15 @@ class Uplink:
             retained=[key.message() for key, record in ended.items() if record.retain_until or not record.end],
         )
 
+    def _learn_addresses(self, settings: NodeSettings) -> None:
+        """Of a second controller. The agent then starts again, as after a move."""
+        identity, folder = self._identity, self._agent.site.layout.node_identity(self._agent.site.name)
+        if settings.nodes_address not in ("", identity.nodes_address) and not identity.may_be_superseded(folder):
+            try:
+                identity.moved(settings.controller_address, settings.nodes_address, identity.epoch).save(folder)
+            except OSError as error:
+                log.error("cannot keep the address of the second controller: %s", error.strerror)
+
     def _obey(self, orders: Orders) -> None:
         agent = self._agent
         self._epoch = orders.epoch
@@ -137,6 +162,7 @@ class Uplink:
             clock.follow(orders.now)
         if orders.HasField("settings"):
             agent.node.settings = orders.settings
+            self._learn_addresses(orders.settings)
             if agent.connected_at is None:
                 agent.connected_at = time.monotonic()
                 agent.handle(Connected())

@@ -185,6 +185,7 @@ async def _serve(layout: Layout, config: Config, store: Store, authority: Author
     await for_users.start()
     log.info("serving %s on %s with %d live jobs", config.name, own.address, len(engine.cluster.jobs))
     housekeeping = asyncio.create_task(keep_history_short(engine, store))
+    collecting = asyncio.create_task(collector.collect_by_the_clock())
     expiry = asyncio.create_task(custody.expire_for_ever())
     summoning = asyncio.create_task(summon_nodes(engine, authority, epoch))
     with serve_monitoring(own.metrics, health, metrics) if own.metrics else nullcontext():
@@ -193,6 +194,7 @@ async def _serve(layout: Layout, config: Config, store: Store, authority: Author
     expiry.cancel()
     custody.close()
     housekeeping.cancel()
+    collecting.cancel()
     links.close_all()
     await asyncio.gather(for_users.stop(grace=0), for_nodes.stop(grace=0), own_port.close())
     await provisioner.close()

@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Self
 
@@ -13,6 +14,7 @@ from stoker.client import Cluster, find_layout
 from stoker.errors import Unavailable
 from stoker.jobs import LAUNCH_FAILURE, has_ended, node_names, run_seconds
 from stoker.layout import Layout
+from stoker.leadership import NOT_LEADING, Controller
 from stoker.nodes import note_on, summary_state
 from stoker.text import counted, legible
 from stoker.times import format_duration
@@ -122,14 +124,18 @@ class JobStatus:
 def status(as_json: AsJson = False) -> None:
     """Show the cluster's nodes, and your jobs that wait, run, are retained or could not start."""
     layout = find_layout(os.environ)
-    view, own_jobs = asyncio.run(_ask(layout))
+    view, own_jobs, pair = asyncio.run(_ask(layout))
     display = Display.of(os.environ, view.name)
     nodes, jobs = [NodeStatus.of(node) for node in view.nodes], [JobStatus.of(job, display) for job in own_jobs]
     if as_json:
         cluster = {"name": view.name, "version": view.version, "directory": str(layout.root), "user": view.caller.name}
-        print_json(cluster | {"nodes": list(map(asdict, nodes)), "jobs": list(map(asdict, jobs))})
+        controllers = [{"address": each.address, "leads": each.leads, "role": each.role} for each in pair]
+        listed = {"nodes": list(map(asdict, nodes)), "jobs": list(map(asdict, jobs))}
+        print_json(cluster | listed | ({"controllers": controllers} if pair else {}))
         return
     say(f"Cluster {view.name}, in {layout.root}, up for {format_duration(max(0, display.now - view.started_at))}")
+    if pair:
+        say(f"Controllers: {' and '.join(map(str, pair))}")
     nodes.sort(key=lambda node: node.responding and node.state not in ("down", "drained", "draining"))
     _print_some(("NODE", "STATE", "CPUS", "MEMORY", "GPUS", "NOTE"), [node.row() for node in nodes], "node", "sinfo")
     rows = [job.row(display.now) for job in jobs]
@@ -140,20 +146,28 @@ def status(as_json: AsJson = False) -> None:
         print("\nYou have no jobs. Try: srun hostname")
 
 
-async def _ask(layout: Layout) -> tuple[ClusterView, list[Job]]:
+async def _ask(layout: Layout) -> tuple[ClusterView, list[Job], list[Controller]]:
     async with Cluster.at(layout, _PATIENCE_SECONDS, admitter_without_agent(layout)) as cluster:
         try:
             view = await cluster.describe_cluster()
             live = await cluster.list_jobs(JobQuery(users=[view.caller.name]))
             latest = await cluster.list_jobs(JobQuery(users=[view.caller.name], include_ended=True, latest=MAX_ROWS))
             kept = await cluster.list_jobs(JobQuery(users=[view.caller.name], include_ended=True, only_retained=True))
-        except Unavailable:
-            raise Unavailable(advice_on_outage(layout)) from None
+            pair = await cluster.controllers()
+        except Unavailable as cause:
+            raise Unavailable(await _why_away(layout, cluster, cause)) from None
     # Such a job has often no log, and would vanish without a word.
     since = time.time() - _LAUNCH_FAILURE_SECONDS
     unlaunched = (job for job in latest.jobs if job.reason == LAUNCH_FAILURE and job.ended_at > since)
     jobs = {job.id: job for job in (*unlaunched, *kept.jobs, *live.jobs)}.values()
-    return view, sorted(jobs, key=lambda job: (has_ended(job), job.state == PENDING, job.id))
+    return view, sorted(jobs, key=lambda job: (has_ended(job), job.state == PENDING, job.id)), pair
+
+
+async def _why_away(layout: Layout, cluster: Cluster, cause: Unavailable) -> str:
+    with suppress(Unavailable):
+        if pair := await cluster.controllers():
+            return f"no controller has answered: {' and '.join(map(str, pair))}. See their logs"
+    return str(cause) if str(cause).startswith(NOT_LEADING) else advice_on_outage(layout)
 
 
 def _print_some(headings: Sequence[str], rows: list[list[str | Text]], noun: str, command: str) -> None:

@@ -209,7 +209,10 @@ def _reachable(address: str, peer: str) -> str:
 
 
 def _settings(config: Config) -> NodeSettings:
+    own = config.controller
     return NodeSettings(
+        controller_address=own.address if own.peer else "",
+        nodes_address=own.nodes_address if own.peer else "",
         cluster_name=config.name,
         certificate_seconds=config.controller.certificate_seconds,
         kill_wait_seconds=config.jobs.kill_wait_seconds,

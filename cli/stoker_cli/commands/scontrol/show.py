@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from stoker import hostlist, selectors
 from stoker.errors import NotFound, StokerError, Unavailable
+from stoker.leadership import Controller
 from stoker.spelling import quoted
 from stoker.text import defused
 from stoker.times import format_clock
@@ -36,6 +37,8 @@ async def show(session: Session, words: list[str]) -> int:
 async def ping(session: Session, words: list[str]) -> int:
     expect(words, 0, 0, "ping")
     try:
+        if pair := await session.call.cluster.controllers():
+            return await _ping_both(session, pair)
         cluster = await session.call.cluster.patient(0).describe_cluster(brief=True)
     except Unavailable as error:
         await session.call.out(_liveness("(unknown)", "DOWN"))
@@ -47,6 +50,24 @@ async def ping(session: Session, words: list[str]) -> int:
     else:
         await session.call.out(_liveness(cluster.controller_host, "UP"))
     return 0
+
+
+async def _ping_both(session: Session, pair: list[Controller]) -> int:
+    """Neither is the primary but by leading."""
+    pair.sort(key=lambda each: not each.leads)
+    if session.settings.json:
+        replies: list[Document] = [
+            {"hostname": each.host, "pinged": _up(each), "responding": each.is_well, "primary": each.leads}
+            for each in pair
+        ]
+        name = (await session.call.cluster.describe_cluster(brief=True)).name if pair[0].leads else ""
+        await listing.print_pages(session.call, documents.pages(Display.of({}, name), "pings", replies))
+    else:
+        lines = (_liveness(each.host, _up(each), "primary" if each.leads else "backup") for each in pair)
+        await session.call.out("".join(lines))
+    if not pair[0].leads:
+        await session.call.error(f"no controller leads: {pair[0]} and {pair[1]}")
+    return 0 if pair[0].leads else 1
 
 
 async def completing(session: Session, words: list[str]) -> int:
@@ -177,8 +198,12 @@ async def _nothing(session: Session, words: list[str]) -> int:
     return 0
 
 
-def _liveness(host: str, state: str) -> str:
-    return f"Slurmctld(primary) at {host} is {state}\n"
+def _liveness(host: str, state: str, rank: str = "primary") -> str:
+    return f"Slurmctld({rank}) at {host} is {state}\n"
+
+
+def _up(controller: Controller) -> str:
+    return "UP" if controller.is_well else "DOWN"
 
 
 def _choose(items: Sequence[Named], names: list[str]) -> tuple[list[Named], list[str]]:
