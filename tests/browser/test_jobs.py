@@ -90,7 +90,7 @@ def test_jobs_are_searched_paged_held_cancelled_and_cloned(cluster, page):
     fill(page, Search="needle")
     expect(page).to_have_url("/jobs?search=needle")
     click(page, f"Hold {job}")
-    expect(rows(page)).to_contain_text(["JobHeld"])
+    expect(rows(page)).to_contain_text(["held"])
     click(page, f"Cancel {job}")
     click(page, "Cancel job")
     expect(rows(page)).to_contain_text(["Cancelled"])

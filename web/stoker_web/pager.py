@@ -13,7 +13,7 @@ class Pager:
         self._view, self.size = view, size
         with widgets.row().classes("pager") as self._place:
             self._label = ui.label().classes("muted")
-            self._previous, self._next = ui.link("Previous", ""), ui.link("Next", "")
+            self._previous, self._next = widgets.link_button("Previous", ""), widgets.link_button("Next", "")
 
     @property
     def offset(self) -> int:
@@ -29,6 +29,6 @@ class Pager:
         self._place.set_visibility(last > 1)
         self._label.set_text(f"{start + 1:,} to {min(start + self.size, total):,} of {total:,}")
         for link, target in ((self._previous, number - 1), (self._next, number + 1)):
-            link.set_visibility(1 <= target <= last)
+            link.set_enabled(1 <= target <= last)
             link.props["href"] = self._view.url(page=target)
         return slice(start, start + self.size)

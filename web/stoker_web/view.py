@@ -15,6 +15,7 @@ from starlette.requests import Request
 from stoker.errors import StokerError, Unavailable
 from stoker.text import legible
 from stoker.times import zone_of
+from stoker_protos.access_pb2 import ADMIN
 from stoker_web import widgets
 from stoker_web.gate import session_of
 
@@ -36,6 +37,13 @@ class View:
         with suppress(ValueError, OSError, ZoneInfoNotFoundError):
             self.zone = ZoneInfo(unquote(request.cookies.get("stoker-zone", "")))
         self._path = request.url.path
+        self._is_hidden = False
+        ui.on("hidden", lambda event: self._note_hidden(bool(event.args)))
+        ui.run_javascript("reportHiding()")
+
+    def job_url(self, name: str, owner: str) -> str:
+        """Empty for a job whose page would be refused."""
+        return f"/jobs/{name}" if owner == self.user or self.role == ADMIN else ""
 
     def url(self, **changes: object) -> str:
         """This page's, with some parameters changed. An empty one is left out."""
@@ -55,11 +63,11 @@ class View:
         return f"{then:%b} {then.day}, {then:%H:%M}" if then.year == now.year else f"{then:%Y-%m-%d %H:%M}"
 
     async def every(self, seconds: float, refresh: Callable[[], Awaitable[None]]) -> None:
-        """Call `refresh` now, and again for as long as the page is open. Later failures leave the page as it is."""
+        """Call `refresh` now, and again for as long as the page is in sight. Later failures leave the page as it is."""
 
         async def again() -> None:
             began = time.monotonic()
-            if not self.session.is_away and not self.session.has_ended:
+            if not (self._is_hidden or self.session.is_away or self.session.has_ended):
                 with suppress(StokerError):
                     await refresh()
             # What is slow to answer is asked less often, so that open pages cannot keep the controller busy.
@@ -102,6 +110,9 @@ class View:
         if done:
             ui.notify(legible(done))
         return True
+
+    def _note_hidden(self, is_hidden: bool) -> None:
+        self._is_hidden = is_hidden
 
 
 def _draw_failure(cause: str) -> None:

@@ -14,6 +14,7 @@ from stoker.options.job import SBATCH, JobOptions
 from stoker.script import clean
 from stoker.spelling import quoted
 from stoker.text import decode, encode
+from stoker.times import format_clock, parse_period
 from stoker_protos.job_pb2 import Inheritance
 
 # The fields that each stand for one option. One that is left empty leaves the matter to the script.
@@ -51,6 +52,9 @@ class Draft:
                 return shlex.split(value)
             except ValueError as error:
                 raise StokerError(f"{error}: write these as in a shell") from None
+        if name == "time" and re.fullmatch(r"\d+[a-zA-Z].*", value):
+            # sbatch takes no units there, though it does in the retention period beside it.
+            value = format_clock(parse_period(value))
         items = [line.strip() for line in value.splitlines()] if name == "volumes" else [value]
         return [f"{OPTIONS[name]}={item}" for item in items if item]
 

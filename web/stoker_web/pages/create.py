@@ -26,7 +26,12 @@ from stoker_web.jobs.subject import Subject
 from stoker_web.view import View
 
 _MOST_DRAFTS = 20
+_BROWSER_PATIENCE_SECONDS = 30
 _AT_ONCE_SECONDS = 2
+# The controller counts a job with no time limit as running for a year.
+_FORESEEABLE_SECONDS = 180 * 86400
+# The page drops any message of over a megabyte, and the form would go on with what the field held before.
+_MOST_CHARACTERS = 100_000
 
 
 @page("/jobs/new", "Jobs")
@@ -56,6 +61,7 @@ async def form(view: View) -> None:
     async def go_on() -> None:
         keep()
         try:
+            await _check_lengths()
             await precheck(view.cluster, draft, view.zone)
         except FormErrors as errors:
             for name, field in fields.items():
@@ -66,9 +72,22 @@ async def form(view: View) -> None:
 
     for name, field in fields.items():
         field.on_value_change(partial(change, name))
+        if type(field) is ui.input:
+            field.on("keydown.enter", lambda: view.act(go_on()))
     with widgets.row():
         widgets.button("Precheck", lambda: view.act(go_on()), kind="primary")
         widgets.link_button("Cancel", "/jobs")
+
+
+async def _check_lengths() -> None:
+    """Only the browser knows them."""
+    lengths = await ui.run_javascript(
+        "[...document.querySelectorAll('.form [name]')].map((field) => [field.name, field.value.length])",
+        timeout=_BROWSER_PATIENCE_SECONDS,
+    )
+    cause = f"a field takes {_MOST_CHARACTERS:,} characters at most: keep the rest in a file"
+    if errors := {name: cause for name, length in lengths if length > _MOST_CHARACTERS}:
+        raise FormErrors(errors)
 
 
 async def _first_draft(view: View) -> Draft:
@@ -87,7 +106,7 @@ async def _fields(view: View, draft: Draft) -> dict[str, ui.input | ui.select]:
 
     def add(name: str, label: str, example: str, hint: str, *, lines: int = 0) -> ui.input:
         field = fields[name] = widgets.field(label, draft.values[name], lines=lines)
-        field.props.update({"placeholder": example, "hint": legible(hint)})
+        field.props.update({"name": name, "placeholder": example, "hint": legible(hint)})
         return field
 
     with ui.element("div").classes("columns form"):
@@ -105,7 +124,7 @@ async def _fields(view: View, draft: Draft) -> dict[str, ui.input | ui.select]:
             types.setdefault(draft.values["machine"], draft.values["machine"])
             fields["machine"] = widgets.choice("Machine type", types, draft.values["machine"])
             fields["machine"].props('hint="What it gets on each of them"')
-            add("time", "Time limit", "4:00:00", "Minutes, H:MM:SS or DAYS-HH")
+            add("time", "Time limit", "4h", "As in 30m, 2d or 1:30:00")
             add("retention", "Retention period", "1h", "How long it can be entered after it ends")
             add("folder", "Working folder", "", "The log is written there").classes("mono")
             add("options", "More options", "--partition=debug", "Any others of sbatch", lines=2).classes("mono")
@@ -169,20 +188,31 @@ def _findings(title: str, findings: Sequence[str], otherwise: str) -> None:
 
 
 def _forecast(view: View, job: Job, prices: Prices) -> None:
-    wanted, wait = job.wanted, job.expected_start - time.time()
-    tasks = max(1, job.array.count)
+    wanted, tasks = job.wanted, max(1, job.array.count)
     hours, price = job.time_limit_minutes / 60, tasks * hourly_price(prices, job)
     with widgets.grid():
-        start = "At once" if wait < _AT_ONCE_SECONDS else f"In {words.length(wait)}"
-        when = "" if wait < _AT_ONCE_SECONDS else f"{view.moment(job.expected_start)}, "
-        widgets.figure("Expected start", start, f"{when}on {hostlist.fold(node_names(job))} in {job.partition}")
-        memory = f", {format_memory(wanted.memory_mb)} of memory" * bool(wanted.memory_mb)
-        each = f", for each of {tasks} tasks" * (tasks > 1)
-        widgets.figure("Size", words.size(wanted), f"{counted(wanted.cpus, 'CPU')}{memory}{each}")
+        widgets.figure("Expected start", *_start(view, job))
+        besides = (
+            counted(wanted.cpus, "CPU") * bool(wanted.gpus),
+            f"{format_memory(wanted.memory_mb)} of memory" * bool(wanted.memory_mb),
+            f"for each of {tasks} tasks" * (tasks > 1),
+        )
+        widgets.figure("Size", words.size(wanted), ", ".join(filter(None, besides)))
         unit, count = ("GPU", wanted.gpus) if wanted.gpus else ("CPU", wanted.cpus)
         cost = _money(price * (hours or 1), prices) if price else f"{tasks * count * (hours or 1):.4g} {unit}-hours"
         basis = f"at most, in its limit of {words.length(3600 * hours)}" if hours else "an hour, with no time limit"
         widgets.figure("Cost", cost, basis)
+
+
+def _start(view: View, job: Job) -> tuple[str, str]:
+    wait, place = job.expected_start - time.time(), f"on {hostlist.fold(node_names(job))} in {job.partition}"
+    if job.request.hold or job.request.dependency:
+        return "Not known", "it is held until you release it" if job.request.hold else "it waits for another job"
+    if wait > _FORESEEABLE_SECONDS:
+        return "Not known", "a job in its way has no time limit"
+    if wait < _AT_ONCE_SECONDS:
+        return "At once", place
+    return f"In {words.length(wait)}", f"{view.moment(job.expected_start)}, {place}"
 
 
 def _money(amount: float, prices: Prices) -> str:

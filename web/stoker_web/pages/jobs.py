@@ -12,11 +12,11 @@ from stoker.text import legible
 from stoker.times import format_duration
 from stoker.why import words
 from stoker_protos import job_pb2 as pb
-from stoker_protos.access_pb2 import ADMIN
 from stoker_protos.controller_pb2 import JobQuery
 from stoker_web import widgets
 from stoker_web.frame import page
 from stoker_web.jobs.actions import actions_for, perform
+from stoker_web.jobs.reasons import reason_of
 from stoker_web.table import Cell, Column, Row, Table
 from stoker_web.view import View
 
@@ -119,15 +119,15 @@ class _List:
         view, now = self._view, time.time()
         for job in jobs:
             name = selectors.describe(selectors.selector_of(job))
-            url = f"/jobs/{name}" if job.user.name == view.user or view.role == ADMIN else ""
+            url = view.job_url(name, job.user.name)
             state, tone = widgets.state_look(state_name(job))
-            remark = "retained" if job.retained_until and has_ended(job) else job.reason * (job.state == pb.PENDING)
+            remark = "retained" if job.retained_until and has_ended(job) else reason_of(job) * (job.state == pb.PENDING)
             cells: list[str | Cell] = [
                 Cell(job_label(job), url),
                 Cell(legible(job.request.name), url),
                 Cell(state, tone=tone, remark=remark),
                 job.user.name,
-                words.size(job.wanted),
+                words.size(job.wanted) * bool(job.wanted.cpus),
                 hostlist.fold(node_names(job)),
                 format_duration(run_seconds(job, now)) if job.started_at else "",
                 view.moment(job.submitted_at),

@@ -9,4 +9,11 @@ function switchTheme() {
   remember("theme", dark ? "dark" : "light");
 }
 
+// A tab that nobody sees asks the cluster for nothing.
+function reportHiding() {
+  const report = () => emitEvent("hidden", document.hidden);
+  document.addEventListener("visibilitychange", report);
+  if (document.hidden) report();
+}
+
 remember("zone", Intl.DateTimeFormat().resolvedOptions().timeZone);

@@ -1,7 +1,5 @@
 """The nodes, and taking them out of service and back."""
 
-from collections.abc import Callable
-
 from nicegui import ui
 
 from stoker.nodes import host_and_port, is_busy, note_on, summary_state
@@ -10,6 +8,7 @@ from stoker_protos.access_pb2 import OPERATOR
 from stoker_protos.cluster_pb2 import Node
 from stoker_protos.controller_pb2 import NodeUpdate
 from stoker_web import widgets
+from stoker_web.narrowing import Filters, Narrowing
 from stoker_web.pager import Pager
 from stoker_web.table import Cell, Column, Row, Table
 from stoker_web.view import View
@@ -25,7 +24,7 @@ _COLUMNS = (
     "Note",
 )
 _TONES: dict[str, widgets.Tone] = {"idle": "good", "mixed": "busy", "allocated": "busy", "down": "bad"}
-_FILTERS: dict[str, tuple[str, Callable[[Node], bool]]] = {
+_FILTERS: Filters[Node] = {
     "": ("All", lambda node: True),
     "busy": ("Busy", is_busy),
     "idle": ("Idle", lambda node: node.responding and summary_state(node) == "idle"),
@@ -46,37 +45,24 @@ async def nodes(view: View) -> None:
         await view.act(refresh())
 
     def draw() -> None:
-        words, (_, is_wanted) = (search.value or "").lower().split(), _FILTERS[state.value]
-        found = [node for node in known if is_wanted(node) and all(word in _search_text(node) for word in words)]
+        found = narrowing.apply(known)
         table.show(_row(view, node) for node in found[pager.show(len(found))])
         table.set_visibility(bool(found))
         no_match.set_visibility(bool(known) and not found)
         none.set_visibility(not known)
 
-    def narrow() -> None:
-        view.remember(q=search.value, show=state.value, page="")
-        draw()
-
     async def refresh() -> None:
         known[:] = (await view.cluster.describe_cluster()).nodes
         draw()
 
-    with widgets.row().classes("narrowing"):
-        search = widgets.field("Node, partition or GPU type", view.query.get("q", "")).props("debounce=250")
-        state = widgets.choice(
-            "Show", {name: label for name, (label, _) in _FILTERS.items()}, view.query.get("show", "")
-        )
-    search.on_value_change(narrow)
-    state.on_value_change(narrow)
+    narrowing = Narrowing(view, "Node, partition or GPU type", _FILTERS, _search_text, draw)
     table = Table("Nodes", _COLUMNS, on_action=act)
     pager = Pager(view, _PAGE_ROWS)
     no_match = widgets.empty("No node matches", "Clear the search, or show all.", icon="search_off")
     none = widgets.empty("No node has joined", "An admin invites each one:", icon="dns", command="stoker invite NODE")
     if view.role < OPERATOR:
         widgets.text("p", "Only operators and admins may drain and resume nodes.").classes("muted")
-    await refresh()
-    # A large cluster is dear to describe, so it is asked less often.
-    await view.every(3 + len(known) / 200, refresh)
+    await view.every(3, refresh)
 
 
 async def _ask_reason(name: str) -> str | None:
@@ -99,7 +85,7 @@ async def _ask_reason(name: str) -> str | None:
 
 
 def _search_text(node: Node) -> str:
-    return " ".join((node.name, *node.partitions, *(gpu.type for gpu in node.gpus))).lower()
+    return " ".join((node.name, *node.partitions, *(gpu.type for gpu in node.gpus)))
 
 
 def _row(view: View, node: Node) -> Row:

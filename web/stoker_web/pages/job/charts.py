@@ -1,6 +1,7 @@
 """What a job has used over time, as its nodes have noted it, and the metrics that it has logged."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from nicegui import ui
@@ -24,6 +25,7 @@ from stoker_web.view import View
 _MOST_NODES = 8
 _NODE_PATIENCE_SECONDS = 3
 _REFRESH_SECONDS = 5
+_CLEANUP_SECONDS = 5
 _PERCENT = Axis(kind="percent", including=(0, 100))
 
 # The charts, and a remark below them.
@@ -79,9 +81,12 @@ async def _history(subject: Subject, route: Route) -> Sequence[Load] | None:
     request = MeasureRequest(permit=route.permit, with_history=True)
     try:
         with subject.calling(route):
-            return (await subject.cluster.tasks(route).MeasureSteps(request, timeout=_NODE_PATIENCE_SECONDS)).history
+            answer = await subject.cluster.tasks(route).MeasureSteps(request, timeout=_NODE_PATIENCE_SECONDS)
     except StokerError:
         return None
+    # What comes later is the load of terminals in a retained job.
+    last = subject.job.ended_at + _CLEANUP_SECONDS if is_over(subject.job) else math.inf
+    return [load for load in answer.history if load.ended_at <= last]
 
 
 def _charts(job: Job, nodes: Sequence[tuple[Share, Sequence[Load]]]) -> Iterator[Html]:

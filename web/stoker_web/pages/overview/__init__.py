@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from stoker import clock
+from stoker import clock, selectors
 from stoker.gpus import ListedGpu, list_gpus
 from stoker.jobs import job_label
 from stoker.reports import parts
@@ -14,6 +14,7 @@ from stoker_protos.job_pb2 import PENDING, Job
 from stoker_web import widgets
 from stoker_web.drawing import Drawing
 from stoker_web.frame import page
+from stoker_web.jobs.reasons import reason_of
 from stoker_web.pages.overview.history import SPANS, use_over_time
 from stoker_web.pages.overview.tiles import GpuTiles, is_in_trouble
 from stoker_web.table import Cell, Column, Row, Table
@@ -42,14 +43,15 @@ async def overview(view: View) -> None:
         tiles = GpuTiles(view)
     with widgets.grid():
         with widgets.card("The queue"):
-            queue = _Queue()
+            queue = _Queue(view)
         with widgets.card("Use over time"):
             span = view.query["span"] if view.query.get("span") in SPANS else "day"
             widgets.tabs({SPANS[each].label: view.url(span=each) for each in SPANS}, SPANS[span].label)
             history = Drawing().classes("history")
-    nodes = (await view.cluster.describe_cluster()).nodes
+    cluster = ClusterView()
 
     async def refresh() -> None:
+        nonlocal cluster
         cluster = await view.cluster.describe_cluster()
         gpus = await list_gpus(view.cluster, cluster.nodes)
         waiting = list((await view.cluster.list_jobs(JobQuery(states=[PENDING], latest=_MOST_WAITING + 1))).jobs)
@@ -58,21 +60,22 @@ async def overview(view: View) -> None:
         tiles.show(gpus)
 
     async def refresh_history() -> None:
-        history.show([await use_over_time(view, SPANS[span], sum(node.cpus for node in nodes))])
+        history.show([await use_over_time(view, SPANS[span], sum(node.cpus for node in cluster.nodes))])
 
-    # A large cluster is dear to describe, so it is asked less often.
-    await view.every(3 + len(nodes) / 200, refresh)
+    await view.every(3, refresh)
     await view.every(_HISTORY_SECONDS, refresh_history)
 
 
 class _Queue:
-    def __init__(self) -> None:
+    def __init__(self, view: View) -> None:
+        self._view = view
         self._table = Table("Waiting jobs", _QUEUE_COLUMNS)
-        self._more = widgets.text("a", "").props('href="/jobs?state=pending"')
+        self._more = widgets.text("a", "").props('href="/jobs?state=pending&user=*"')
         self._empty = widgets.empty("No job is waiting", "A job that fits starts at once.", icon="done_all")
 
     def show(self, waiting: list[Job]) -> None:
-        self._table.show(map(_queue_row, sorted(waiting, key=lambda job: (-job.priority, job.id))[:_QUEUE_ROWS]))
+        front = sorted(waiting, key=lambda job: (-job.priority, job.id))[:_QUEUE_ROWS]
+        self._table.show(_queue_row(self._view, job) for job in front)
         self._table.set_visibility(bool(waiting))
         self._empty.set_visibility(not waiting)
         self._more.set_visibility(len(waiting) > _QUEUE_ROWS)
@@ -80,15 +83,15 @@ class _Queue:
         self._more.set_text(f"{among}See all that wait")
 
 
-def _queue_row(job: Job) -> Row:
+def _queue_row(view: View, job: Job) -> Row:
     waited = max(clock.now() - job.submitted_at, 0)
     cells = (
-        Cell(job_label(job), f"/jobs/{job.id}"),
+        Cell(job_label(job), view.job_url(selectors.describe(selectors.selector_of(job)), job.user.name)),
         legible(job.request.name),
         job.user.name,
         str(job.wanted.gpus or ""),
         duration(waited // 60 * 60 or int(waited)),
-        job.reason.partition(",")[0],
+        reason_of(job),
     )
     return Row(str(job.id), cells)
 

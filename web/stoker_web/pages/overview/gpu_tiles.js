@@ -17,7 +17,7 @@ export default {
         <ul>
           <li v-for="gpu in node.gpus" :key="gpu.index" class="gpu" :data-look="gpu.look[0]">
             <div class="gpu-top"><span class="muted">GPU {{ gpu.index }}</span><b v-if="gpu.load !== null">{{ gpu.load }}%</b></div>
-            <a v-for="owner in gpu.owners" :key="owner.job" :href="'/jobs/' + owner.job">
+            <a v-for="owner in gpu.owners" :key="owner.job" :href="owner.url || null">
               {{ owner.user }} <span class="muted">{{ owner.job }}</span>
             </a>
             <span v-if="!gpu.owners.length" class="gpu-vacancy">{{ gpu.vacancy }}</span>

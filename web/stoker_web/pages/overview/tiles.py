@@ -1,7 +1,7 @@
 """Every GPU as a tile, a page at a time, below a map of them all."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 
 from nicegui import ui
@@ -9,6 +9,7 @@ from nicegui import ui
 from stoker.gpus import ListedGpu
 from stoker.text import legible
 from stoker_web import widgets
+from stoker_web.narrowing import Filters, Narrowing
 from stoker_web.pager import Pager
 from stoker_web.view import View
 
@@ -27,7 +28,7 @@ def _is_idle(gpu: ListedGpu) -> bool:
     return bool(gpu.owners) and gpu.utilization_percent is not None and gpu.utilization_percent < _IDLE_PERCENT
 
 
-_FILTERS: dict[str, tuple[str, Callable[[ListedGpu], bool]]] = {
+_FILTERS: Filters[ListedGpu] = {
     "": ("All", lambda gpu: True),
     "used": ("In use", lambda gpu: bool(gpu.owners)),
     "idle": ("Held but idle", _is_idle),
@@ -44,12 +45,7 @@ class GpuTiles:
     def __init__(self, view: View) -> None:
         self._view = view
         self._gpus: Sequence[ListedGpu] = ()
-        with widgets.row().classes("narrowing") as self._controls:
-            self._search = widgets.field("Node, type, user or job", view.query.get("q", "")).props("debounce=250")
-            labels = {name: label for name, (label, _) in _FILTERS.items()}
-            self._filter = widgets.choice("Show", labels, view.query.get("show", ""))
-        self._search.on_value_change(self._narrow)
-        self._filter.on_value_change(self._narrow)
+        self._narrowing = Narrowing(view, "Node, type, user or job", _FILTERS, _search_text, self._draw)
         self._tiles = _Tiles()
         self._pager = Pager(view, _PAGE_TILES)
         self._no_match = widgets.empty("No GPU matches", "Clear the search, or show all.", icon="search_off")
@@ -61,23 +57,18 @@ class GpuTiles:
         self._gpus = gpus
         self._draw()
 
-    def _narrow(self) -> None:
-        self._view.remember(q=self._search.value, show=self._filter.value, page="")
-        self._draw()
-
     def _draw(self) -> None:
-        words, (_, is_wanted) = (self._search.value or "").lower().split(), _FILTERS[self._filter.value]
-        found = [gpu for gpu in self._gpus if is_wanted(gpu) and all(word in _search_text(gpu) for word in words)]
+        found = self._narrowing.apply(self._gpus)
         shown = self._pager.show(len(found))
         nodes = groupby(found[shown], lambda gpu: gpu.node)
         props = {
-            "nodes": [{"name": name, "gpus": list(map(_tile, gpus))} for name, gpus in nodes],
+            "nodes": [{"name": name, "gpus": [_tile(self._view, gpu) for gpu in gpus]} for name, gpus in nodes],
             "pages": self._map(found, shown.start) if _PAGE_TILES < len(found) <= _MOST_MAPPED else [],
         }
         for name, value in props.items():
             if self._tiles.props.get(name) != value:
                 self._tiles.props[name] = value
-        self._controls.set_visibility(bool(self._gpus))
+        self._narrowing.set_visibility(bool(self._gpus))
         self._none.set_visibility(not self._gpus)
         self._no_match.set_visibility(bool(self._gpus) and not found)
 
@@ -97,14 +88,14 @@ class GpuTiles:
 
 def _search_text(gpu: ListedGpu) -> str:
     owners = " ".join(f"{owner.user} {owner.job}" for owner in gpu.owners)
-    return f"{gpu.node}:{gpu.index} {gpu.type} {owners}".lower()
+    return f"{gpu.node}:{gpu.index} {gpu.type} {owners}"
 
 
 def _look(gpu: ListedGpu) -> str:
     return "trouble" if is_in_trouble(gpu) else "idle" if _is_idle(gpu) else "used" if gpu.owners else "free"
 
 
-def _tile(gpu: ListedGpu) -> dict[str, object]:
+def _tile(view: View, gpu: ListedGpu) -> dict[str, object]:
     used, total, heat = gpu.used_memory_bytes, gpu.memory_bytes, gpu.temperature_celsius
     readings = (
         "idle" * _is_idle(gpu),
@@ -117,7 +108,7 @@ def _tile(gpu: ListedGpu) -> dict[str, object]:
         "index": gpu.index,
         "type": legible(gpu.type),
         "look": _look(gpu),
-        "owners": [{"job": owner.job, "user": owner.user} for owner in gpu.owners],
+        "owners": [{"job": one.job, "user": one.user, "url": view.job_url(one.job, one.user)} for one in gpu.owners],
         "vacancy": {"faulty": "Faulty", "unknown": "Unknown"}.get(gpu.health, "Free"),
         "load": gpu.utilization_percent,
         "note": " · ".join(filter(None, readings)) if health == "ok" else health,
