@@ -60,6 +60,10 @@ def open_to(cluster: Cluster, user: str) -> list[NamedVolume]:
     return _messages(config for config in cluster.config.volumes if _is_open(config, user))
 
 
+def shown_to(cluster: Cluster, user: str, is_admin: bool) -> list[NamedVolume]:
+    return _messages(cluster.config.volumes) if is_admin else open_to(cluster, user)
+
+
 def named_by(cluster: Cluster, job: Job) -> list[NamedVolume]:
     if not job.volumes:
         return []
