@@ -57,7 +57,10 @@ class Stacks:
             targets: list[_Target] = []
             with suppress(TimeoutError):
                 async with asyncio.timeout(_DUMP_SECONDS), asyncio.TaskGroup() as readers:
-                    targets = await asyncio.to_thread(_find_targets, shepherds, account)
+                    found = await asyncio.to_thread(_find_targets, shepherds, account)
+                    # The shepherd of a step that has ended meanwhile may have another job's processes by now.
+                    running = {step.key.step_id for step in self._node.steps_of(key) if step.running}
+                    targets = [target for target in found if target.stack.step_id in running]
                     room = asyncio.Semaphore(_AT_ONCE)
                     for target in targets[:_MOST_PROCESSES]:
                         if target.is_python:

@@ -229,6 +229,7 @@ def test_the_starter_gives_a_task_what_a_fork_does_with_fewer_page_faults(keeper
     if not os.path.exists(starter.PROGRAM):
         pytest.skip("the starter was not compiled")
     script = "read -a stat </proc/$$/stat; echo ${stat[9]} $((stat[5] - $$)); id; pwd; ulimit -a; env -u SLURM_TASK_PID"
+    script += "; grep -E '^(Umask|SigBlk|SigIgn|Cpus_allowed):' /proc/self/status; ls /proc/self/fd"
     options = {"limits": {"CORE": 512}, "directory": "/"}
     if os.geteuid() == 0:
         options["account"] = Account("nobody", 65534, 65534, [65534, 7], "/", "")

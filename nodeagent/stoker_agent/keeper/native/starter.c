@@ -19,10 +19,12 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* Shell scripts use the descriptors below this one as they please. */
 #define LOWEST_PMI_DESCRIPTOR 10
+#define LOWEST_RESERVED_SIGNAL 32
 
 static int way_back;
 /* What is left of the plan: words that each end in a zero byte. A list begins with its length. */
@@ -158,6 +160,14 @@ static void set_limits(void)
     }
 }
 
+/* posix_spawn leaves the C library's own signals ignored, and sigaction refuses to touch them. */
+static void reset_reserved_signals(void)
+{
+    static const struct sigaction all_zero;
+    for (int reserved = LOWEST_RESERVED_SIGNAL; reserved < SIGRTMIN; reserved++)
+        need(syscall(SYS_rt_sigaction, reserved, &all_zero, NULL, NSIG / CHAR_BIT) == 0);
+}
+
 static const char *find_program(const char *command, char *search_path)
 {
     static char path[PATH_MAX];
@@ -179,6 +189,7 @@ static void execute(int pmi)
     sprintf(variables[1] = own_pid, "SLURM_TASK_PID=%d", getpid());
     if (pmi >= 0)
         sprintf(variables[0] = own_pmi, "PMI_FD=%d", fcntl(pmi, F_DUPFD, LOWEST_PMI_DESCRIPTOR));
+    reset_reserved_signals();
     set_limits();
     execve(program, arguments, variables + (pmi < 0));
 }
