@@ -4,12 +4,15 @@ import pytest
 
 from stoker.errors import StokerError
 from stoker_protos.controller_pb2 import JobQuery
-from stoker_scheduler.core.listing import JobFilter, live_jobs
+from stoker_scheduler.core import listing
+from stoker_scheduler.core.listing import JobFilter, live_jobs, sift
 from tests.scheduler.simulation import BOB
 
 
 def found(sim, **query):
-    return [job.id for job in live_jobs(sim.cluster, JobFilter(JobQuery(**query)))]
+    job_filter = JobFilter(JobQuery(**query))
+    list(sift(sim.cluster, job_filter))
+    return [job.id for job in live_jobs(sim.cluster, job_filter)]
 
 
 def test_every_word_must_be_in_what_a_listing_shows(sim):
@@ -30,3 +33,18 @@ def test_pages_go_from_the_newest_and_new_jobs_do_not_shift_them(sim):
     sim.submit("--hold")
     assert found(sim, latest=2, before_id=ids[1]) == ids[2:4]
     assert found(sim, latest=2, before_id=ids[3]) == ids[4:]
+
+
+def test_a_long_search_pauses_and_shows_the_queue_as_it_is_afterwards(sim, monkeypatch):
+    monkeypatch.setattr(listing, "_SIFTED_AT_ONCE", 2)
+    oldest, unseen, seen, other, gone, newest = (sim.submit(f"--hold -J {name}") for name in "zzzyzy")
+    job_filter = JobFilter(JobQuery(search="z", latest=2))
+    pauses = sift(sim.cluster, job_filter)
+    next(pauses)
+    sim.cancel(gone)
+    sim.cancel(unseen)
+    assert list(pauses) == []
+    assert job_filter.ruled_out == {other, newest}
+    assert [job.id for job in live_jobs(sim.cluster, job_filter)] == [seen, oldest]
+    late = sim.submit("--hold -J z")
+    assert [job.id for job in live_jobs(sim.cluster, job_filter)] == [late, seen]

@@ -1,7 +1,7 @@
 """Which jobs a query asks for, and how much of them the caller may see."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 
 from stoker.errors import StokerError
 from stoker.indices import IndexSet
@@ -16,6 +16,7 @@ from stoker_scheduler.core.events import Caller
 
 _MOST_FORETOLD = 100
 _MOST_WORDS = 20
+_SIFTED_AT_ONCE = 1000
 _NOT_FILTERS = frozenset({"include_ended", "include_steps", "include_earlier_attempts", "latest", "foretell_starts"})
 
 
@@ -33,6 +34,8 @@ class JobFilter:
         if len(self.words) > _MOST_WORDS:
             raise StokerError(f"a search may have at most {_MOST_WORDS} words")
         self._narrows = any(field.name not in _NOT_FILTERS for field, _ in query.ListFields())
+        # The live jobs that `sift` has found not to match.
+        self.ruled_out: set[int] = set()
 
     def apply(self, jobs: Iterable[Job]) -> Iterator[Job]:
         """The jobs that match. A record of several tasks is cut down, in a copy, to those asked for."""
@@ -83,7 +86,28 @@ def _that_may_hold(word: str, jobs: Iterable[Job]) -> Iterable[Job]:
     )
 
 
+def sift(cluster: Cluster, job_filter: JobFilter) -> Iterator[None]:
+    """Do most of a search's work ahead of `live_jobs`. The cluster may change wherever this pauses."""
+    if not job_filter.words or job_filter.job_ids:
+        return
+    ids, found = list(_live_ids(cluster, job_filter)), 0
+    for start in range(0, len(ids), _SIFTED_AT_ONCE):
+        part = ids[start : start + _SIFTED_AT_ONCE]
+        matching = {job.id for job in job_filter.apply(filter(None, map(cluster.jobs.get, part)))}
+        job_filter.ruled_out.update(filterfalse(matching.__contains__, part))
+        found += len(matching)
+        if 0 < job_filter.query.latest <= found:
+            return
+        yield
+
+
 def live_jobs(cluster: Cluster, job_filter: JobFilter) -> Iterator[Job]:
+    ids = filterfalse(job_filter.ruled_out.__contains__, _live_ids(cluster, job_filter))
+    jobs = islice(job_filter.apply(map(cluster.jobs.__getitem__, ids)), job_filter.query.latest or None)
+    return (explained(cluster, job) for job in jobs)
+
+
+def _live_ids(cluster: Cluster, job_filter: JobFilter) -> Iterable[int]:
     query = job_filter.query
     ids: Iterable[int] = cluster.jobs
     if asked := job_filter.job_ids:
@@ -93,8 +117,7 @@ def live_jobs(cluster: Cluster, job_filter: JobFilter) -> Iterator[Job]:
     if query.latest:
         # A page of a long queue looks at no more jobs than it needs.
         ids = sorted(filter(query.before_id.__gt__, ids) if query.before_id else ids, reverse=True)
-    jobs = islice(job_filter.apply(map(cluster.jobs.__getitem__, ids)), query.latest or None)
-    return (explained(cluster, job) for job in jobs)
+    return ids
 
 
 def foretell_starts(cluster: Cluster, copies: Iterable[Job]) -> None:
