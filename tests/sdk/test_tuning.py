@@ -13,6 +13,7 @@ from stoker.tuning.__main__ import main
 from stoker.tuning.plan import Tuning, split_flags
 from stoker.tuning.search import next_flags
 from stoker.tuning.space import Choice, Range, literal, parse_dimension
+from stoker.tuning.standings import standings
 from stoker.tuning.stopping import poor_trials
 from stoker.tuning.trials import Trial, best_of
 from stoker_protos.controller_pb2 import Submission
@@ -126,7 +127,7 @@ def test_a_grid_is_walked_in_order():
     assert found == [{"a": a, "b": b} for a in "xy" for b in ("0.1", "0.2", "0.3")]
 
 
-@pytest.mark.parametrize("sampler", ["grid", "random", "tpe"])
+@pytest.mark.parametrize("sampler", ["auto", "grid", "random", "tpe"])
 def test_no_trial_is_run_twice(sampler):
     found = search(tuning_of({"a": "x,y,z", "b": "int(1,8,2)"}, sampler=sampler, trials=40))
     assert sorted(tuple(flags.values()) for flags in found) == [(a, b) for a in "xyz" for b in "1357"]
@@ -137,7 +138,7 @@ def test_part_of_a_huge_grid_is_spread_over_it():
     assert len({flags["a"] for flags in found}) == 5
 
 
-@pytest.mark.parametrize("sampler", ["random", "tpe"])
+@pytest.mark.parametrize("sampler", ["auto", "random", "tpe"])
 def test_the_seed_decides(sampler):
     flags = {"lr": "log(1e-4,1e-1)", "narrow": "log(0.99999,1)", "n": "logint(1,100)"}
     first, again, other = (search(tuning_of(flags, sampler=sampler, trials=10, seed=seed)) for seed in (1, 1, 2))
@@ -146,7 +147,18 @@ def test_the_seed_decides(sampler):
     assert len({each["narrow"] for each in first}) == 10
 
 
-def test_tpe_closes_in_on_the_best_and_avoids_crashes():
+def test_by_default_the_first_trials_cover_each_flag_evenly_whatever_they_score():
+    tuning = tuning_of({"lr": "log(1e-10,1)", "x": "uniform(0,1000)", "n": "int(1,10)", "c": "a,b"}, trials=10)
+    found = search(tuning)
+    assert found == search(tuning, lambda flags: float(flags["x"]))
+    assert sorted(math.floor(math.log10(float(each["lr"]))) for each in found) == list(range(-10, 0))
+    assert sorted(float(each["x"]) // 100 for each in found) == list(range(10))
+    assert sorted(int(each["n"]) for each in found) == list(range(1, 11))
+    assert sorted(each["c"] for each in found) == list("aaaaabbbbb")
+
+
+@pytest.mark.parametrize("learner", ["auto", "tpe"])
+def test_tpe_closes_in_on_the_best_and_avoids_crashes(learner):
     def objective(flags):
         return None if float(flags["x"]) < 0 else -abs(float(flags["x"]) - 5)
 
@@ -154,9 +166,31 @@ def test_tpe_closes_in_on_the_best_and_avoids_crashes():
         found = search(tuning_of({"x": "uniform(-10,10)"}, trials=40, sampler=sampler), objective)
         return [float(flags["x"]) for flags in found[20:]]
 
-    learnt, blind = late_draws("tpe"), late_draws("random")
+    learnt, blind = late_draws(learner), late_draws("random")
     assert sum(abs(x - 5) < 2 for x in learnt) > 1.5 * sum(abs(x - 5) < 2 for x in blind)
     assert sum(x < 0 for x in learnt) < sum(x < 0 for x in blind) / 2
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_trials_are_ranked_at_the_step_that_both_have_reached(sign):
+    curves = [
+        ((5, 6, 7), "RUNNING"),
+        ((9, 9, 9, 9, 9, 8), "COMPLETED"),
+        ((1, 2, 3, 4), "STOPPED"),
+        ((9, 9), "FAILED"),
+        ((9, 9), "RUNNING"),
+        ((9, 9, 9), "CANCELLED"),
+        ((3, 4, 5, 6, 7, 7.5), "COMPLETED"),
+    ]
+    trials = [trial(n, *(sign * v for v in values), state=state) for n, (values, state) in enumerate(curves, 1)]
+    assert [each.number for each in standings(trials, maximize=sign > 0)] == [4, 3, 7, 1, 2]
+
+
+def test_tpe_follows_a_good_trial_that_is_still_running():
+    stopped = [trial(n, 0, 0, -n, state="STOPPED", flags={"x": str(n)}) for n in range(1, 10)]
+    trials = [*stopped, trial(10, 5, 6, 7, state="RUNNING", flags={"x": "90"})]
+    draws = [next_flags(tuning_of({"x": "uniform(0,100)"}, seed=seed), 21, trials)["x"] for seed in range(9)]
+    assert sum(float(x) > 60 for x in draws) > 6
 
 
 def test_a_trial_from_outside_the_space_teaches_nothing():

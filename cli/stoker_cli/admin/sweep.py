@@ -25,7 +25,7 @@ _OPTIONS = [
     own_option("--minimize=METRIC", "Look for the lowest"),
     own_option("--trials=N", f"How many runs; by default {DEFAULT_TRIALS}, or the whole of a grid"),
     own_option("--parallel=N", "How many may be queued or running at once; by default 1"),
-    own_option("--sampler=NAME", "tpe, which learns from earlier trials and is the default; random; or grid"),
+    own_option("--sampler=NAME", "auto, the default, spreads 20 trials and then learns; or tpe, random or grid"),
     own_option("--seed=N", "The sampler's; by default one is drawn, and shown"),
     own_option("--no-early-stopping", "Let every trial run to its end, however far behind it is"),
     own_option("--early-stopping", "Stop trials that fall behind, even if the job file says not to"),

@@ -83,7 +83,7 @@ def sweep(
     minimize: str | None = None,
     trials: int | None = None,
     parallel: int = 1,
-    sampler: str = "tpe",
+    sampler: str = "auto",
     seed: int | None = None,
     early_stopping: bool = True,
     folder: str | os.PathLike[str] = ".",
@@ -97,7 +97,7 @@ def sweep(
         maximize: The metric to raise. Give this or `minimize`.
         trials: How many. By default 20, or the whole of a grid.
         parallel: How many may be queued or running at once.
-        sampler: `"tpe"`, `"random"` or `"grid"`.
+        sampler: `"auto"`, `"tpe"`, `"random"` or `"grid"`.
         seed: By default one is drawn, and shown in the sweep's log.
         early_stopping: Whether to cancel trials that fall behind.
     """

@@ -8,7 +8,7 @@ from stoker.errors import StokerError
 from stoker.text import counted
 from stoker.tuning.space import Dimension, parse_dimension
 
-SAMPLERS = ("tpe", "random", "grid")
+SAMPLERS = ("auto", "tpe", "random", "grid")
 DEFAULT_TRIALS = 20
 MAX_TRIALS = 1000
 MAX_SEED = 2**32 - 1
@@ -23,7 +23,7 @@ class Tuning:
     # None stands for the whole of a grid, or else DEFAULT_TRIALS.
     trials: int | None = None
     parallel: int = 1
-    sampler: str = "tpe"
+    sampler: str = "auto"
     # None draws one, which is then recorded.
     seed: int | None = None
     early_stopping: bool = True

@@ -6,14 +6,18 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial
 
 from stoker.tuning.plan import Tuning
 from stoker.tuning.space import Choice, Dimension
+from stoker.tuning.standings import standings
 from stoker.tuning.trials import Trial
 
-# TPE learns from the trials that have ended, and draws at random until there are so many.
-_RANDOM_AT_FIRST = 8
+# TPE draws at random until so many trials have a standing.
+_RANDOM_AT_FIRST = 10
+# Over so few trials TPE finds little more than an even spread does, and trains for longer, since fewer of its trials
+# are poor enough to stop. A spread also depends on nothing but the seed.
+_SPREAD_AT_FIRST = 20
 # In a small space the samplers may keep proposing what has been tried.
 _MOST_DRAWS = 20
 
@@ -24,13 +28,16 @@ def next_flags(tuning: Tuning, number: int, trials: Sequence[Trial]) -> dict[str
     """Values for the flags that vary, which no trial has had if that can be helped."""
     tried = {tuple(trial.flags.get(name) for name in tuning.space) for trial in trials}
     chance = random.Random(f"{tuning.seed} {number}")
-    first, others = itertools.tee(_proposals(tuning, trials, chance))
+    first, others = itertools.tee(_proposals(tuning, number, trials, chance))
     return next((flags for flags in first if tuple(flags.values()) not in tried), None) or next(others)
 
 
-def _proposals(tuning: Tuning, trials: Sequence[Trial], chance: random.Random) -> Iterator[dict[str, str]]:
+def _proposals(tuning: Tuning, number: int, trials: Sequence[Trial], chance: random.Random) -> Iterator[dict[str, str]]:
     size = tuning.size
-    if tuning.sampler == "tpe":
+    spread = min(tuning.trial_count, _SPREAD_AT_FIRST) if tuning.sampler == "auto" else 0
+    if number <= spread:
+        yield _hypercube_point(tuning, number - 1, spread, chance)
+    elif tuning.sampler in ("auto", "tpe"):
         seed = chance.getrandbits(32)
         yield _draw(tuning, optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_AT_FIRST), trials)
     if tuning.sampler != "grid":
@@ -40,6 +47,15 @@ def _proposals(tuning: Tuning, trials: Sequence[Trial], chance: random.Random) -
         # The first part of a grid would leave its first flag all but fixed.
         yield from (_grid_point(tuning.space, chance.randrange(size)) for _ in range(_MOST_DRAWS))
     yield from (_grid_point(tuning.space, index) for index in range(size or 0))
+
+
+def _hypercube_point(tuning: Tuning, index: int, count: int, chance: random.Random) -> dict[str, str]:
+    """Of a Latin hypercube: each flag's values are cut into `count` equal parts, and each part is tried once."""
+    flags = {}
+    for name, dimension in tuning.space.items():
+        parts = random.Random(f"{tuning.seed} flag {name}").sample(range(count), count)
+        flags[name] = dimension.quantile((parts[index] + chance.random()) / count)
+    return flags
 
 
 def _grid_point(space: Mapping[str, Dimension], index: int) -> dict[str, str]:
@@ -53,8 +69,10 @@ def _grid_point(space: Mapping[str, Dimension], index: int) -> dict[str, str]:
 
 def _draw(tuning: Tuning, sampler: optuna.samplers.BaseSampler, trials: Sequence[Trial]) -> dict[str, str]:
     distributions = {name: _distribution(dimension) for name, dimension in tuning.space.items()}
-    study = optuna.create_study(sampler=sampler, direction="maximize" if tuning.maximize else "minimize")
-    study.add_trials(lesson for trial in trials if (lesson := _lesson(trial, tuning, distributions)))
+    study = optuna.create_study(sampler=sampler, direction="maximize")
+    # In the order of their numbers, since TPE gives old trials less weight.
+    ranked = sorted(enumerate(standings(trials, tuning.maximize)), key=lambda pair: pair[1].number)
+    study.add_trials(lesson for rank, trial in ranked if (lesson := _lesson(trial, rank, tuning, distributions)))
     drawn = study.ask(distributions).params
     return {
         name: drawn[name] if isinstance(dimension, Choice) else dimension.nearest(drawn[name])
@@ -72,17 +90,11 @@ def _distribution(dimension: Dimension) -> BaseDistribution:
     return FloatDistribution(dimension.low, high, dimension.log, dimension.step)
 
 
-def _lesson(trial: Trial, tuning: Tuning, distributions: dict[str, BaseDistribution]) -> FrozenTrial | None:
-    """TPE ranks a pruned trial below those that completed, and one with no value last, so it avoids crashes."""
-    if not trial.is_over or trial.state not in ("COMPLETED", "STOPPED", "FAILED", "OUT_OF_MEMORY"):
-        return None
-    is_complete = trial.state == "COMPLETED" and trial.score is not None
-    stopped_at = trial.curve[-1:] if trial.state == "STOPPED" else ()
+def _lesson(trial: Trial, rank: int, tuning: Tuning, distributions: dict[str, BaseDistribution]) -> FrozenTrial | None:
+    """TPE goes by the order of the values alone, so a rank serves as one."""
     try:
         return optuna.trial.create_trial(
-            state=TrialState.COMPLETE if is_complete else TrialState.PRUNED,
-            value=trial.score if is_complete else None,
-            intermediate_values=dict(stopped_at),
+            value=rank,
             params={name: _parameter(dimension, trial.flags[name]) for name, dimension in tuning.space.items()},
             distributions=distributions,
         )

@@ -40,6 +40,9 @@ class Choice:
     def at(self, index: int) -> str:
         return self.values[index]
 
+    def quantile(self, part: float) -> str:
+        return self.at(min(int(part * self.size), self.size - 1))
+
     def __str__(self) -> str:
         return ",".join(map(literal, self.values))
 
@@ -80,6 +83,14 @@ class Range:
     def at(self, index: int) -> str:
         """The value so many steps above `low`. Decimals keep 0.1 + 0.2 from showing as 0.30000000000000004."""
         return self._text(float(_exact(self.low) + index * _exact(self.step or 1)))
+
+    def quantile(self, part: float) -> str:
+        """The value below which this part of all draws falls."""
+        if self.log:
+            return self.nearest(math.exp((1 - part) * math.log(self.low) + part * math.log(self.high)))
+        if size := self.size:
+            return self.at(min(int(part * size), size - 1))
+        return self.nearest(self.low + part * (self.high - self.low))
 
     def nearest(self, number: float) -> str:
         """A draw, as the program will be given it."""
