@@ -8,8 +8,6 @@ OUTPUT_VARIABLE = "STOKER_OUTPUT_DIR"
 EXECUTION_LOG = "execution.log"
 # The batch script's. With --output and no --error there is only the first.
 STDOUT, STDERR = "stdout.txt", "stderr.txt"
-# What `stoker.log` writes.
-METRICS = "metrics.jsonl"
 
 _WORKER_LOG = re.compile(r"std(out|err)-\d+\.txt")
 _NODE_FOLDER = re.compile(r"node-([1-9]\d{0,8})/")

@@ -9,7 +9,7 @@ import pytest
 
 from stoker import client
 from stoker.artifacts import downloads, uploads
-from stoker.artifacts.following import stream_log
+from stoker.artifacts.following import stream_file
 from stoker.artifacts.snapshots import take_snapshot
 from stoker.errors import StokerError
 from tests.support.cluster import wait_until
@@ -103,7 +103,7 @@ def test_what_a_job_needs_outlasts_expiry_freeing_and_a_crash(make_cluster):
     async def log_without_the_node(connected):
         await connected.describe_cluster()
         cluster.kill_agent()
-        return [data async for data in stream_log(connected, int(job))]
+        return [data async for data in stream_file(connected, int(job), b"stdout.txt")]
 
     assert with_client(cluster, log_without_the_node) == [b"600000\n"]
 

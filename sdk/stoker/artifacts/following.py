@@ -30,12 +30,6 @@ async def stream_file(
         yield data
 
 
-async def stream_log(cluster: Cluster, job_id: int, *, follow: bool = False) -> AsyncGenerator[bytes, None]:
-    """The batch script's stdout and stderr together."""
-    async for _, data in stream_files(cluster, job_id, LOGS, follow=follow):
-        yield data
-
-
 async def stream_files(
     cluster: Cluster, job_id: int, names: Sequence[bytes], *, follow: bool = False
 ) -> AsyncGenerator[tuple[bytes, bytes], None]:
