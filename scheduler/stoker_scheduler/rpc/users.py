@@ -65,6 +65,8 @@ class UserService:
 
     async def ListJobs(self, request: api.JobQuery, caller: Caller) -> AsyncIterator[api.JobPage]:
         job_filter = JobFilter(request)
+        for _ in listing.sift(self._engine.cluster, job_filter):
+            await asyncio.sleep(0)
         # Copied at once, with the search's snapshot, so that no batch can come between the two.
         jobs = _latest(listing.live_jobs(self._engine.cluster, job_filter), request.latest)
         live_pages = [listing.page_for(caller, part) for part in _in_pages(jobs)]
