@@ -4,9 +4,10 @@ import pytest
 
 from stoker.errors import StokerError
 from stoker_protos.controller_pb2 import JobQuery
+from stoker_protos.job_pb2 import Job
 from stoker_scheduler.core import listing
 from stoker_scheduler.core.listing import JobFilter, live_jobs, sift
-from tests.scheduler.simulation import BOB
+from tests.scheduler.simulation import ADMIN, BOB
 
 
 def found(sim, **query):
@@ -48,3 +49,9 @@ def test_a_long_search_pauses_and_shows_the_queue_as_it_is_afterwards(sim, monke
     assert [job.id for job in live_jobs(sim.cluster, job_filter)] == [seen, oldest]
     late = sim.submit("--hold -J z")
     assert [job.id for job in live_jobs(sim.cluster, job_filter)] == [late, seen]
+
+
+def test_a_page_holds_a_copy_of_each_job_whatever_its_size():
+    sizes = [*range(120, 130), *range(16_376, 16_386), 3 << 20]
+    jobs = [Job(), *(Job(command=bytes(size)) for size in sizes)]
+    assert list(listing.page_for(ADMIN, jobs).jobs) == jobs

@@ -27,20 +27,20 @@ from stoker_protos.job_pb2 import (
 
 DEFAULT_QOS = "normal"
 
-_EXPLAINED_STATES = frozenset({PENDING, FAILED, TIMEOUT, OUT_OF_MEMORY, DEADLINE})
+_EXPLAINED_STATES = frozenset(map(State.Name, (PENDING, FAILED, TIMEOUT, OUT_OF_MEMORY, DEADLINE)))
 
 
 class JobView:
     """`task` and `only_partition` narrow a record that stands for several, without copying it."""
 
-    __slots__ = ("_partition", "display", "job", "only_partition", "task")
+    __slots__ = ("_partition", "_state", "display", "job", "only_partition", "task")
 
     def __init__(self, job: Job, display: Display, task: int | None = None, only_partition: str = "") -> None:
         self.job = job
         self.display = display
         self.task = task
         self.only_partition = only_partition
-        self._partition = ""
+        self._partition = self._state = ""
 
     def each_task(self) -> Iterator["JobView"]:
         if self.task is None and self.job.array.tasks:
@@ -108,7 +108,9 @@ class JobView:
 
     @property
     def state(self) -> str:
-        return state_name(self.job)
+        if not self._state:
+            self._state = state_name(self.job)
+        return self._state
 
     @property
     def accounted_state(self) -> str:
@@ -158,9 +160,8 @@ class JobView:
 
     @property
     def nodes_or_reason(self) -> str:
-        job = self.job
-        if job.state in _EXPLAINED_STATES and not job.completing_nodes:
-            return f"({job.reason or 'None'})"
+        if self.state in _EXPLAINED_STATES:
+            return f"({self.job.reason or 'None'})"
         return node_list(self.present_nodes)
 
     @property

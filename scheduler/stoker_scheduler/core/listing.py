@@ -1,6 +1,7 @@
 """Which jobs a query asks for, and how much of them the caller may see."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import chain, filterfalse, islice
 
 from stoker.errors import StokerError
@@ -17,6 +18,7 @@ from stoker_scheduler.core.events import Caller
 _MOST_FORETOLD = 100
 _MOST_WORDS = 20
 _SIFTED_AT_ONCE = 1000
+_LENGTH_DELIMITED = 2
 _NOT_FILTERS = frozenset({"include_ended", "include_steps", "include_earlier_attempts", "latest", "foretell_starts"})
 
 
@@ -146,7 +148,9 @@ def explained(cluster: Cluster, job: Job) -> Job:
 
 
 def page_for(caller: Caller, jobs: Iterable[Job], steps: Iterable[Step] = ()) -> JobPage:
-    page = JobPage(jobs=jobs, steps=steps)
+    # Nearly twice as fast as JobPage(jobs=jobs), and copying is most of what a long listing costs.
+    page = JobPage.FromString(b"".join([_heading(len(data)) + data for data in map(Job.SerializeToString, jobs)]))
+    page.steps.extend(steps)
     for step in page.steps:
         step.ClearField("evidence")
     if not caller.is_admin:
@@ -165,6 +169,16 @@ def page_for(caller: Caller, jobs: Iterable[Job], steps: Iterable[Step] = ()) ->
                 step.launch_error = step.launch_error and "it could not start"
                 step.ClearField("spec")
     return page
+
+
+@lru_cache(maxsize=4096)
+def _heading(size: int) -> bytes:
+    """What precedes a job of `size` bytes in a serialised page: its field's tag, and the size as a varint."""
+    heading = [JobPage.JOBS_FIELD_NUMBER << 3 | _LENGTH_DELIMITED]
+    while size >= 0x80:
+        heading.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*heading, size])
 
 
 def _partitions(job: Job) -> Iterable[str]:
