@@ -10,6 +10,8 @@ from stoker.spelling import quoted
 from stoker.why.words import length
 from stoker_protos.pools_pb2 import NodePool, PoolMachine, PoolSpec
 
+# The provider whose nodes are played by the controller's own machine.
+LOCAL = "local"
 DEFAULT_IDLE, DEFAULT_START_TIMEOUT = "10m", "15m"
 MAX_SCRIPT_BYTES = 64 * 1024
 # How the refusal of a deletion begins, if confirming it would do.

@@ -2,7 +2,7 @@
 
 import sqlite3
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,26 +11,34 @@ from stoker.trust import signing
 from stoker.trust.authority import Authority
 from stoker.trust.scope import Scope
 from stoker_scheduler import explainer
-from stoker_scheduler.core.outcome import Send
+from stoker_scheduler.core.outcome import HangUp, Send
+from stoker_scheduler.core.pools.events import ProviderCall
 from stoker_scheduler.engine import Engine
+from stoker_scheduler.provisioner import Provisioner
 from stoker_scheduler.rpc.nodes import Links, NodeService
 from stoker_scheduler.store.database import Store
 
 
 @cache
-def _certificate(node):
+def _authority():
     with TemporaryDirectory() as folder:
-        return Authority.open(Path(folder)).certify_node(signing.public_pem(signing.new_key()), Scope(node))
+        return Authority.open(Path(folder))
+
+
+@lru_cache
+def _certificate(node, serial):
+    return _authority().certify_node(signing.public_pem(signing.new_key()), Scope(node, serial=serial))
 
 
 class _Peer:
     """gRPC's context of a call."""
 
-    def __init__(self, node):
-        self._node = node
+    def __init__(self, machine):
+        # Only a pool's machines are invited.
+        self._node, self._serial = machine.name, getattr(machine, "serial", 0)
 
     def auth_context(self):
-        return {"x509_pem_cert": [_certificate(self._node)]}
+        return {"x509_pem_cert": [_certificate(self._node, self._serial)]}
 
     def peer(self):
         return f"ipv4:{self._node}:1"
@@ -125,14 +133,19 @@ class Controller:
             for effect in effects:
                 if isinstance(effect, Send):
                     links.deliver(effect)
+                elif isinstance(effect, HangUp):
+                    links.hang_up(effect.node)
+                elif isinstance(effect, ProviderCall):
+                    provisioner.call(effect)
 
         self.engine = Engine(world.config, _Disk(world, self.process), perform, on_reload=links.close_all)
+        provisioner = Provisioner(self.engine, lambda _: world.cloud, lambda _, scope: str(scope.serial))
         self._service = NodeService(self.engine, links, self.store.begin_epoch())
 
     async def _serve(self, stream, service):
         streams, process, node = self._streams, self.process, stream.machine.name
         try:
-            async for orders in service.Connect(stream.reports, _Peer(node)):
+            async for orders in service.Connect(stream.reports, _Peer(stream.machine)):
                 streams[stream] |= bool(orders.acknowledged)
                 stream.answer(orders)
         except Unavailable:

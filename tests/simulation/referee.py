@@ -53,13 +53,18 @@ class Referee:
         # By the true time, whatever any host's clock says.
         self._started_at = {}
 
+    def add_machine(self, machine):
+        self._machines[machine.name] = machine
+
     def on_requeue_asked(self, job_id):
         self._requeues_asked.add(job_id)
 
     def on_commit(self, changes):
         arrays, capped_before = set(), self._capped_jobs()
+        if self._world.cloud:
+            self._world.cloud.on_commit(changes, self.latest.values())
         for name, node in changes.nodes.items():
-            self._faulty_gpus[name] = set(standing_faults(node))
+            self._faulty_gpus[name] = set(standing_faults(node)) if node else set()
         for key in sorted(changes.jobs):
             self._stored[key] = changes.jobs[key].SerializeToString()
             job = Job.FromString(self._stored[key])
@@ -134,6 +139,8 @@ class Referee:
 
     def check_progress(self, cluster):
         """A job that waits only for nodes does not wait while all of them are idle."""
+        if any(pool.gathered for pool in cluster.pools.values()):
+            return
         if cluster.queue.lines and not cluster.reservations and all(map(_is_idle, cluster.nodes.values())):
             for job in cluster.jobs.values():
                 reason = listing.explained(cluster, job).reason

@@ -14,8 +14,10 @@ from stoker import clock as cluster_clock
 from stoker.config.model import (
     Config,
     ControllerConfig,
+    GpuGroup,
     HealthConfig,
     JobsConfig,
+    MachineConfig,
     NodeConfig,
     PartitionConfig,
     SharingConfig,
@@ -27,6 +29,7 @@ from stoker_protos.job_pb2 import Gpu
 from stoker_scheduler import engine
 from stoker_scheduler.core import listing
 from tests.simulation.clock import START, Clock, Process, Violation
+from tests.simulation.cloud import Cloud, PoolUsers
 from tests.simulation.controller import Controller
 from tests.simulation.faults import STORM_SECONDS, Faults
 from tests.simulation.node import Machine
@@ -36,6 +39,7 @@ from tests.simulation.users import Users
 _NODES = ("n1", "n2", "n3")
 # Longer than all of a seed's jobs would take one after another.
 _LONGEST_SECONDS = 3 * 3600
+_SEEDS_PER_POOL = 5
 _MOST_EVENTS = 500_000
 _IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
@@ -56,6 +60,8 @@ class _Tracebacks(logging.Handler):
 class World:
     def __init__(self, seed):
         self.chance = random.Random(seed)
+        self._has_pool = seed % _SEEDS_PER_POOL == _SEEDS_PER_POOL - 1
+        self.cloud = None
         self.clock = Clock()
         self._processes = []
         # The network, and the hand that deals the faults.
@@ -72,6 +78,7 @@ class World:
             health=HealthConfig(idle_after_seconds=self.chance.choice([0, 0, 20])),
             nodes=tuple(NodeConfig(name, shards_per_gpu=3) for name in _NODES[: self.chance.randint(2, 3)]),
             partitions=(PartitionConfig("main", default=True), PartitionConfig("urgent", _NODES[:2], priority_tier=2)),
+            machines=(MachineConfig("node", cpus=4, memory_mb=8000, gpus=GpuGroup("a100", 2)),),
             licenses={"solver": 1},
         )
 
@@ -90,7 +97,8 @@ class World:
             self.controller = controller = Controller(self)
             self.machines = [Machine(self, _inventory(n.name), Path(folder, n.name)) for n in self.config.nodes]
             self.referee = Referee(self)
-            self.users = Users(self)
+            self.cloud = Cloud(self, _inventory, Path(folder)) if self._has_pool else None
+            self.users = (PoolUsers if self.cloud else Users)(self)
             self._is_over = False
             self.outside.call_later(STORM_SECONDS, self._look_for_the_end)
             for _ in range(_MOST_EVENTS):
@@ -120,6 +128,8 @@ class World:
         for node in cluster.nodes.values():
             if not node.in_service or node.stale or node.shares or node.kept:
                 yield f"{node.name} is not idle ({node.record.reason})"
+        if self.cloud:
+            yield from (f"the cloud has {leftover}" for leftover in self.cloud.leftovers)
         if self.users.busy:
             yield "a command that waits"
         for machine in self.machines:

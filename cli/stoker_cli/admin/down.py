@@ -11,7 +11,7 @@ from stoker.config.ports import has_chosen_ports, load_config
 from stoker.daemons import running_pid
 from stoker.errors import StokerError
 from stoker.layout import Layout
-from stoker.pools import local_machines
+from stoker.pools import LOCAL, local_machines
 from stoker.text import counted
 from stoker_cli.admin import folders, processes
 from stoker_cli.admin.messages import note, say
@@ -89,6 +89,10 @@ async def _empty_queue(layout: Layout) -> int:
         retained = await cluster.list_jobs(JobQuery(include_ended=True, only_retained=True))
         if kept := [JobSelector(job_id=job.id) for job in retained.jobs]:
             await cluster.control_jobs(JobControl(jobs=kept, end_retention=JobControl.EndRetention()))
+        for pool in (await cluster.list_pools()).pools:
+            if pool.machines and pool.spec.provider != LOCAL:
+                left = counted(len(pool.machines), "machine")
+                note(f"pool {pool.spec.name} keeps {left} running, until the cluster is up to stop them")
     return len(cancelled)
 
 

@@ -101,7 +101,9 @@ def _check_unneeded(cluster: Cluster, node: NodeState) -> None:
 
 
 def _delete(cluster: Cluster, names: set[str]) -> None:
-    for job in [*cluster.retained.values(), *cluster.jobs.values()]:
+    # A pool deletes nodes all day, and the queue may be long.
+    started = sorted({job_id for node in cluster.nodes.values() for job_id in node.shares})
+    for job in [*cluster.retained.values(), *(cluster.jobs[job_id] for job_id in started)]:
         if job.retained_until and names.intersection(node_names(job)):
             retention.close_window(cluster, job, "one of its nodes was deleted")
     for partition in cluster.partitions.values():

@@ -10,12 +10,12 @@ from stoker import hostlist
 from stoker.config.model import GpuGroup, NodeConfig
 from stoker.gpu_faults import OFF_THE_BUS, set_fault, standing_faults
 from stoker.jobs import whole_gpu
+from stoker.pools import LOCAL
 from stoker_protos.cluster_pb2 import Node
 from stoker_protos.job_pb2 import Gpu, GpuFault
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.node import NodeState
 from stoker_scheduler.core.pool import copies_of
-from stoker_scheduler.core.pools.state import LOCAL
 
 
 def add_node(cluster: Cluster, record: Node) -> NodeState:

@@ -97,9 +97,8 @@ def _prospect(cluster: Cluster, shape: Shape, partition: Partition) -> Prospect:
     if not obstacle and not fit(demand, (demand.capacity_of(n.pool) for n in sample if n.in_service), required):
         if pool and outline:
             fewest = demand.min_nodes if demand.wide else len(outline)
-            obstacle, awaits_machines = outlook.wait_for_machines(pool, fewest, cluster.now), True
-        else:
-            obstacle = _unavailable(shape, territory.sample(_MOST_NODES_NAMED))
+            obstacle, awaits_machines = outlook.wait_for_machines(cluster, pool, fewest), True
+        obstacle = obstacle or _unavailable(shape, territory.sample(_MOST_NODES_NAMED))
 
     sizes = {stock: demand.capacity_of(stock.sample.pool) for stock in territory.stocks if stock.in_service}
     for_all = _floors(demand, sizes, 1) if demand.may_use_one_node else {}

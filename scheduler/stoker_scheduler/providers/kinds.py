@@ -1,9 +1,9 @@
 """The providers, by name."""
 
 from stoker.errors import StokerError
+from stoker.pools import LOCAL
 from stoker.spelling import quoted
 from stoker_protos.pools_pb2 import PoolSpec
-from stoker_scheduler.core.pools.state import LOCAL
 from stoker_scheduler.providers.command import CommandProvider
 from stoker_scheduler.providers.interface import Provider, Site
 from stoker_scheduler.providers.local import LocalProvider

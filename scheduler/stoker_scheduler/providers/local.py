@@ -40,7 +40,8 @@ class LocalProvider:
 
     async def create(self, node: str, invitation: str) -> None:
         layout = Layout(self._folder / node)
-        layout.root.mkdir(parents=True, exist_ok=True)
+        await self.delete(node)
+        layout.root.mkdir(parents=True)
         if self._spec.setup_script:
             await self._set_up(layout.root, node)
         join = [*_STOKER, "agent", str(layout.root), "--join=-", "--join-only"]
@@ -53,7 +54,8 @@ class LocalProvider:
             await asyncio.to_thread(shutil.rmtree, folder)
 
     async def list(self) -> Listing:
-        return {folder.name: None for folder in local_machines(self._site.layout, self._spec.name)}
+        folders = local_machines(self._site.layout, self._spec.name)
+        return {folder.name: None for folder in folders if running_pid(Layout(folder).agent_pid(folder.name))}
 
     async def _set_up(self, folder: Path, node: str) -> None:
         script = self._spec.setup_script

@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable
 
 from stoker.errors import StokerError
+from stoker.pools import LOCAL
 from stoker_protos.controller_pb2 import Done
 from stoker_protos.pools_pb2 import NodePools, PoolChange, PoolQuery, PoolSpec
 from stoker_scheduler.core.events import Caller
 from stoker_scheduler.core.pools import changes, checks, view
 from stoker_scheduler.core.pools.events import PoolCreated, PoolDeleted, PoolResized
-from stoker_scheduler.core.pools.state import LOCAL
 from stoker_scheduler.engine import Engine
 from stoker_scheduler.providers import local
 from stoker_scheduler.providers.interface import Provider

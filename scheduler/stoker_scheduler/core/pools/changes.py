@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from stoker.errors import NotFound, StokerError
 from stoker.jobs import has_ended, node_names
-from stoker.pools import IN_USE
+from stoker.pools import IN_USE, LOCAL
 from stoker.spelling import quoted
 from stoker.text import counted
 from stoker_protos.cluster_pb2 import Partition
@@ -14,7 +14,7 @@ from stoker_scheduler.core import lifecycle, machine_types, retention
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.pools import checks, fleet
 from stoker_scheduler.core.pools.events import PoolCreated, PoolDeleted, PoolResized
-from stoker_scheduler.core.pools.state import LOCAL, PoolState
+from stoker_scheduler.core.pools.state import PoolState
 
 
 def named(cluster: Cluster, name: str) -> PoolState:

@@ -5,8 +5,10 @@ from itertools import islice
 from math import ceil
 
 from stoker.text import counted
+from stoker.why.words import sentence
 from stoker_protos.cluster_pb2 import Inventory, Node
 from stoker_protos.job_pb2 import Gpu
+from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.demand import Demand
 from stoker_scheduler.core.node import NodeState
 from stoker_scheduler.core.placement import fit
@@ -61,14 +63,19 @@ def outline(pool: PoolState, shape: Shape, demand: Demand) -> list[Portion] | No
     return fit(replace(demand, wide=False), rooms, shape.choice.required)
 
 
-def wait_for_machines(pool: PoolState, nodes: int, now: float) -> Wait:
-    """For a job that needs so many nodes, which is more than are in service."""
+def wait_for_machines(cluster: Cluster, pool: PoolState, nodes: int) -> Wait | None:
+    """For a job that needs so many nodes, which is more than are in service. None if those that are not fill it up."""
     name, record = pool.name, pool.record
     if nodes > pool.spec.max_nodes:
         needs = f"It needs {counted(nodes, 'node')}, and pool {name} may have {pool.spec.max_nodes}"
         return Wait("PoolSize", f"{needs} until an admin runs `stoker pool resize`.")
-    if pool.is_capped(now):
+    if pool.is_capped(cluster.now):
         return Wait("PoolSpendingCap", f"Pool {name} has reached its spending cap for this month.")
+    members = (cluster.nodes[member] for member in cluster.partitions[name].nodes)
+    if nodes > pool.spec.max_nodes - sum(not node.in_service or node.lacks_gpus for node in members):
+        return None
     if record.failed_starts:
-        return Wait("PoolTrouble", f"Pool {name} will try again to start machines, after {record.trouble}")
+        return Wait(
+            "PoolTrouble", sentence(f"Pool {name} goes on trying to start machines. Its last trouble: {record.trouble}")
+        )
     return Wait("PoolGrowing", f"It needs {counted(nodes, 'node')}, and waits for pool {name} to start machines.")

@@ -13,8 +13,6 @@ from stoker_protos.runs_pb2 import Prices
 from stoker_scheduler.core.shape import Shape
 
 MAX_NODES = 1000
-# The provider whose nodes are played by the controller's own machine.
-LOCAL = "local"
 
 
 class PoolState:

@@ -1,15 +1,16 @@
-"""Nodes, volumes, users and usage. Anyone may look; the controller says who may change what."""
+"""Nodes, pools, volumes, users and usage. Anyone may look; the controller says who may change what."""
 
 from stoker.errors import NotFound
 from stoker_web import widgets
 from stoker_web.frame import page
 from stoker_web.pages.admin.nodes import nodes
+from stoker_web.pages.admin.pools import pools
 from stoker_web.pages.admin.usage import usage
 from stoker_web.pages.admin.users import users
 from stoker_web.pages.admin.volumes import volumes
 from stoker_web.view import View
 
-_TABS = {"nodes": nodes, "volumes": volumes, "users": users, "usage": usage}
+_TABS = {"nodes": nodes, "pools": pools, "volumes": volumes, "users": users, "usage": usage}
 
 
 @page("/admin", "Admin")
