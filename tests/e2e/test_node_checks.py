@@ -1,9 +1,17 @@
 """The agent's own checks, and `stoker doctor` beside a cluster."""
 
+import asyncio
 import json
+import socket
+from dataclasses import replace
 
 import pynvml
 
+from stoker.layout import Layout
+from stoker.trust import signing
+from stoker.trust.authority import Authority
+from stoker.trust.node import NodeIdentity
+from stoker_cli.doctor import connection
 from tests.support.cluster import wait_until
 from tests.support.nvml import StandInDriver, StandInGpu
 
@@ -41,3 +49,20 @@ def test_a_cluster_with_no_real_gpu_has_nothing_to_train_on(cluster):
         "limited",
         "nothing was trained, since no node has a GPU that works",
     )
+
+
+def test_the_way_to_the_controller_and_a_damaged_identity_are_told_apart(cluster, tmp_path):
+    identity = NodeIdentity.load(cluster.layout.node_identity(cluster.nodes[0]))
+    layout = Layout(tmp_path)
+    (folder := layout.node_identity("n1")).mkdir(parents=True)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        stranger = Authority.open(tmp_path / "stranger").certificate_pem
+        replace(identity, authority=stranger, nodes_address=f"127.0.0.1:{closed.getsockname()[1]}").save(folder)
+        users, nodes = asyncio.run(connection.network(layout))
+    assert (users.verdict, "is not trusted" in users.detail) == ("fault", True)
+    assert (nodes.verdict, nodes.detail.startswith("nothing listens")) == ("fault", True)
+
+    replace(identity, key=signing.key_pem(signing.new_key())).save(folder)
+    [damaged] = connection.certificates(layout)
+    assert (damaged.verdict, "`stoker invite n1`" in damaged.fix) == ("fault", True)

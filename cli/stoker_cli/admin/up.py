@@ -78,7 +78,8 @@ def _rehearsal_of(slurm_conf: Path) -> slurm.Conversion:
         mail_program=if_here(config.controller.mail_program),
     )
     jobs = replace(config.jobs, prolog=if_here(config.jobs.prolog), epilog=if_here(config.jobs.epilog))
-    return slurm.Conversion(replace(config, placeholders=True, controller=controller, jobs=jobs), omissions)
+    config = replace(config, placeholders=True, controller=controller, jobs=jobs)
+    return replace(conversion, config=config, omissions=omissions)
 
 
 def _apply(layout: Layout, imported: slurm.Conversion, nodes: list[str]) -> None:
@@ -120,6 +121,8 @@ def _describe_gpus(view: ClusterView) -> None:
         note(f"GPUs that this machine lacks are placeholders on {hostlist.fold(pretending)}: counted, but not usable")
     for fault in {node.inventory.gpu_fault for node in view.nodes} - {""}:
         note(f"GPUs cannot be used: {fault}")
+    if unfit := [node.name for node in view.nodes if node.drain and node.inventory.driver_unfit]:
+        note(f"no job starts on {hostlist.fold(unfit)} until the driver works: see `stoker doctor`")
 
 
 def _capacity(view: ClusterView) -> str:

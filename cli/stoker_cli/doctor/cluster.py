@@ -29,13 +29,16 @@ async def examine(layout: Layout, seconds: float) -> tuple[list[Finding], Cluste
     try:
         async with asyncio.timeout(seconds):
             async with Cluster.at(layout, _PATIENCE_SECONDS, admitter_without_agent(layout)) as cluster:
-                view = await cluster.describe_cluster()
+                view, pair = await cluster.describe_cluster(), await cluster.controllers()
     except (Unavailable, TimeoutError):
         return [fault("controller", "it does not answer", advice_on_outage(layout))], None
     except StokerError as error:
         return [fault("controller", "it refuses this user or machine", str(error))], None
     detail = f"cluster {view.name}, Stoker {view.version}, {counted(len(view.nodes), 'node')}"
-    return [sound("controller", detail), *_nodes(view, local_nodes(layout))], view
+    detail = "; ".join([detail, *(str(each) for each in pair if each.is_well)])
+    fix = "Start it, and see its log. Until then no controller can take over."
+    unwell = [limited("controller", str(each), fix) for each in pair if not each.is_well]
+    return [sound("controller", detail), *unwell, *_nodes(view, local_nodes(layout))], view
 
 
 def _nodes(view: ClusterView, local: list[str]) -> Iterator[Finding]:

@@ -77,7 +77,7 @@ async def _on_node(layout: Layout, view: ClusterView, node: Node, image: str) ->
         "chdir": "/",
     } | ({"container-image": image} if image else {})
     process = await asyncio.create_subprocess_exec(
-        *(layout.bin / "srun", *(f"--{name}={value}" for name, value in options.items())),
+        *(str(layout.bin / "srun"), *(f"--{name}={value}" for name, value in options.items())),
         *("/bin/sh", "-c", _LAUNCH, "sh", sys.executable, Path(trial.__file__).read_text()),
         # Inside an allocation, srun would make a step of that.
         env={name: value for name, value in os.environ.items() if not name.startswith(("SLURM_", "SRUN_"))},

@@ -62,6 +62,7 @@ start_under_systemd() {
     fi
     unpack_source
     touch "$folder/pool/installed-units"
+    [ -e /usr/local/bin/stoker ] || touch "$folder/pool/installed-link"
     [ -e /opt/stoker ] || touch "$folder/pool/installed-stoker"
     join_by "$folder/pool/source/deploy/install" stoker agent --join -
 }

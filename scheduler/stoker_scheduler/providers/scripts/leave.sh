@@ -7,7 +7,8 @@ leave_systemd() {
     find /usr/local/bin -maxdepth 1 -lname "$1/*" -delete
     for unit in "$1"/pool/source/deploy/systemd/*.service; do rm -f "$units/${unit##*/}"; done
     systemctl daemon-reload
-    [ ! -e "$1/pool/installed-stoker" ] || rm -rf /opt/stoker /usr/local/bin/stoker
+    [ ! -e "$1/pool/installed-stoker" ] || rm -rf /opt/stoker
+    [ ! -e "$1/pool/installed-link" ] || rm -f /usr/local/bin/stoker
 }
 
 main() {
