@@ -12,7 +12,7 @@ HOUR = 3600
 
 
 @pytest.mark.parametrize(
-    ("adas_shares", "most_hours", "restarts"), [(1, 20, False), (0, 4 * 24, False), (0, 4 * 24, True)]
+    ("adas_shares", "most_hours", "restarts"), [(1, 20, False), (0, 6 * 24, False), (0, 6 * 24, True)]
 )
 def test_a_wide_job_starts_among_endless_small_ones(adas_shares, most_hours, restarts):
     sim = Simulation(sharing=SharingConfig(max_age_seconds=24 * HOUR))

@@ -24,7 +24,7 @@ _HIGHEST_PRIORITY = 2**32 - 2
 _ITEMS_FOR_EACH_CHANGE = 32
 _ITEMS_FOR_EACH_SECOND = 20
 _HEAD_HELD_AFTER_SECONDS = 3600
-_PROMOTION_SECONDS = 24 * 3600
+_PROMOTION_SECONDS, _PROMOTION_AGES = 24 * 3600, 4
 
 
 class Factors(NamedTuple):
@@ -103,9 +103,10 @@ class Priorities:
             queue.touched[line] = None
 
     def promote_oldest(self) -> None:
-        """Once a day the oldest job gets the same, if it has waited twice as long as age counts for.
+        """Once a day the oldest job gets the same, if it has waited several times as long as age counts for.
 
-        Its user's small jobs may keep them over their share for ever, by backfill. More often would undo the shares.
+        Its user's small jobs may keep them over their share for ever, by backfill. But the jobs of an account that
+        asks for far more than its share grow old too, so to do this sooner or more often would undo the shares.
         """
         now = self._cluster.now
         if now - self._promoted_at < _PROMOTION_SECONDS:
@@ -113,7 +114,7 @@ class Priorities:
         self._promoted_at = now
         waiting = (line for line in self._cluster.queue.lines.values() if line.wait.is_for_nodes)
         oldest = min(waiting, key=lambda line: line.ranks[0].merits.eligible_at, default=None)
-        if oldest and now - oldest.ranks[0].merits.eligible_at >= 2 * self._config.max_age_seconds:
+        if oldest and now - oldest.ranks[0].merits.eligible_at >= _PROMOTION_AGES * self._config.max_age_seconds:
             self.note_head(oldest)
 
     def keeps_its_place(self, job: Job) -> bool:
