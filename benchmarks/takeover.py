@@ -21,6 +21,8 @@ from benchmarks.postgres import PostgresServer, programs
 TARGET_SECONDS = 10
 _SUBMITTERS = 3
 _PAUSE_SECONDS = 0.1
+# Submitters wait while this many jobs have yet to run. On a slow machine the figure would otherwise be the queue's.
+_BACKLOG = 6
 
 
 class Stream:
@@ -48,7 +50,8 @@ class Stream:
 
         def flow() -> None:
             while not stopping.wait(_PAUSE_SECONDS):
-                self.submit()
+                if len(self.ids) - len(self._ledger.read_text().split()) < _BACKLOG:
+                    self.submit()
 
         with ThreadPoolExecutor(_SUBMITTERS) as threads:
             flows = [threads.submit(flow) for _ in range(_SUBMITTERS)]
