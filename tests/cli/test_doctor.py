@@ -61,7 +61,7 @@ def test_a_sound_driver_is_described(driver):
 @pytest.mark.parametrize(
     ("code", "cause", "fix"),
     [
-        (pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH, "library 580.95.05, as after an upgrade", "Reboot"),
+        (pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH, "library 580.95.05 differ, as after an upgrade", "Reboot"),
         (pynvml.NVML_ERROR_DRIVER_NOT_LOADED, "Not Loaded", "modprobe nvidia"),
     ],
 )

@@ -25,7 +25,7 @@ def test_a_node_whose_driver_is_mismatched_takes_no_job_until_that_is_mended(mak
     driver = StandInDriver(tmp_path, [StandInGpu(), StandInGpu()], error=pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
     cluster = make_cluster(config='placeholders = true\n[[nodes]]\nname = "n1"\ncpus = 2\n', env=driver.env)
     job = cluster.submit("--wrap", "true")
-    assert cluster.out("sinfo", "-h", "-o", "%T %E").startswith("drained The NVIDIA driver is installed but")
+    assert cluster.out("sinfo", "-h", "-o", "%T %E").startswith("drained GPU driver mismatch")
     assert "mismatch" in cluster.out("stoker", "status")
     found = [finding[:2] for finding in findings(cluster, env=driver.env)]
     assert {("driver", "fault"), ("nodes", "fault"), ("certificates", "ok"), ("controller", "ok")} < set(found)

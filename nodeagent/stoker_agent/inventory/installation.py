@@ -43,9 +43,9 @@ def diagnose(error: pynvml.NVMLError) -> GpuSurvey:
         # pynvml says that also of one that is damaged; the loader knows better.
         return broken(str(error.__context__), _REINSTALL)
     if error.value == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH:
-        survey = broken(f"a version mismatch of {_module()} and {_library()}, as after an upgrade", _RELOAD)
-        survey.mismatched = True
-        return survey
+        # sinfo -R shows the first 20 characters.
+        cause = f"GPU driver mismatch: {_module()} and {_library()} differ, as after an upgrade"
+        return GpuSurvey(faults=[cause], remedy=_RELOAD, mismatched=True)
     return broken(str(error), _REMEDIES[error.value]) if error.value in _REMEDIES else broken(str(error))
 
 
