@@ -3,8 +3,10 @@
 import time
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 from types import SimpleNamespace
 
+from stoker.layout import Layout
 from stoker_agent.core import events, reactor
 from stoker_agent.core.containers import Venue
 from stoker_agent.core.gpu_health import holders_on
@@ -125,7 +127,9 @@ class Agent:
 
     def __init__(self, world, machine):
         self.process = machine.process
-        self.site = SimpleNamespace(records=machine.records, inventory=machine.inventory)
+        self.site = SimpleNamespace(
+            name=machine.name, layout=Layout(Path()), records=machine.records, inventory=machine.inventory
+        )
         self.outbox = Outbox()
         self.connected_at = None
         self._world, self._machine = world, machine
@@ -140,8 +144,12 @@ class Agent:
             self._start_keeper()
         self.node = Node(machine.name, machine.keeper.name, "/scratch")
         self.handle(events.Recovered(machine.records.load(), holdings))
-        channel = Channel(self._world, machine)
-        identity = SimpleNamespace(nodes_address=channel, authority=b"", key=b"", certificate=b"")
+        channel, addresses = Channel(self._world, machine), self._world.config.controller
+        identity = SimpleNamespace(
+            controller_address=addresses.address,
+            nodes_address=addresses.nodes_address,
+            channel_to=lambda _: channel,
+        )
         self.process.create_task(Uplink(self, identity, f"{machine.name}:1").stay_connected())
         self._tick()
 

@@ -10,7 +10,9 @@ from stoker_agent.core import jobs, steps
 from stoker_agent.outbox import Outbox
 from stoker_scheduler.core import lifecycle, submission
 from stoker_scheduler.core.node import NodeState
+from stoker_scheduler.core.pools import answers, scaling
 from tests.simulation.__main__ import failure_of
+from tests.simulation.world import has_pool
 
 BUGS = {
     "a node that reconnects is taken to be empty": (
@@ -48,6 +50,16 @@ BUGS = {
         ("if not all(", "if node.steps_of(job.record.key) and not any("),
         "still run",
     ),
+    "a machine that could not be deleted is taken to be gone": (
+        answers._on_deleted,
+        ("if failure:", "if False:"),
+        "on no record",
+    ),
+    "a pool's node counts as idle while it has a job": (
+        scaling._follow,
+        ("not node.shares and ", ""),
+        "was removed under job",
+    ),
 }
 
 
@@ -70,4 +82,5 @@ def _code_in(code):
 def test_it_is_caught(bug, monkeypatch):
     function, slip, breach = BUGS[bug]
     monkeypatch.setattr(function, "__code__", with_slip(function, *slip))
-    assert any(breach in (failure_of(seed) or "") for seed in range(500))
+    seeds = filter(has_pool, range(2000)) if ".pools." in function.__module__ else range(500)
+    assert any(breach in (failure_of(seed) or "") for seed in seeds)

@@ -39,7 +39,6 @@ from tests.simulation.users import Users
 _NODES = ("n1", "n2", "n3")
 # Longer than all of a seed's jobs would take one after another.
 _LONGEST_SECONDS = 3 * 3600
-_SEEDS_PER_POOL = 5
 _MOST_EVENTS = 500_000
 _IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
@@ -60,7 +59,7 @@ class _Tracebacks(logging.Handler):
 class World:
     def __init__(self, seed):
         self.chance = random.Random(seed)
-        self._has_pool = seed % _SEEDS_PER_POOL == _SEEDS_PER_POOL - 1
+        self._has_pool = has_pool(seed)
         self.cloud = None
         self.clock = Clock()
         self._processes = []
@@ -146,7 +145,6 @@ class World:
                 (cluster_clock, "_origin", None),
                 # Waking every second would be nearly all that happens, and would hide an alarm that is not set.
                 (engine, "_LONGEST_SLEEP_SECONDS", 60),
-                (uplink, "open_channel", lambda channel, *_: channel),
                 (uplink, "NodesStub", lambda channel: channel),
             ):
                 stack.enter_context(patch.object(owner, name, stand_in))
@@ -158,6 +156,10 @@ class World:
                 for process in self._processes:
                     process.bury()
                 asyncio._set_running_loop(None)
+
+
+def has_pool(seed):
+    return seed % 5 == 4
 
 
 def _inventory(name):
