@@ -53,6 +53,8 @@ class Server:
                 "in a password, write %40 for @, %2F for / and %25 for %"
             )
         self._parts: dict[str, Any] = {**_DEFAULTS, **parts, "client_encoding": "UTF8"}
+        # A takeover finds sessions by their names.
+        self._parts.pop("application_name", None)
         self._secrets = [str(parts[key]) for key in ("password", "sslpassword") if parts.get(key)]
 
     @classmethod
@@ -74,7 +76,7 @@ class Server:
     def connect(self, session_name: str = "stoker") -> Connection:
         """Transactions are begun and ended by statements."""
         with self.reporting():
-            connection = psycopg.connect(**self._parts | {"application_name": session_name}, autocommit=True)
+            connection = psycopg.connect(**self._parts, application_name=session_name, autocommit=True)
             connection.adapters.register_dumper(str, _TextDumper)
             connection.execute(_SESSION)
             return connection
