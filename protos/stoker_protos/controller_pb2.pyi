@@ -1016,7 +1016,7 @@ class ClusterView(_message.Message):
 
     @_builtins.property
     def volumes(self) -> _containers.RepeatedCompositeFieldContainer[_cluster_pb2.NamedVolume]:
-        """Those that the caller may mount."""
+        """Those that the caller may mount; all for an admin."""
 
     def __init__(
         self,

@@ -79,7 +79,8 @@ def spending_of(pool: NodePool, currency: str) -> str:
     if not pool.hourly_price and not pool.spent:
         return "no price is set"
     cap = f" of {pool.spec.spending_cap:.2f}" if pool.spec.spending_cap else ""
-    return f"{pool.spent:.2f}{cap} {currency}".rstrip() + f" this month, at {pool.hourly_price:.2f} a node and hour"
+    spent = f"{pool.spent:.2f}{cap} {currency}".rstrip()
+    return f"{spent} this month, at {pool.hourly_price:.2f} an hour for each node"
 
 
 def facts_of(pool: NodePool, currency: str) -> dict[str, str]:

@@ -24,6 +24,7 @@ from stoker_scheduler.core.pools.events import (
     ProviderCall,
 )
 from stoker_scheduler.core.sharing.changes import AccountsChanged
+from stoker_scheduler.rpc import auditing
 from tests.scheduler.simulation import ADA, ADMIN, Simulation
 
 SMALL = MachineConfig("small", cpus=4, memory_mb=8000)
@@ -391,3 +392,9 @@ def test_neither_scontrol_nor_the_configuration_can_take_its_partition():
     sim.config = type(sim.config)(partitions=(PartitionConfig("burst"),))
     with pytest.raises(StokerError, match="name of a pool"):
         sim.restart()
+
+
+def test_the_audit_log_gets_neither_the_values_of_options_nor_the_script():
+    change = PoolChange(create=PoolSpec(name="burst", options={"KEY": "hidden"}, setup_script=b"hidden"))
+    details = auditing.entry_for(ADMIN, "ipv4:127.0.0.1:1", "ChangePool", change).details
+    assert "KEY" in details and "hidden" not in details and change.create.options["KEY"] == "hidden"

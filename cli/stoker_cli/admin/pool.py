@@ -74,7 +74,7 @@ def create(
         node_names=hostlist.expand(legible(nodes)) if nodes else (),
         owner=legible(owner),
         trusted=trusted,
-        min_nodes=least,
+        min_nodes=least or 0,
         max_nodes=most,
         idle_seconds=parse_period(idle),
         start_seconds=parse_period(start_timeout),

@@ -13,7 +13,7 @@ from stoker.text import legible
 from stoker.trust.calls import Audit, Rule
 from stoker_protos.access_pb2 import USER, AuditEntry
 from stoker_protos.controller_pb2 import JobControlOutcome, JobSelector
-from stoker_protos.pools_pb2 import PoolChange
+from stoker_protos.pools_pb2 import PoolChange, PoolSpec
 from stoker_scheduler.core.cluster import Cluster
 from stoker_scheduler.core.events import Audited, Caller
 from stoker_scheduler.engine import UNRECORDED, Engine
@@ -111,15 +111,20 @@ def _describe(request: Message) -> str:
     shown.CopyFrom(request)
     for name in _LEFT_OUT.intersection(shown.DESCRIPTOR.fields_by_name):
         shown.ClearField(name)
-    if isinstance(shown, PoolChange) and shown.create.setup_script:
-        # It may hold secrets, and would crowd out the rest.
-        shown.create.setup_script = b"sha256:%b" % hashlib.sha256(shown.create.setup_script).hexdigest().encode()
+    if isinstance(shown, PoolChange) and shown.HasField("create"):
+        _hide_secrets(shown.create)
     remarks = ""
     for field, items in shown.ListFields():
         if isinstance(items, MutableSequence) and len(items) > _MAX_ITEMS:
             remarks += f" (and {len(items) - _MAX_ITEMS} more {field.name})"
             del items[_MAX_ITEMS:]
     return _shortened(legible(text_format.MessageToString(shown, as_one_line=True)) + remarks, _MAX_DETAILS)
+
+
+def _hide_secrets(spec: PoolSpec) -> None:
+    spec.options.update(dict.fromkeys(spec.options, "..."))
+    if spec.setup_script:
+        spec.setup_script = b"sha256:%b" % hashlib.sha256(spec.setup_script).hexdigest().encode()
 
 
 def _shortened(text: str, most: int) -> str:

@@ -79,7 +79,8 @@ def _seats(draft: "_Draft", shape: Shape, prospect: Prospect, allowances: "_Allo
             draft.gathered.setdefault(shape, {portion.node for portion in portions})
         for portion in portions:
             draft.take(portion)
-            room = rooms[portion.node] = _less(new_rooms.pop(portion.node, None) or rooms[portion.node], portion)
+            before = rooms[portion.node] if portion.node in rooms else new_rooms.pop(portion.node)
+            room = rooms[portion.node] = _less(before, portion)
             if not demand.fits(room, demand.least_tasks()):
                 del rooms[portion.node]
         yield None
