@@ -36,16 +36,16 @@ _MORE = {
     "nodes": _Field("Node names, as in gpu[1-4]"),
     "start": _Field("Time to start and join", pools.DEFAULT_START_TIMEOUT),
     "owner": _Field("Only user, for nodes without root"),
-    "options": _Field("Provider's options, one KEY=VALUE a line", lines=2),
-    "volumes": _Field("Volumes, one SOURCE:/PATH a line", lines=2),
-    "keys": _Field("Admins' public SSH keys", lines=2),
-    "setup": _Field("Set-up script", lines=3),
+    "options": _Field("Provider's options, one KEY=VALUE a line", lines=1),
+    "volumes": _Field("Volumes, one SOURCE:/PATH a line", lines=1),
+    "keys": _Field("Admins' public SSH keys", lines=1),
+    "setup": _Field("Set-up script", lines=2),
 }
 
 
 async def create(view: View) -> None:
     def draw() -> Callable[[], PoolChange]:
-        with widgets.row():
+        with ui.grid(columns=2):
             name = widgets.field("Name").props("autofocus")
             provider = widgets.choice("Provider", {kind: kind for kind in ("local", "ssh", "command")}, "local")
         typed = _fields(_SIZE | _MORE)
@@ -92,7 +92,7 @@ async def _ask(view: View, title: str, action: str, draw: Callable[[], Callable[
 
 
 def _fields(fields: Mapping[str, _Field]) -> Callable[[], dict[str, str]]:
-    with widgets.row():
+    with ui.grid(columns=2):
         inputs = {key: widgets.field(each.label, each.value) for key, each in fields.items() if not each.lines}
     inputs |= {key: widgets.field(each.label, lines=each.lines) for key, each in fields.items() if each.lines}
     return lambda: {key: (each.value or "").strip() for key, each in inputs.items()}

@@ -10,7 +10,7 @@ from stoker_web.pages.admin import pool_forms
 from stoker_web.table import Cell, Column, Row, Table
 from stoker_web.view import View
 
-_COLUMNS = (
+_COLUMNS: tuple[str | Column, ...] = (
     "Pool",
     "State",
     "Size",
@@ -80,7 +80,7 @@ async def _delete(view: View, name: str) -> None:
 
 def _row(view: View, pool: NodePool) -> Row:
     spec = pool.spec
-    cells = (
+    cells: tuple[str | Cell, ...] = (
         Cell(spec.name, view.url(pool=spec.name)),
         _badge(words.state_of(pool)),
         words.size_of(spec),
