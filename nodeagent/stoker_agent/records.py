@@ -100,7 +100,15 @@ class Records:
         return str(path)
 
     def remove(self, key: JobKey) -> None:
-        shutil.rmtree(self._folder / str(key), ignore_errors=True)
+        folder = f"{self._folder}/{key}"
+        # Most hold nothing else, and a search would take four times the system calls.
+        for name in (_RECORD, _SCRIPT):
+            with suppress(OSError):
+                os.unlink(f"{folder}/{name}")
+        try:
+            os.rmdir(folder)
+        except OSError:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def remove_all(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -120,9 +128,15 @@ class Records:
         return f"{self._folder}/{key}/{_RECORD}"
 
     def _append(self, record: JobRecord, entry: dict[str, Any], flags: int = 0) -> None:
-        with open(os.open(self._path(record.key), os.O_WRONLY | os.O_APPEND | flags, 0o600), "wb") as file:
-            # The newline comes first, to close any line that was cut short.
-            file.write(b"\n" + json.dumps(entry).encode())
+        # The newline comes first, to close any line that was cut short.
+        unwritten = b"\n" + json.dumps(entry).encode()
+        # A file object would double the system calls.
+        descriptor = os.open(self._path(record.key), os.O_WRONLY | os.O_APPEND | flags, 0o600)
+        try:
+            while unwritten:
+                unwritten = unwritten[os.write(descriptor, unwritten) :]
+        finally:
+            os.close(descriptor)
 
 
 def _packed(message: Message) -> str:
