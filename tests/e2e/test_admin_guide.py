@@ -32,7 +32,9 @@ def lab():
 @pytest.mark.timeout(300)
 def test_two_users_run_jobs_across_invited_nodes(lab):
     *setting_up, inviting = commands_after("On the controller's machine")
-    lab["head"].sh("\n".join(setting_up))
+    lab["head"].sh("ln -sf /bin/echo /opt/stoker/bin/pip")
+    assert ".[web,postgres]" in lab["head"].out("EXTRAS=web,postgres deploy/install").split()
+    assert ".[tune]" in lab["head"].out("\n".join(setting_up)).split()
     # It has no agent, which is no reason to start another cluster there.
     assert "no agent" in lab["head"].sh("STOKER_PATIENCE=0 /var/lib/stoker/bin/squeue", check=False).stderr
     wait_until(lambda: "Cluster stoker" in lab["head"].sh("stoker status", check=False).stdout, "the status")

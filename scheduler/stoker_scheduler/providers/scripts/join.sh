@@ -73,7 +73,7 @@ start_by_itself() {
         unpack_source
         logged "making a virtual environment" "$folder/pool/source/deploy/make-venv" "$folder/pool/venv"
         logged "pip" "$folder/pool/venv/bin/pip" install --quiet --no-cache-dir \
-            --constraint "$folder/pool/source/constraints.txt" "$folder/pool/source"
+            --constraint "$folder/pool/source/constraints.txt" "$folder/pool/source[tune]"
         stoker=$folder/pool/venv/bin/stoker
     }
     echo "$stoker" >"$folder/pool/stoker"
