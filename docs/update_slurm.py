@@ -50,11 +50,12 @@ def _first(by_command: dict[str, Option]) -> Option:
 
 def _row(by_command: dict[str, Option], command_count: int, column: str) -> dict[str, str]:
     option = _first(by_command)
+    variables = dict.fromkeys(name for each in by_command.values() for name in each.variables.split())
     return {
         "Option": f"`{option.synopsis}`",
         "Only in": ", ".join(by_command) if len(by_command) < command_count else "",
         column: option.help.replace("*", r"\*").replace("<", r"\<"),
-        "Variables": " ".join(f"`{name}`" for each in by_command.values() for name in each.variables.split()),
+        "Variables": " ".join(f"`{name}`" for name in variables),
     }
 
 

@@ -17,7 +17,7 @@ from stoker_cli.admin.messages import say
 from stoker_cli.admin.processes import controller_command
 
 _FIRST_CONFIG = """\
-# `stoker reload` applies a change to this file. docs/admin.md lists every key.
+# `stoker reload` applies a change to this file. docs/configuration.md lists every key.
 personal = false
 """
 
