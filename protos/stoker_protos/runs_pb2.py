@@ -25,17 +25,13 @@ _sym_db = _symbol_database.Default()
 from stoker_protos import job_pb2 as stoker__protos_dot_job__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18stoker_protos/runs.proto\x12\tstoker.v1\x1a\x17stoker_protos/job.proto\"d\n\x05\x43urve\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05steps\x18\x02 \x03(\x12\x12\x0e\n\x06values\x18\x03 \x03(\x01\x12\r\n\x05times\x18\x04 \x03(\x01\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\r\x12\x0e\n\x06stride\x18\x06 \x01(\x04\"\xcb\x01\n\rMetricSummary\x12\x0c\n\x04name\x18\x01 \x01(\t\x12,\n\x04last\x18\x02 \x01(\x0b\x32\x1e.stoker.v1.MetricSummary.Point\x12+\n\x03min\x18\x03 \x01(\x0b\x32\x1e.stoker.v1.MetricSummary.Point\x12+\n\x03max\x18\x04 \x01(\x0b\x32\x1e.stoker.v1.MetricSummary.Point\x1a$\n\x05Point\x12\x0c\n\x04step\x18\x01 \x01(\x12\x12\r\n\x05value\x18\x02 \x01(\x01\"6\n\x07Results\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x0c\n\x04tree\x18\x03 \x01(\t\"\xfb\x01\n\tRunReport\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12 \n\x06\x63urves\x18\x02 \x03(\x0b\x32\x10.stoker.v1.Curve\x12#\n\x07results\x18\x03 \x01(\x0b\x32\x12.stoker.v1.Results\x12\x10\n\x08packages\x18\x04 \x03(\t\x12\x12\n\ngit_commit\x18\x05 \x01(\t\x12.\n\x05notes\x18\x06 \x03(\x0b\x32\x1f.stoker.v1.RunReport.NotesEntry\x1a,\n\nNotesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x1f\n\x0bRunReported\x12\x10\n\x08warnings\x18\x01 \x03(\t\"\xe3\x02\n\x03Run\x12\x1b\n\x03job\x18\x01 \x01(\x0b\x32\x0e.stoker.v1.Job\x12\x11\n\tworkspace\x18\x02 \x01(\t\x12\x12\n\nexperiment\x18\x03 \x01(\t\x12\x13\n\x0bgpu_seconds\x18\x04 \x01(\x01\x12\x13\n\x0brun_seconds\x18\x05 \x01(\x01\x12\x12\n\ngit_commit\x18\x06 \x01(\t\x12)\n\x07metrics\x18\x07 \x03(\x0b\x32\x18.stoker.v1.MetricSummary\x12#\n\x07results\x18\x08 \x03(\x0b\x32\x12.stoker.v1.Results\x12(\n\x05notes\x18\t \x03(\x0b\x32\x19.stoker.v1.Run.NotesEntry\x12\x10\n\x08packages\x18\n \x03(\t\x12 \n\x06\x63urves\x18\x0b \x03(\x0b\x32\x10.stoker.v1.Curve\x1a,\n\nNotesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xec\x03\n\x08RunQuery\x12\x0f\n\x07job_ids\x18\x01 \x03(\r\x12\r\n\x05users\x18\x02 \x03(\t\x12\x16\n\tworkspace\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x17\n\nexperiment\x18\x04 \x01(\tH\x01\x88\x01\x01\x12\x10\n\x08sweep_id\x18\x05 \x01(\r\x12\x16\n\x0ewithout_trials\x18\x0e \x01(\x08\x12 \n\x06states\x18\x06 \x03(\x0e\x32\x10.stoker.v1.State\x12\x31\n\nconditions\x18\x07 \x03(\x0b\x32\x1d.stoker.v1.RunQuery.Condition\x12(\n\x05order\x18\x08 \x03(\x0b\x32\x19.stoker.v1.RunQuery.Order\x12\x0e\n\x06offset\x18\t \x01(\r\x12\r\n\x05limit\x18\n \x01(\r\x12\x15\n\rwith_packages\x18\x0b \x01(\x08\x12\x13\n\x0bwith_curves\x18\x0c \x01(\x08\x12\x13\n\x0b\x63urve_names\x18\r \x03(\t\x1a<\n\tCondition\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x10\n\x08operator\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\t\x1a+\n\x05Order\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x12\n\ndescending\x18\x02 \x01(\x08\x42\x0c\n\n_workspaceB\r\n\x0b_experiment\"6\n\x07RunPage\x12\x1c\n\x04runs\x18\x01 \x03(\x0b\x32\x0e.stoker.v1.Run\x12\r\n\x05total\x18\x02 \x01(\r\"\xa6\x01\n\nExperiment\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x12\n\ncreated_by\x18\x04 \x01(\t\x12\x12\n\ncreated_at\x18\x05 \x01(\x01\x12\x0c\n\x04runs\x18\x06 \x01(\r\x12\x11\n\tlive_runs\x18\x07 \x01(\r\x12\x19\n\x11last_submitted_at\x18\x08 \x01(\x01\"\x11\n\x0f\x45xperimentQuery\"9\n\x0b\x45xperiments\x12*\n\x0b\x65xperiments\x18\x01 \x03(\x0b\x32\x15.stoker.v1.Experiment\"M\n\x10\x45xperimentChange\x12)\n\nexperiment\x18\x01 \x01(\x0b\x32\x15.stoker.v1.Experiment\x12\x0e\n\x06\x64\x65lete\x18\x02 \x01(\x08\"\x0e\n\x0cMachineQuery\"\xe1\x01\n\x0bMachineType\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x0c\n\x04\x63pus\x18\x03 \x01(\r\x12\x11\n\tmemory_mb\x18\x04 \x01(\x04\x12!\n\x04gpus\x18\x05 \x01(\x0b\x32\x13.stoker.v1.GpuCount\x12\x11\n\tpartition\x18\x06 \x01(\t\x12\x10\n\x08\x62uilt_in\x18\x07 \x01(\x08\x12\r\n\x05nodes\x18\x08 \x01(\r\x12\x10\n\x08obstacle\x18\t \x01(\t\x12\x14\n\x0chourly_price\x18\n \x01(\x01\x12\x0f\n\x07\x61liases\x18\x0b \x03(\t\"\xa3\x01\n\x06Prices\x12\x10\n\x08\x63urrency\x18\x01 \x01(\t\x12\x10\n\x08\x63pu_hour\x18\x02 \x01(\x01\x12\x10\n\x08gpu_hour\x18\x03 \x01(\x01\x12\x32\n\tgpu_types\x18\x04 \x03(\x0b\x32\x1f.stoker.v1.Prices.GpuTypesEntry\x1a/\n\rGpuTypesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"X\n\x0cMachineTypes\x12%\n\x05types\x18\x01 \x03(\x0b\x32\x16.stoker.v1.MachineType\x12!\n\x06prices\x18\x02 \x01(\x0b\x32\x11.stoker.v1.Pricesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18stoker_protos/runs.proto\x12\tstoker.v1\x1a\x17stoker_protos/job.proto\"d\n\x05\x43urve\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05steps\x18\x02 \x03(\x12\x12\x0e\n\x06values\x18\x03 \x03(\x01\x12\r\n\x05times\x18\x04 \x03(\x01\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\r\x12\x0e\n\x06stride\x18\x06 \x01(\x04\"\xcb\x01\n\rMetricSummary\x12\x0c\n\x04name\x18\x01 \x01(\t\x12,\n\x04last\x18\x02 \x01(\x0b\x32\x1e.stoker.v1.MetricSummary.Point\x12+\n\x03min\x18\x03 \x01(\x0b\x32\x1e.stoker.v1.MetricSummary.Point\x12+\n\x03max\x18\x04 \x01(\x0b\x32\x1e.stoker.v1.MetricSummary.Point\x1a$\n\x05Point\x12\x0c\n\x04step\x18\x01 \x01(\x12\x12\r\n\x05value\x18\x02 \x01(\x01\"6\n\x07Results\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\r\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x0c\n\x04tree\x18\x03 \x01(\t\"\x9d\x01\n\tRunReport\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.stoker.v1.Attempt\x12 \n\x06\x63urves\x18\x02 \x03(\x0b\x32\x10.stoker.v1.Curve\x12#\n\x07results\x18\x03 \x01(\x0b\x32\x12.stoker.v1.Results\x12\x10\n\x08packages\x18\x04 \x03(\t\x12\x12\n\ngit_commit\x18\x05 \x01(\t\"\x1f\n\x0bRunReported\x12\x10\n\x08warnings\x18\x01 \x03(\t\"\x8b\x02\n\x03Run\x12\x1b\n\x03job\x18\x01 \x01(\x0b\x32\x0e.stoker.v1.Job\x12\x11\n\tworkspace\x18\x02 \x01(\t\x12\x12\n\nexperiment\x18\x03 \x01(\t\x12\x13\n\x0bgpu_seconds\x18\x04 \x01(\x01\x12\x13\n\x0brun_seconds\x18\x05 \x01(\x01\x12\x12\n\ngit_commit\x18\x06 \x01(\t\x12)\n\x07metrics\x18\x07 \x03(\x0b\x32\x18.stoker.v1.MetricSummary\x12#\n\x07results\x18\x08 \x03(\x0b\x32\x12.stoker.v1.Results\x12\x10\n\x08packages\x18\n \x03(\t\x12 \n\x06\x63urves\x18\x0b \x03(\x0b\x32\x10.stoker.v1.Curve\"\xec\x03\n\x08RunQuery\x12\x0f\n\x07job_ids\x18\x01 \x03(\r\x12\r\n\x05users\x18\x02 \x03(\t\x12\x16\n\tworkspace\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x17\n\nexperiment\x18\x04 \x01(\tH\x01\x88\x01\x01\x12\x10\n\x08sweep_id\x18\x05 \x01(\r\x12\x16\n\x0ewithout_trials\x18\x0e \x01(\x08\x12 \n\x06states\x18\x06 \x03(\x0e\x32\x10.stoker.v1.State\x12\x31\n\nconditions\x18\x07 \x03(\x0b\x32\x1d.stoker.v1.RunQuery.Condition\x12(\n\x05order\x18\x08 \x03(\x0b\x32\x19.stoker.v1.RunQuery.Order\x12\x0e\n\x06offset\x18\t \x01(\r\x12\r\n\x05limit\x18\n \x01(\r\x12\x15\n\rwith_packages\x18\x0b \x01(\x08\x12\x13\n\x0bwith_curves\x18\x0c \x01(\x08\x12\x13\n\x0b\x63urve_names\x18\r \x03(\t\x1a<\n\tCondition\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x10\n\x08operator\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\t\x1a+\n\x05Order\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\t\x12\x12\n\ndescending\x18\x02 \x01(\x08\x42\x0c\n\n_workspaceB\r\n\x0b_experiment\"6\n\x07RunPage\x12\x1c\n\x04runs\x18\x01 \x03(\x0b\x32\x0e.stoker.v1.Run\x12\r\n\x05total\x18\x02 \x01(\r\"\xa6\x01\n\nExperiment\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x12\n\ncreated_by\x18\x04 \x01(\t\x12\x12\n\ncreated_at\x18\x05 \x01(\x01\x12\x0c\n\x04runs\x18\x06 \x01(\r\x12\x11\n\tlive_runs\x18\x07 \x01(\r\x12\x19\n\x11last_submitted_at\x18\x08 \x01(\x01\"\x11\n\x0f\x45xperimentQuery\"9\n\x0b\x45xperiments\x12*\n\x0b\x65xperiments\x18\x01 \x03(\x0b\x32\x15.stoker.v1.Experiment\"M\n\x10\x45xperimentChange\x12)\n\nexperiment\x18\x01 \x01(\x0b\x32\x15.stoker.v1.Experiment\x12\x0e\n\x06\x64\x65lete\x18\x02 \x01(\x08\"\x0e\n\x0cMachineQuery\"\xe1\x01\n\x0bMachineType\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x0c\n\x04\x63pus\x18\x03 \x01(\r\x12\x11\n\tmemory_mb\x18\x04 \x01(\x04\x12!\n\x04gpus\x18\x05 \x01(\x0b\x32\x13.stoker.v1.GpuCount\x12\x11\n\tpartition\x18\x06 \x01(\t\x12\x10\n\x08\x62uilt_in\x18\x07 \x01(\x08\x12\r\n\x05nodes\x18\x08 \x01(\r\x12\x10\n\x08obstacle\x18\t \x01(\t\x12\x14\n\x0chourly_price\x18\n \x01(\x01\x12\x0f\n\x07\x61liases\x18\x0b \x03(\t\"\xa3\x01\n\x06Prices\x12\x10\n\x08\x63urrency\x18\x01 \x01(\t\x12\x10\n\x08\x63pu_hour\x18\x02 \x01(\x01\x12\x10\n\x08gpu_hour\x18\x03 \x01(\x01\x12\x32\n\tgpu_types\x18\x04 \x03(\x0b\x32\x1f.stoker.v1.Prices.GpuTypesEntry\x1a/\n\rGpuTypesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"X\n\x0cMachineTypes\x12%\n\x05types\x18\x01 \x03(\x0b\x32\x16.stoker.v1.MachineType\x12!\n\x06prices\x18\x02 \x01(\x0b\x32\x11.stoker.v1.Pricesb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stoker_protos.runs_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_RUNREPORT_NOTESENTRY']._loaded_options = None
-  _globals['_RUNREPORT_NOTESENTRY']._serialized_options = b'8\001'
-  _globals['_RUN_NOTESENTRY']._loaded_options = None
-  _globals['_RUN_NOTESENTRY']._serialized_options = b'8\001'
   _globals['_PRICES_GPUTYPESENTRY']._loaded_options = None
   _globals['_PRICES_GPUTYPESENTRY']._serialized_options = b'8\001'
   _globals['_CURVE']._serialized_start=64
@@ -47,39 +43,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RESULTS']._serialized_start=372
   _globals['_RESULTS']._serialized_end=426
   _globals['_RUNREPORT']._serialized_start=429
-  _globals['_RUNREPORT']._serialized_end=680
-  _globals['_RUNREPORT_NOTESENTRY']._serialized_start=636
-  _globals['_RUNREPORT_NOTESENTRY']._serialized_end=680
-  _globals['_RUNREPORTED']._serialized_start=682
-  _globals['_RUNREPORTED']._serialized_end=713
-  _globals['_RUN']._serialized_start=716
-  _globals['_RUN']._serialized_end=1071
-  _globals['_RUN_NOTESENTRY']._serialized_start=636
-  _globals['_RUN_NOTESENTRY']._serialized_end=680
-  _globals['_RUNQUERY']._serialized_start=1074
-  _globals['_RUNQUERY']._serialized_end=1566
-  _globals['_RUNQUERY_CONDITION']._serialized_start=1432
-  _globals['_RUNQUERY_CONDITION']._serialized_end=1492
-  _globals['_RUNQUERY_ORDER']._serialized_start=1494
-  _globals['_RUNQUERY_ORDER']._serialized_end=1537
-  _globals['_RUNPAGE']._serialized_start=1568
-  _globals['_RUNPAGE']._serialized_end=1622
-  _globals['_EXPERIMENT']._serialized_start=1625
-  _globals['_EXPERIMENT']._serialized_end=1791
-  _globals['_EXPERIMENTQUERY']._serialized_start=1793
-  _globals['_EXPERIMENTQUERY']._serialized_end=1810
-  _globals['_EXPERIMENTS']._serialized_start=1812
-  _globals['_EXPERIMENTS']._serialized_end=1869
-  _globals['_EXPERIMENTCHANGE']._serialized_start=1871
-  _globals['_EXPERIMENTCHANGE']._serialized_end=1948
-  _globals['_MACHINEQUERY']._serialized_start=1950
-  _globals['_MACHINEQUERY']._serialized_end=1964
-  _globals['_MACHINETYPE']._serialized_start=1967
-  _globals['_MACHINETYPE']._serialized_end=2192
-  _globals['_PRICES']._serialized_start=2195
-  _globals['_PRICES']._serialized_end=2358
-  _globals['_PRICES_GPUTYPESENTRY']._serialized_start=2311
-  _globals['_PRICES_GPUTYPESENTRY']._serialized_end=2358
-  _globals['_MACHINETYPES']._serialized_start=2360
-  _globals['_MACHINETYPES']._serialized_end=2448
+  _globals['_RUNREPORT']._serialized_end=586
+  _globals['_RUNREPORTED']._serialized_start=588
+  _globals['_RUNREPORTED']._serialized_end=619
+  _globals['_RUN']._serialized_start=622
+  _globals['_RUN']._serialized_end=889
+  _globals['_RUNQUERY']._serialized_start=892
+  _globals['_RUNQUERY']._serialized_end=1384
+  _globals['_RUNQUERY_CONDITION']._serialized_start=1250
+  _globals['_RUNQUERY_CONDITION']._serialized_end=1310
+  _globals['_RUNQUERY_ORDER']._serialized_start=1312
+  _globals['_RUNQUERY_ORDER']._serialized_end=1355
+  _globals['_RUNPAGE']._serialized_start=1386
+  _globals['_RUNPAGE']._serialized_end=1440
+  _globals['_EXPERIMENT']._serialized_start=1443
+  _globals['_EXPERIMENT']._serialized_end=1609
+  _globals['_EXPERIMENTQUERY']._serialized_start=1611
+  _globals['_EXPERIMENTQUERY']._serialized_end=1628
+  _globals['_EXPERIMENTS']._serialized_start=1630
+  _globals['_EXPERIMENTS']._serialized_end=1687
+  _globals['_EXPERIMENTCHANGE']._serialized_start=1689
+  _globals['_EXPERIMENTCHANGE']._serialized_end=1766
+  _globals['_MACHINEQUERY']._serialized_start=1768
+  _globals['_MACHINEQUERY']._serialized_end=1782
+  _globals['_MACHINETYPE']._serialized_start=1785
+  _globals['_MACHINETYPE']._serialized_end=2010
+  _globals['_PRICES']._serialized_start=2013
+  _globals['_PRICES']._serialized_end=2176
+  _globals['_PRICES_GPUTYPESENTRY']._serialized_start=2129
+  _globals['_PRICES_GPUTYPESENTRY']._serialized_end=2176
+  _globals['_MACHINETYPES']._serialized_start=2178
+  _globals['_MACHINETYPES']._serialized_end=2266
 # @@protoc_insertion_point(module_scope)

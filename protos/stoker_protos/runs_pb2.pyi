@@ -152,32 +152,11 @@ class RunReport(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    @_typing.final
-    class NotesEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
-        def __init__(
-            self,
-            *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
     ATTEMPT_FIELD_NUMBER: _builtins.int
     CURVES_FIELD_NUMBER: _builtins.int
     RESULTS_FIELD_NUMBER: _builtins.int
     PACKAGES_FIELD_NUMBER: _builtins.int
     GIT_COMMIT_FIELD_NUMBER: _builtins.int
-    NOTES_FIELD_NUMBER: _builtins.int
     git_commit: _builtins.str
     @_builtins.property
     def attempt(self) -> _job_pb2.Attempt: ...
@@ -195,10 +174,6 @@ class RunReport(_message.Message):
     def packages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """As in "numpy==2.1.0"."""
 
-    @_builtins.property
-    def notes(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """An empty value removes the note."""
-
     def __init__(
         self,
         *,
@@ -207,11 +182,10 @@ class RunReport(_message.Message):
         results: Global___Results | None = ...,
         packages: _abc.Iterable[_builtins.str] | None = ...,
         git_commit: _builtins.str = ...,
-        notes: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "results", b"results"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "curves", b"curves", "git_commit", b"git_commit", "notes", b"notes", "packages", b"packages", "results", b"results"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "curves", b"curves", "git_commit", b"git_commit", "packages", b"packages", "results", b"results"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -243,26 +217,6 @@ Global___RunReported: _TypeAlias = RunReported  # noqa: Y015
 class Run(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    @_typing.final
-    class NotesEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
-        def __init__(
-            self,
-            *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
     JOB_FIELD_NUMBER: _builtins.int
     WORKSPACE_FIELD_NUMBER: _builtins.int
     EXPERIMENT_FIELD_NUMBER: _builtins.int
@@ -271,7 +225,6 @@ class Run(_message.Message):
     GIT_COMMIT_FIELD_NUMBER: _builtins.int
     METRICS_FIELD_NUMBER: _builtins.int
     RESULTS_FIELD_NUMBER: _builtins.int
-    NOTES_FIELD_NUMBER: _builtins.int
     PACKAGES_FIELD_NUMBER: _builtins.int
     CURVES_FIELD_NUMBER: _builtins.int
     workspace: _builtins.str
@@ -294,10 +247,6 @@ class Run(_message.Message):
         """By attempt, and then in the order of its nodes."""
 
     @_builtins.property
-    def notes(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """Short facts about it, such as that its sweep has stopped it early."""
-
-    @_builtins.property
     def packages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """These two only where a query asks for them."""
 
@@ -314,13 +263,12 @@ class Run(_message.Message):
         git_commit: _builtins.str = ...,
         metrics: _abc.Iterable[Global___MetricSummary] | None = ...,
         results: _abc.Iterable[Global___Results] | None = ...,
-        notes: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         packages: _abc.Iterable[_builtins.str] | None = ...,
         curves: _abc.Iterable[Global___Curve] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["curves", b"curves", "experiment", b"experiment", "git_commit", b"git_commit", "gpu_seconds", b"gpu_seconds", "job", b"job", "metrics", b"metrics", "notes", b"notes", "packages", b"packages", "results", b"results", "run_seconds", b"run_seconds", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["curves", b"curves", "experiment", b"experiment", "git_commit", b"git_commit", "gpu_seconds", b"gpu_seconds", "job", b"job", "metrics", b"metrics", "packages", b"packages", "results", b"results", "run_seconds", b"run_seconds", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -6,7 +6,6 @@ from math import nan
 import pytest
 
 from stoker.errors import NotFound, NotPermitted, StokerError
-from stoker.runs import latest_results
 from stoker.runs.queries import parse_condition, parse_order
 from stoker_protos.access_pb2 import OPERATOR
 from stoker_protos.controller_pb2 import JobControl
@@ -64,21 +63,21 @@ def lab(store):
 
 def test_a_record_outlasts_its_job_and_adds_up_its_attempts(lab):
     job = lab.submit("--flag a=1 -N 2 --gpus-per-node=1")
-    lab.log(job, metrics={"loss": [3, 1, 2]}, packages=["numpy==2"], git_commit="abc", notes={"a": "1", "b": "2"})
+    lab.log(job, metrics={"loss": [3, 1, 2]}, packages=["numpy==2"], git_commit="abc")
     lab.log(job, results=Results(node="n1", tree="0" * 64))
     lab.wait(100)
     lab.control(job, requeue=JobControl.Requeue())
     for node, tree in (("n2", "2"), ("n1", "f"), ("n1", "1")):
-        lab.log(job, 1, results=Results(node=node, tree=tree * 64), notes={"a": ""})
+        lab.log(job, 1, results=Results(node=node, tree=tree * 64))
     lab.wait(50)
     lab.end_step(job)
     lab.restart()
 
     (run,) = lab.runs(with_curves=True, with_packages=True)
     assert (run.job.attempt, run.gpu_seconds, run.run_seconds) == (1, 300, 150)
-    assert (run.packages, run.git_commit, run.notes) == (["numpy==2"], "abc", {"b": "2"})
+    assert (run.packages, run.git_commit) == (["numpy==2"], "abc")
     assert (run.curves[0].values, run.metrics[0].last.value, run.metrics[0].min.step) == ([3, 1, 2], 2, 1)
-    assert latest_results(run) == ["1" * 64, "2" * 64]
+    assert [part.tree for part in run.results] == ["0" * 64, "1" * 64, "2" * 64]
     assert not lab.runs()[0].curves
     assert not lab.runs(with_curves=True, curve_names=["other"])[0].curves
 

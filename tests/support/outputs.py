@@ -5,7 +5,6 @@ import zipfile
 
 from stoker.artifacts.downloads import read_files, read_tree
 from stoker.client import Cluster
-from stoker.runs import latest_results
 from stoker_protos.runs_pb2 import RunQuery
 from tests.support.cluster import STOKER
 
@@ -21,7 +20,8 @@ def curves(cluster, job):
 
 def stored(cluster, job):
     """The text of each file of the output folder, by name."""
-    trees = latest_results(record(cluster, job))
+    parts = record(cluster, job).results
+    trees = [part.tree for part in parts if part.attempt == parts[-1].attempt]
 
     async def read(client):
         entries = [entry for tree in trees for entry in (await read_tree(client, tree, int(job))).entries]

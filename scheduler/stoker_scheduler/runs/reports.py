@@ -1,6 +1,6 @@
 """What a report does to a run's record."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from stoker import hostlist
@@ -14,9 +14,7 @@ from stoker_scheduler.runs.curves import extended, summary_of
 MAX_POINTS_IN_REPORT = 200_000
 MAX_METRICS = 200
 MAX_PACKAGES = 5000
-MAX_NOTES = 32
 _LONGEST_NAME = 256
-_LONGEST_NOTE = 4096
 
 
 @dataclass
@@ -36,15 +34,11 @@ def check(report: RunReport) -> None:
             raise StokerError(f"the curve {quoted(curve.name)} needs a value and a time for each of its steps")
     if report.HasField("results"):
         checked_tree(report.results.tree)
-    if len(report.notes) > MAX_NOTES or any(
-        len(text) > _LONGEST_NOTE for pair in report.notes.items() for text in pair
-    ):
-        raise StokerError(f"a run has at most {MAX_NOTES} notes, of up to {_LONGEST_NOTE} characters")
 
 
 def apply(draft: Draft, report: RunReport, stored_curve: Callable[[str], Curve]) -> list[str]:
     """Returns what was left out. Nothing is refused for a limit that the sender could not see."""
-    warnings = _add_curves(draft, report, stored_curve) + _add_notes(draft.run, report.notes)
+    warnings = _add_curves(draft, report, stored_curve)
     if report.HasField("results"):
         _add_results(
             draft.run, Results(attempt=report.attempt.number, node=report.results.node, tree=report.results.tree)
@@ -80,18 +74,6 @@ def _by_name(curves: Iterable[Curve]) -> dict[str, Curve]:
         name, times = legible(part.name), part.times or [0.0] * len(part.steps)
         joined.setdefault(name, Curve(name=name)).MergeFrom(Curve(steps=part.steps, values=part.values, times=times))
     return joined
-
-
-def _add_notes(run: Run, notes: Mapping[str, str]) -> list[str]:
-    warnings = []
-    for name, text in notes.items():
-        if not text:
-            run.notes.pop(name, None)
-        elif name in run.notes or len(run.notes) < MAX_NOTES:
-            run.notes[name] = text
-        else:
-            warnings.append(f"the note {quoted(name)} is not recorded: a run has at most {MAX_NOTES}")
-    return warnings
 
 
 def _add_results(run: Run, new: Results) -> None:

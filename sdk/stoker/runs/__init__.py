@@ -1,11 +1,8 @@
 """Runs: batch jobs whose flags, code, metrics and results are kept."""
 
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from stoker_protos.job_pb2 import JobRequest
-
-if TYPE_CHECKING:
-    from stoker_protos.runs_pb2 import Run
 
 # Any of these makes a job a run.
 RUN_FIELDS: Final = ("snapshot", "experiment", "flags", "setup", "trial", "sweep")
@@ -21,9 +18,3 @@ def is_run(request: JobRequest) -> bool:
 
 def flags_of(request: JobRequest) -> dict[str, str]:
     return {flag.name: flag.value for flag in request.flags}
-
-
-def latest_results(run: "Run") -> list[str]:
-    """The trees of the latest attempt that has stored any, in the order of its nodes."""
-    latest = max((results.attempt for results in run.results), default=0)
-    return [results.tree for results in run.results if results.attempt == latest]

@@ -40,7 +40,6 @@ def as_document(run: Run) -> dict[str, object]:
         "flags": flags_of(run.job.request),
         "metrics": {summary.name: for_json(summary.last.value) for summary in run.metrics},
         "summaries": {summary.name: _summary(summary) for summary in run.metrics},
-        "notes": dict(sorted(run.notes.items())),
     }
 
 
