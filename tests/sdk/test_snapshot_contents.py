@@ -10,6 +10,7 @@ from stoker.artifacts import hashes, trees
 from stoker.artifacts.hashes import Hashes
 from stoker.artifacts.selection import Selection
 from stoker.artifacts.snapshots import describe
+from stoker.artifacts.uploads import Sent
 from stoker.errors import StokerError
 from tests.support.cluster import need
 
@@ -163,3 +164,11 @@ def test_a_damaged_cache_is_passed_over(folder, junk):
     (cache,) = hashes.cache_folder().iterdir()
     cache.write_bytes(junk)
     assert snapshot(folder).tree == tree
+
+
+@pytest.mark.parametrize(
+    ("files", "sent", "ending"),
+    [(1, 0, "the cluster has it already"), (2, 0, "the cluster has them already"), (2, 1, "sent 1 file (5 B)")],
+)
+def test_the_summary_says_what_had_to_be_sent(files, sent, ending):
+    assert Sent("digest", files, 5 * files, sent, 5 * sent, ()).summary().endswith(ending)

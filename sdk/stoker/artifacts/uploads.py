@@ -34,7 +34,7 @@ class Sent:
         if not self.files:
             return "no files"
         if not self.sent_files:
-            return f"{whole}; the cluster has them already"
+            return f"{whole}; the cluster has {'it' if self.files == 1 else 'them'} already"
         return f"{whole}; sent {counted(self.sent_files, 'file')} ({format_bytes(self.sent_size)})"
 
 
