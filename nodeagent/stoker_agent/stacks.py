@@ -13,10 +13,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 from weakref import WeakValueDictionary
 
 from stoker.errors import NotFound
 from stoker.stacks import inert
+from stoker_agent import children
 from stoker_agent.containers.gpus import find_program
 from stoker_agent.core.state import JobKey, Node, Phase
 from stoker_agent.keeper.processes import ProcessTable
@@ -144,26 +146,22 @@ async def _spy_on(pid: int, account: Account) -> bytes:
         raise OSError("py-spy is not installed on this node")
     # By descriptor, since the user may have no way into the folder that it is installed in.
     with open(program, "rb") as file:
-        spy = await asyncio.create_subprocess_exec(
-            *(*_as_user(account), f"/proc/self/fd/{file.fileno()}", "dump", "--json", "--nonblocking", f"--pid={pid}"),
-            stdin=asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.STDOUT,
-            pass_fds=[file.fileno()],
-            cwd="/",
-            env={},
-        )
-    assert spy.stdout
+        command = [*_as_user(account), f"/proc/self/fd/{file.fileno()}", "dump", "--json", "--nonblocking"]
+        async with children.running(
+            [*command, f"--pid={pid}"], stdout=PIPE, stderr=STDOUT, pass_fds=[file.fileno()], env={}
+        ) as spy:
+            return await _answer_of(spy)
+
+
+async def _answer_of(spy: children.Child) -> bytes:
     try:
-        await spy.stdout.readexactly(_MOST_BYTES_READ)
+        await spy.output.readexactly(_MOST_BYTES_READ)
         raise ValueError("its stacks are too long")
     except asyncio.IncompleteReadError as end:
-        if await spy.wait():
-            raise OSError(f"py-spy: {os.fsdecode(end.partial.strip().splitlines()[0])}") from None
+        if status := await spy.wait():
+            cause = os.fsdecode(end.partial).strip().partition("\n")[0] or f"it ended with status {status}"
+            raise OSError(f"py-spy: {cause}") from None
         return end.partial
-    finally:
-        with suppress(ProcessLookupError):
-            spy.kill()
 
 
 def _as_user(account: Account) -> list[str]:

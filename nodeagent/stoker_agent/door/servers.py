@@ -12,6 +12,7 @@ from pathlib import Path
 from stoker.errors import StokerError
 from stoker.layout import Layout
 from stoker.text import decode
+from stoker_agent import children
 
 _START_SECONDS = 60
 _COMPLAINT_BYTES = 4096
@@ -49,27 +50,20 @@ async def ensure_server(layout: Layout, account: pwd.struct_passwd) -> None:
 
 async def _run(command: list[str], environ: dict[str, str]) -> tuple[int, str]:
     """Its status, and the end of its stderr."""
-    starter = await asyncio.create_subprocess_exec(
-        *command,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        env=environ,
-        cwd="/",
-        start_new_session=True,
-    )
-    assert starter.stderr
-    complaint = b""
-    try:
-        async with asyncio.timeout(_START_SECONDS):
-            while more := await starter.stderr.read(_COMPLAINT_BYTES):
-                complaint = (complaint + more)[-_COMPLAINT_BYTES:]
-            return await starter.wait(), decode(complaint)
-    finally:
-        # One that is not yet listening would be missed by `stoker down`.
-        if starter.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(starter.pid, signal.SIGKILL)
+    async with children.running(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, env=environ, start_new_session=True
+    ) as starter:
+        complaint = b""
+        try:
+            async with asyncio.timeout(_START_SECONDS):
+                while more := await starter.output.read(_COMPLAINT_BYTES):
+                    complaint = (complaint + more)[-_COMPLAINT_BYTES:]
+                return await starter.wait(), decode(complaint)
+        finally:
+            # One that is not yet listening would be missed by `stoker down`.
+            if starter.process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(starter.process.pid, signal.SIGKILL)
 
 
 def as_user(name: str, uid: int, command: list[str]) -> list[str]:

@@ -1,6 +1,5 @@
 """Starting a run's workers, and hearing their answers."""
 
-import asyncio
 import json
 import os
 import subprocess
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from stoker.errors import Unavailable
 from stoker.text import decode, encode, legible
+from stoker_agent import children
 from stoker_agent.core.launches import NULL_DEVICE
 from stoker_agent.core.state import JobRecord
 from stoker_agent.door.servers import as_user, own_code
@@ -76,27 +76,15 @@ class Workers:
         account = self._record.account
         assert account
         command = as_user(account.name, account.uid, _command("list", self._plan_file("fetch")))
-        lister = await asyncio.create_subprocess_exec(
-            *command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env=own_code(),
-            cwd="/",
-        )
-        assert lister.stdout
-        try:
+        async with children.running(
+            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=own_code()
+        ) as lister:
             with suppress(ValueError, TypeError, AttributeError, RecursionError):
-                async for line in lister.stdout:
+                async for line in lister.output:
                     if not (fields := json.loads(line)):
                         return
                     yield _live_file(*fields)
-            raise Unavailable(f"cannot list the output folder on {self._site.name}")
-        finally:
-            if lister.returncode is None and not lister.stdout.at_eof():
-                with suppress(ProcessLookupError):
-                    lister.kill()
-            await lister.communicate()
+        raise Unavailable(f"cannot list the output folder on {self._site.name}")
 
     @property
     def have_begun(self) -> bool:
