@@ -130,6 +130,28 @@ def test_markup_stays_text_and_a_page_among_the_files_is_downloaded(cluster, pag
     expect(page).to_have_url(f"/jobs/{job}/files")
 
 
+def test_a_form_outlasts_the_console_and_a_shell_does_not(cluster, sign_in):
+    console = Console(cluster)
+    page = sign_in(console, console.first_link)
+    terminal = page.context.new_page()
+    terminal.goto(f"/jobs/{cluster.submit('--wrap', 'sleep 600')}/terminal")
+    expect(terminal.locator(".xterm-rows")).to_contain_text(re.compile("[#$]"))
+    terminal.keyboard.type("echo $$ > shell.pid\n")
+    shell = wait_until(lambda: cluster.read("shell.pid").strip())
+    page.goto("/jobs/new")
+    fill(page, More_options="x" * 1_100_000, Name="kept")
+    page.keyboard.press("Enter")
+    expect(page.locator(".q-field--error")).to_have_text(re.compile("More options.*characters at most"))
+
+    console.process.terminate()
+    console.process.wait()
+    assert not is_running(int(shell))
+    terminal.close()
+    Console(cluster, f"--port={console.url.rpartition(':')[2]}")
+    expect(page.locator(".q-field--error")).to_have_count(0)
+    expect(page.get_by_label("Name", exact=True)).to_have_value("kept")
+
+
 def test_a_page_outlasts_the_controller_and_the_agent_but_not_its_session(make_cluster, sign_in):
     cluster = make_cluster(config=ONE_NODE.format(""))
     console = Console(cluster)

@@ -17,6 +17,7 @@ name = "n1"
 cpus = 4
 """
 VOLUME = '[[volumes]]\nname = "datasets"\nuri = "/srv/datasets"\nread_only = true\n'
+CLOSED_VOLUME = '[[volumes]]\nname = "patients"\nuri = "/srv/patients"\nusers = ["nobody"]\n'
 
 
 def test_the_overview_shows_each_gpus_owner_load_and_health(make_cluster, sign_in, tmp_path):
@@ -53,7 +54,7 @@ def test_a_thousand_gpus_are_mapped_paged_and_searched(make_cluster, sign_in):
 
 
 def test_an_admin_changes_what_a_user_may_only_look_at(make_cluster, sign_in, other_user):
-    cluster = make_cluster(config=NODES + VOLUME)
+    cluster = make_cluster(config=NODES + VOLUME + CLOSED_VOLUME)
     private = train(cluster, "--flag=peak=1")
     console = Console(cluster)
     admin = sign_in(console, console.first_link)
@@ -73,6 +74,7 @@ def test_an_admin_changes_what_a_user_may_only_look_at(make_cluster, sign_in, ot
     for tab, shown in (("nodes", "Drained"), ("volumes", "/srv/datasets"), ("users", "Only admins")):
         user.goto(f"/admin/{tab}")
         expect(user.locator(".page")).to_contain_text(shown)
+        expect(user.locator(".page")).not_to_contain_text("patients")
         expect(user.locator(".page").get_by_role("button")).to_have_count(0)
     user.goto("/experiments")
     expect(user.get_by_text("No runs yet")).to_be_visible()
@@ -80,6 +82,8 @@ def test_an_admin_changes_what_a_user_may_only_look_at(make_cluster, sign_in, ot
 
     admin.get_by_role("button", name="Resume n1").click()
     expect(admin.get_by_role("row", name="n1")).to_contain_text("Idle")
+    admin.goto("/admin/volumes")
+    expect(admin.get_by_role("row", name="patients")).to_contain_text("nobody")
     admin.goto("/admin/usage")
     expect(admin.get_by_role("region", name="Usage")).to_contain_text("root")
     admin.goto("/admin/users")

@@ -20,6 +20,11 @@ def errors(**values):
     return raised.value.by_field
 
 
+@pytest.mark.parametrize(("typed", "minutes"), [("4h", 240), ("1h30m", 90), ("90", 90), ("1-12", 2160)])
+def test_a_time_limit_may_have_units(typed, minutes):
+    assert examine(draft(time=typed), UTC).submission.overrides.time_limit_minutes == minutes
+
+
 def test_every_mistake_is_told_at_once_and_by_its_field():
     found = errors(nodes="many", retention="soon", volumes="nowhere", time="1:2:3:4", options="'open", script=" ")
     assert found.keys() == {"nodes", "retention", "volumes", "time", "options", "script"}

@@ -76,7 +76,8 @@ def _header(view: View, section: str) -> None:
         with ui.link(target="/").classes("brand"):
             ui.element("img").props('src=/static/flame.svg alt="" width=22 height=22')
             ui.label("Stoker")
-            ui.label(view.session.brief.name).classes("cluster")
+            if view.session.brief.name != "stoker":
+                ui.label(view.session.brief.name).classes("cluster")
         with ui.element("nav").props("aria-label=Sections"):
             for name, path in SECTIONS.items():
                 ui.link(name, path).props("aria-current=page" if name == section else "")

@@ -33,6 +33,8 @@ def build(layout: Layout, url: str) -> ASGIApp:
     # Nobody need be signed in there, so it can have no page.
     app.add_route("/_nicegui/{path:path}", lambda _: Response(status_code=404))
     frame.add_page_for_the_lost()
+    sessions = Sessions(layout)
+    app.on_shutdown(sessions.end_shells)
     outer = FastAPI(openapi_url=None)
     ui.run_with(
         outer,
@@ -46,4 +48,4 @@ def build(layout: Layout, url: str) -> ASGIApp:
         reconnect_timeout=_RECONNECT_SECONDS,
         show_welcome_message=False,
     )
-    return OwnOriginOnly(Gate(outer, Sessions(layout), url), url)
+    return OwnOriginOnly(Gate(outer, sessions, url), url)

@@ -56,12 +56,16 @@ class Session:
                 self.is_away = True
             self.checked_at = time.monotonic()
 
-    async def sign_out(self) -> None:
-        # While the token still serves. A shell that is only cut off lingers for minutes.
+    async def end_shells(self) -> None:
+        """A shell that is only cut off lingers for minutes."""
         for shell in self.shells:
             shell.stop()
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*(shell.ended.wait() for shell in self.shells)), _ANSWER_SECONDS)
+
+    async def sign_out(self) -> None:
+        # While the token still serves.
+        await self.end_shells()
         await self.cluster.revoke_tokens(TokenRevocation(ids=[self._token_id]))
         self.has_ended = True
 
@@ -88,6 +92,9 @@ class Sessions:
         if session.has_ended:
             raise Untrusted("the session has ended")
         return session
+
+    async def end_shells(self) -> None:
+        await asyncio.gather(*(session.end_shells() for session in self._known.values()))
 
     async def _resume(self, key: str) -> Session:
         await self._forget_idle()

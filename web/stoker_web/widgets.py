@@ -8,6 +8,7 @@ from nicegui.elements.mixins.text_element import TextElement
 
 from stoker.errors import StokerError
 from stoker.text import legible
+from stoker_protos.runs_pb2 import Prices
 
 Data = TypeVar("Data")
 Tone = Literal["good", "busy", "waiting", "bad", "idle"]
@@ -34,6 +35,10 @@ def sentence(error: StokerError | str) -> str:
     # The name of a node, an option or a command is left as it is.
     is_word = first.isalpha() and first not in ("stoker", "sbatch", "srun")
     return (words[:1].upper() + words[1:] if is_word else words) + ("" if words.endswith((".", "?")) else ".")
+
+
+def money(amount: float, prices: Prices) -> str:
+    return f"{amount:,.2f} {prices.currency}".strip()
 
 
 def row() -> ui.element:

@@ -154,7 +154,7 @@ class UserService:
         else:
             view = overview.describe(cluster, with_retained=request.with_retained)
         view.version, view.controller_host, view.started_at = stoker.__version__, socket.gethostname(), self._started_at
-        view.volumes.extend(() if request.brief else volumes.open_to(cluster, caller.user.name))
+        view.volumes.extend(volumes.shown_to(cluster, caller.user.name, caller.is_admin))
         if cluster.priorities.is_multifactor:
             view.priority_weights.CopyFrom(PriorityFactors(**cluster.priorities.weights._asdict()))
         view.caller.CopyFrom(caller.user)

@@ -9,6 +9,15 @@ function switchTheme() {
   remember("theme", dark ? "dark" : "light");
 }
 
+// What is typed into the form for a new job, for as long as the tab lasts.
+function keptFields(form) {
+  return JSON.parse(sessionStorage.getItem(`form-${form}`) ?? "{}");
+}
+
+function keepField(form, name, value) {
+  sessionStorage.setItem(`form-${form}`, JSON.stringify({ ...keptFields(form), [name]: value }));
+}
+
 // A tab that nobody sees asks the cluster for nothing.
 function reportHiding() {
   const report = () => emitEvent("hidden", document.hidden);

@@ -6,19 +6,19 @@ from stoker_web.view import View
 
 
 async def volumes(view: View) -> None:
-    named = (await view.cluster.describe_cluster()).volumes
+    named = view.session.brief.volumes
     if not named:
         advice = "An admin names them under [[volumes]] in stoker.toml. A job can also mount a folder or a bucket:"
         example = "sbatch --volume s3://BUCKET/PATH:/data job.sh"
-        widgets.empty("There is no volume that you may mount", advice, icon="storage", command=example)
+        widgets.empty("No volumes for you yet", advice, icon="storage", command=example)
         return
     rows = (
         Row(
             each.name,
-            (each.name, each.uri, "Read" if each.read_only else "Read and write", ", ".join(each.users) or "Everyone"),
+            (each.name, each.uri, "Read only" if each.read_only else "Writable", ", ".join(each.users) or "Everyone"),
         )
         for each in named
     )
     Table("Volumes", ("Volume", "Where it is", "Access", Column("Who may mount it", is_minor=True)), rows)
-    with widgets.text("p", "These are the volumes that you may mount, as in ").classes("muted"):
+    with widgets.text("p", "A job mounts one in the form's Volumes field, or as in ").classes("muted"):
         widgets.text("code", f"sbatch --volume {named[0].name}:/data")
