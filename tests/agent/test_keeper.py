@@ -239,6 +239,9 @@ def test_the_starter_gives_a_task_what_a_fork_does_with_fewer_page_faults(keeper
         for preamble in ("", "x")
     )
     assert not any(word.startswith(b"uid=0") for word in started)
+    # make leaves the C library's own signals, 32 and 33, ignored. Python cannot undo that, and no program minds.
+    ignored = forked.index(b"SigIgn:") + 1
+    forked[ignored] = b"%016x" % (int(forked[ignored], 16) & ~(0b11 << 31))
     assert started == forked
     assert int(quick) < int(slow)
 

@@ -66,8 +66,8 @@ def test_cuda_counts_from_zero_where_other_gpus_are_denied(gpu_cluster):
 
 def test_a_broken_driver_is_reported(gpu_cluster):
     cluster = gpu_cluster(StandInGpu(), error=pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
-    assert "version mismatch" in cluster.out("stoker", "status")
-    assert "version mismatch" in cluster.out("scontrol", "show", "node")
+    assert "the kernel module and the library differ" in cluster.out("stoker", "status")
+    assert "the kernel module and the library differ" in cluster.out("scontrol", "show", "node")
 
 
 def test_a_job_sees_only_the_gpus_that_it_asked_for(cluster):

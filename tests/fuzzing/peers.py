@@ -158,11 +158,11 @@ class _Launcher:
 
 def _command_server(folder, converse):
     """The real commands, of a cluster that is not running."""
-    loop = asyncio.new_event_loop()
+    loop, layout = asyncio.new_event_loop(), Layout(folder)
 
     async def serve(data):
-        async with Cluster.at(Layout(folder)) as cluster:
-            calls = _Calls(cluster, dispatch)
+        async with Cluster.at(layout) as cluster:
+            calls = _Calls(layout, cluster, dispatch)
             launcher = await converse(calls, data)
             for _ in range(100):
                 if calls.running:

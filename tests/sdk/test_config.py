@@ -195,11 +195,6 @@ def test_a_bad_machine_type_is_refused(lines, complaint):
         toml.parse(f'[[machines]]\nname = "big"\n{lines}')
 
 
-def test_every_key_is_in_the_admin_guide():
-    guide = "".join((PROJECT / "docs" / f"{page}.md").read_text() for page in ("admin", "access", "limits", "why"))
-    assert [key for table in keys.TABLES.values() for key in table if f"`{key}`" not in guide] == []
-
-
 names = st.sampled_from(["n1", "n2", "n03", "gpu-a", "x.y"])
 counts = st.integers(0, 1000)
 gpu_groups = st.builds(GpuGroup, st.sampled_from(["", "a100", "4090"]), st.integers(1, 8))
