@@ -71,6 +71,21 @@ def test_a_script_that_is_missing_is_named(tmp_path, scripted):
     assert failure_of(provider.list()) == f"the list script cannot be run: {tmp_path}/list: No such file or directory"
 
 
+def test_a_new_pool_is_refused_for_a_file_that_its_options_name_in_vain(tmp_path, site, scripted):
+    provider, absent = scripted(), str(tmp_path / "absent")
+    provider.check_files()
+    with pytest.raises(StokerError, match=f"notice names {absent}, and the controller finds no such file"):
+        scripted({"notice": absent}).check_files()
+    with pytest.raises(StokerError, match=f"key names {absent}"):
+        SshProvider(PoolSpec(node_names=["n1"], options={"key": absent}), site).check_files()
+    (tmp_path / "list").chmod(0o644)
+    with pytest.raises(StokerError, match=r"list script .*chmod"):
+        provider.check_files()
+    (tmp_path / "delete").unlink()
+    with pytest.raises(StokerError, match=r"delete script .* finds no such file"):
+        provider.check_files()
+
+
 def test_a_script_that_hangs_is_killed_with_all_that_it_started(tmp_path, scripted):
     async def give_up():
         call = asyncio.create_task(scripted(delete="sleep 600 & echo $$ $! >draft; mv draft pids; wait").delete("b"))

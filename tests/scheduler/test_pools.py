@@ -193,6 +193,21 @@ def test_at_size_zero_jobs_wait_unless_its_machines_could_never_serve(personal):
     assert len(sim.machines) == 2
 
 
+@pytest.mark.parametrize(
+    "spec, caller, cause", [({}, ADMIN, "created without --trusted"), ({"owner": "bob"}, ADA, "jobs of bob only")]
+)
+def test_a_job_of_a_user_whom_the_pool_does_not_run_is_told_so(spec, caller, cause):
+    with pytest.raises(StokerError, match=f"not available. Pool burst .*{cause}"):
+        Cloud(**spec).submit("-p burst", caller=caller)
+
+
+def test_a_job_that_names_no_partition_is_told_of_the_pool_if_there_are_no_other_nodes():
+    sim = Cloud({"nodes": (), "partitions": (PartitionConfig("main", default=True),)})
+    job = sim.submit()
+    assert (sim.state(job), sim.machines) == ("ReqNodeNotAvail", {})
+    assert sim.hints[0].endswith("as with --partition=burst.")
+
+
 def test_a_node_that_lacks_what_its_type_has_is_unusable_and_replaced():
     sim = Cloud(machine="big", min_nodes=1)
     sim.boot()

@@ -46,6 +46,8 @@ def test_a_link_works_once_and_its_session_until_it_is_revoked(cluster):
     cookie = signed_in(console, console.first_link)
     assert get(console, console.first_link).status == 403
     assert get(console, "/jobs", cookie).status == 200
+    moved = [get(console, path, cookie).headers["Location"] for path in ("/jobs/?all=1", "/%2Fx/", "/%5Cx/")]
+    assert moved == ["/jobs?all=1", "/x", "/%5Cx"]
     name = cookie.partition("=")[0]
     assert get(console, "/jobs", f"{name}={console.link().rpartition('=')[2]}").status == 401
 

@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
+from urllib.parse import quote
 
-from nicegui import ui
+from nicegui import app, ui
 from starlette.requests import Request
+from starlette.responses import RedirectResponse
 
 from stoker.errors import NotFound, StokerError, Unavailable
 from stoker_protos.access_pb2 import Role
@@ -65,10 +67,17 @@ def page(path: str, section: str) -> Callable[[Builder], Builder]:
 
 def add_page_for_the_lost() -> None:
     """After all other pages, since it takes any path."""
+    app.add_route("/{path:path}/", _without_last_slash)
 
     @page("/{path:path}", "Not found")
     async def lost(view: View, path: str) -> None:
         raise NotFound("there is no page at this address")
+
+
+def _without_last_slash(request: Request) -> RedirectResponse:
+    # To a browser, a second slash or a backslash at the start would name another host.
+    path, query = quote(request.path_params["path"].strip("/")), request.url.query
+    return RedirectResponse(f"/{path}?{query}" if query else f"/{path}")
 
 
 def _header(view: View, section: str) -> None:

@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import signal
+import sys
 import tempfile
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -33,7 +34,7 @@ def tensorboard(
 ) -> None:
     """Serve runs in TensorBoard on this machine, and follow those that are still running."""
     if not find_spec("tensorboard"):
-        raise StokerError("TensorBoard is not installed; run `pip install tensorboard`, or install stoker[tensorflow]")
+        raise StokerError(f"TensorBoard is not installed; run `{sys.executable} -m pip install tensorboard`")
     with tempfile.TemporaryDirectory(prefix="stoker-tensorboard-") as folder:
         asyncio.run(_until_stopped(jobs or [None], Path(folder), port, no_open))
 

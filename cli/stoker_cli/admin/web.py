@@ -17,6 +17,7 @@ import typer
 
 from stoker.client import Cluster
 from stoker.errors import StokerError
+from stoker.extras import advice_for
 from stoker.layout import Layout
 from stoker.spelling import quoted
 from stoker.trust import links
@@ -52,7 +53,7 @@ def web(
         _print_link(url or _running_console(layout, issued), issued)
         return
     if not importlib.util.find_spec("nicegui"):
-        raise StokerError("the console needs the web extra: pip install 'stoker[web]'")
+        raise StokerError(f"the console needs the web extra: {advice_for('web')}")
     if behind_proxy and not url:
         raise StokerError("--behind-proxy needs --url, the address at which browsers reach the proxy")
     tls = _checked_tls(tls_cert, tls_key)

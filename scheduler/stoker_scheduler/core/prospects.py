@@ -91,14 +91,14 @@ def _prospect(cluster: Cluster, shape: Shape, partition: Partition) -> Prospect:
     is_known = partition.nodes and all(node.has_reported or node.record.cpus for node in sample)
     if outline is None and (pool or is_known):
         nodes = outlook.models(pool, shape, demand) if pool else territory.nodes
-        if shortage := _shortage(shape, demand, nodes, partition):
+        if shortage := (pool and outlook.bar_to(pool, shape)) or _shortage(shape, demand, nodes, partition):
             obstacle, hopeless = Wait("PartitionConfig", shortage), True
         obstacle = obstacle or _too_small(demand, partition, nodes)
     if not obstacle and not fit(demand, (demand.capacity_of(n.pool) for n in sample if n.in_service), required):
         if pool and outline:
             fewest = demand.min_nodes if demand.wide else len(outline)
             obstacle, awaits_machines = outlook.wait_for_machines(cluster, pool, fewest), True
-        obstacle = obstacle or _unavailable(shape, territory.sample(_MOST_NODES_NAMED))
+        obstacle = obstacle or _unavailable(cluster, shape, territory.sample(_MOST_NODES_NAMED))
 
     sizes = {stock: demand.capacity_of(stock.sample.pool) for stock in territory.stocks if stock.in_service}
     for_all = _floors(demand, sizes, 1) if demand.may_use_one_node else {}
@@ -166,11 +166,15 @@ def _limit(shape: Shape, demand: Demand, partition: Partition) -> Wait | None:
     return None
 
 
-def _unavailable(shape: Shape, allowed: list[NodeState]) -> Wait:
+def _unavailable(cluster: Cluster, shape: Shape, allowed: list[NodeState]) -> Wait:
     missing = [node.name for node in allowed if not node.in_service or node.lacks_gpus]
     names = hostlist.fold([name for name in missing if name in shape.choice.required] or missing)
     if not names:
-        return Wait("ReqNodeNotAvail", "No node has joined its partition yet.")
+        others = sorted(cluster.pools.keys() - shape.partitions)
+        advice = (
+            f" A pool grows only for jobs that name it, as with --partition={others[0]}." if others else ""
+        )
+        return Wait("ReqNodeNotAvail", f"No node has joined its partition yet.{advice}")
     return Wait(
         f"ReqNodeNotAvail, UnavailableNodes:{names}", f"It needs nodes or GPUs that are out of service: {names}."
     )

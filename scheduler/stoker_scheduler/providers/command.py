@@ -14,7 +14,7 @@ from stoker_protos.pools_pb2 import PoolSpec
 from stoker_scheduler.providers import bootstrap, options
 from stoker_scheduler.providers.bootstrap import Bootstrap
 from stoker_scheduler.providers.interface import Listing, Site
-from stoker_scheduler.providers.ssh import LOGIN_OPTIONS, Login
+from stoker_scheduler.providers.ssh import LOGIN_FILES, LOGIN_OPTIONS, Login
 
 _SCRIPTS = ("create", "delete", "list")
 _SLURM_NAMES = {"ResumeProgram": "create", "SuspendProgram": "delete"}
@@ -38,6 +38,11 @@ class CommandProvider:
         self._scripts = _find_scripts(given)
         self._bootstrap = Bootstrap(spec, site, given)
         self._login = Login(spec, given, self._bootstrap) if "join" in given else None
+
+    def check_files(self) -> None:
+        for name, program in self._scripts.items():
+            options.check_runnable(f"the {name} script", program)
+        options.check_readable(self._spec.options, "notice", *LOGIN_FILES)
 
     async def create(self, node: str, invitation: str) -> None:
         if self._login:

@@ -29,6 +29,9 @@ class Provider(Protocol):
     def __init__(self, spec: PoolSpec, site: Site) -> None:
         """Does no I/O and keeps no state that a restart would lose. Refuses options that are unknown or missing."""
 
+    def check_files(self) -> None:
+        """Refuse a new pool whose options name what this machine lacks. It may block."""
+
     async def create(self, node: str, invitation: str) -> None:
         """Start a machine that installs the pool's SSH keys, runs its set-up script, and joins with the invitation.
 

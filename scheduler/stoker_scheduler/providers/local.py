@@ -38,6 +38,9 @@ class LocalProvider:
         self._spec, self._site = spec, site
         self._folder = local_pool_folder(site.layout, spec.name)
 
+    def check_files(self) -> None:
+        """It has no options, and its set-up script is in the pool's record."""
+
     async def create(self, node: str, invitation: str) -> None:
         layout = Layout(self._folder / node)
         await self.delete(node)

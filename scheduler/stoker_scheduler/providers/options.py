@@ -22,3 +22,17 @@ def path(options: Mapping[str, str], key: str) -> str:
     if (value := options.get(key, "")) and not os.path.isabs(value):
         raise StokerError(f"the option {key} needs an absolute path, not {quoted(value)}")
     return value
+
+
+def check_readable(options: Mapping[str, str], *keys: str) -> None:
+    for key in keys:
+        if (value := path(options, key)) and not os.access(value, os.R_OK):
+            fault = "may not read it" if os.path.exists(value) else "finds no such file on its machine"
+            raise StokerError(f"the option {key} names {value}, and the controller {fault}")
+
+
+def check_runnable(what: str, program: str) -> None:
+    if not os.path.isfile(program):
+        raise StokerError(f"{what} is to be {program}, and the controller finds no such file on its machine")
+    if not os.access(program, os.X_OK):
+        raise StokerError(f"{what} is to be {program}, and the controller may not run it: see `chmod +x`")

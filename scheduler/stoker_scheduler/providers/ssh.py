@@ -13,7 +13,8 @@ from stoker_scheduler.providers import bootstrap, options
 from stoker_scheduler.providers.bootstrap import Bootstrap
 from stoker_scheduler.providers.interface import Listing, Site
 
-LOGIN_OPTIONS = ("user", "port", "key", "known_hosts", "config", "source")
+LOGIN_FILES = ("key", "known_hosts", "config", "source")
+LOGIN_OPTIONS = ("user", "port", *LOGIN_FILES)
 # Those on the command line win over any file's.
 _SETTINGS = {
     "BatchMode": "yes",
@@ -99,7 +100,11 @@ class SshProvider:
         options.check_keys("ssh", spec.options, (*LOGIN_OPTIONS, *bootstrap.OPTIONS))
         if not spec.node_names:
             raise StokerError("the ssh provider needs its machines: name them with --nodes, as in 'gpu[01-04]'")
+        self._options = spec.options
         self._login = Login(spec, spec.options, Bootstrap(spec, site, spec.options))
+
+    def check_files(self) -> None:
+        options.check_readable(self._options, "notice", *LOGIN_FILES)
 
     async def create(self, node: str, invitation: str) -> None:
         self._untouched.add(node)

@@ -1,5 +1,6 @@
 """The Controller service's calls about pools."""
 
+import asyncio
 import time
 from collections.abc import Callable
 
@@ -29,7 +30,7 @@ class PoolService:
                 spec = change.create
                 checks.check_name(spec.name)
                 found = local.take_as_own(spec) if spec.provider == LOCAL else None
-                self._check(spec)
+                await asyncio.to_thread(self._check(spec).check_files)
                 await self._engine.send(PoolCreated(spec, found))
             case "resize":
                 self._check(changes.resized(self._engine.cluster, change.resize))

@@ -11,6 +11,7 @@ from stoker import outputs
 from stoker.client import Cluster, find_layout
 from stoker.daemons import ERROR_PREFIX
 from stoker.errors import StokerError
+from stoker.extras import advice_for
 from stoker.reports.gathering import report_of
 from stoker.text import legible
 from stoker.tuning import stored
@@ -23,9 +24,7 @@ def main() -> None:
     try:
         if not find_spec("optuna"):
             node = os.environ.get("SLURMD_NODENAME", "this node")
-            raise StokerError(
-                f"a sweep needs Optuna, which {node} lacks; run `{sys.executable} -m pip install 'stoker[tune]'` there"
-            )
+            raise StokerError(f"a sweep needs Optuna, which {node} lacks: {advice_for('tune')} there")
         tuning, template = stored.read_plan(sys.stdin.read())
         asyncio.run(_sweep(int(os.environ["SLURM_JOB_ID"]), tuning, template))
     except StokerError as error:

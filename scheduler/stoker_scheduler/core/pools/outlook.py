@@ -5,6 +5,7 @@ from itertools import islice
 from math import ceil
 
 from stoker.text import counted
+from stoker.trust.scope import Scope
 from stoker.why.words import sentence
 from stoker_protos.cluster_pb2 import Inventory, Node
 from stoker_protos.job_pb2 import Gpu
@@ -48,12 +49,24 @@ def models(pool: PoolState, shape: Shape, demand: Demand) -> list[NodeState]:
 def _names_for(pool: PoolState, shape: Shape, demand: Demand) -> list[str]:
     """Of as many nodes as it could use, were the pool at its largest."""
     choice = shape.choice
-    if shape.constraint or shape.reservation or not model(pool, demand).may_run(shape.user):
+    if bar_to(pool, shape):
         return []
     named = sorted(filter(pool.owns, choice.among or choice.required))
     others = () if choice.among else (name for name in pool.names() if name not in choice.required)
     most = min(demand.max_nodes, MAX_NODES)
     return [*filter(choice.allows, named), *islice(filter(choice.allows, others), most)][: max(most, len(named))]
+
+
+def bar_to(pool: PoolState, shape: Shape) -> str | None:
+    """Why no machine would ever be started for it, whatever its size."""
+    name, spec = pool.name, pool.spec
+    if not Scope(name, spec.owner, spec.trusted).covers(shape.user):
+        if spec.owner:
+            return f"Pool {name} runs the jobs of {spec.owner} only."
+        return f"Pool {name} was created without --trusted, so it runs no jobs of root: submit as another user."
+    if shape.constraint or shape.reservation:
+        return f"Pool {name} starts no machine for a job with --{'constraint' if shape.constraint else 'reservation'}."
+    return None
 
 
 def outline(pool: PoolState, shape: Shape, demand: Demand) -> list[Portion] | None:
