@@ -35,7 +35,7 @@ from stoker_scheduler.core import recovery
 from stoker_scheduler.core.history import LiveState
 from stoker_scheduler.core.outcome import Changes
 from stoker_scheduler.store.database import Store
-from stoker_scheduler.store.sql import FAILURES
+from stoker_scheduler.store.sql import FAILURES, PostgresError
 from stoker_scheduler.store.sqlite import read_only
 
 _FASTEST = 1
@@ -79,7 +79,11 @@ def _copy_store(layout: Layout, snapshot: Path) -> bool:
     if layout.database.exists():
         from stoker_scheduler.store.postgres import moving, server
 
-        return moving.to_sqlite(server.Server.named_in(layout.database), snapshot) or is_running
+        database = server.Server.named_in(layout.database)
+        try:
+            return moving.to_sqlite(database, snapshot) or is_running
+        except PostgresError as error:
+            raise PostgresError(f"cannot read {database}: {error}") from None
     with closing(read_only(layout.store)) as store:
         store.execute("VACUUM INTO ?", [str(snapshot)])
     return is_running

@@ -36,6 +36,7 @@ from stoker_scheduler.housekeeping import keep_history_short
 from stoker_scheduler.metrics import metrics_of
 from stoker_scheduler.monitoring import Health, serve_monitoring
 from stoker_scheduler.notifier import Notifier
+from stoker_scheduler.providers.command import remove_boot_scripts
 from stoker_scheduler.providers.interface import Site
 from stoker_scheduler.providers.kinds import open_provider
 from stoker_scheduler.provisioner import Provisioner
@@ -64,6 +65,7 @@ def run(layout: Layout, config: Config, start_over: Callable[[], NoReturn]) -> N
     """Serve until SIGTERM or SIGINT. Jobs go on without the controller."""
     # Before anything else in the folder is touched, since the store may be a newer release's.
     layout.controller.mkdir(mode=0o700, exist_ok=True)
+    remove_boot_scripts(layout)
     collector.make_full_collections_rare()
     # Each node and each user's command server holds a connection.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)

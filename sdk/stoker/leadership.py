@@ -52,12 +52,16 @@ class Controller:
         return self.role in ("leads", "stands by")
 
     @property
+    def lacks_database(self) -> bool:
+        return self.stance is not None and self.stance.lacks_database
+
+    @property
     def role(self) -> str:
         if self.leads:
             return "leads"
         if self.stance is None or self.stance.epoch:
             return "does not answer"
-        return "waits for its database" if self.stance.lacks_database else "stands by"
+        return "waits for its database" if self.lacks_database else "stands by"
 
     def __str__(self) -> str:
         return f"{self.host} {self.role}"
@@ -119,8 +123,9 @@ class Leaders:
         self._stances[address] = stance
         self.leader = _leader(self._stances)
         if self.leader:
-            # Whatever the other has said is out of date, even once this one has gone.
-            self._stances |= {each.address: None for each in _described(self._stances) if not each.is_well}
+            # The other's claim to lead is out of date, even once this one has gone.
+            claims = (each for each, said in self._stances.items() if said and said.epoch and each != self.leader)
+            self._stances |= dict.fromkeys(claims)
             self._has_leader.set()
             self._end_talks()
         else:

@@ -19,6 +19,8 @@ IN_USE = "Partition is in use"
 STATES = ("idle", "running", "preparing", "leaving", "unusable")
 
 _LARGEST_COUNT = 2**32 - 1
+# A provider that goes on failing is tried again within this time.
+_RECENT_SECONDS = 600
 
 
 def local_pool_folder(layout: Layout, pool: str) -> Path:
@@ -60,6 +62,15 @@ def parse_keys(text: str) -> list[str]:
 
 def state_of(pool: NodePool) -> str:
     return "deleting" if pool.deleting else "resizing" if pool.resizing else "steady"
+
+
+def warning_of(pool: NodePool) -> str:
+    """What a list of pools must not hide, since one whose provider fails is `steady` too."""
+    # In a listing, that is the controller's time.
+    is_recent = pool.billed_at - pool.trouble_at < _RECENT_SECONDS
+    if pool.trouble and (pool.failed_starts or is_recent):
+        return pool.trouble
+    return pool.hindrance
 
 
 def machine_state(machine: PoolMachine) -> str:

@@ -18,6 +18,8 @@ from stoker.text import encode, legible
 MAX_OUTPUT_BYTES = 8 << 20
 _MAX_CAUSE_CHARACTERS = 300
 _CHUNK_BYTES = 1 << 20
+# It is told a process group, and then that the program has ended. A pipe that closes between the two is a crash.
+_GUARD = ("/bin/sh", "-c", 'read -r group || exit; read -r _ || kill -s KILL -- "-$group"')
 
 
 async def run(
@@ -30,7 +32,8 @@ async def run(
 ) -> bytes:
     """Returns its stdout. A failure names `what`, and never holds `secret`.
 
-    If it fails or is cancelled, its whole process group is killed. One that succeeds may leave a daemon behind.
+    If it fails or is cancelled, its whole process group is killed. So it is if this process dies, lest a
+    machine come after the next controller has deleted it. One that succeeds may leave a daemon behind.
     """
     program = _Program(what, secret)
     # Even starting it can block, on a file server that hangs.
@@ -63,12 +66,20 @@ class _Program:
         self, command: Sequence[str], stdin: bytes, env: Mapping[str, str] | None, cwd: Path | None
     ) -> None:
         try:
-            with _start(command, stdin, env, cwd) as process, selectors.DefaultSelector() as selector:
+            with (
+                _guard() as guard,
+                _start(command, stdin, env, cwd) as process,
+                selectors.DefaultSelector() as selector,
+            ):
                 assert process.stdout and process.stderr
                 output, errors = bytearray(), bytearray()
                 selector.register(process.stdout, selectors.EVENT_READ, output)
                 selector.register(process.stderr, selectors.EVENT_READ, errors)
-                self._conclude(process, selector, output, errors)
+                _tell(guard, str(process.pid))
+                has_ended = self._follow(process, selector, output, errors)
+                _tell(guard, "")
+                guard.wait()
+                self._conclude(process, has_ended, output, errors)
                 # A daemon that it has left would die of a closed pipe.
                 while selector.get_map():
                     _read(selector, None)
@@ -78,9 +89,10 @@ class _Program:
                 cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else error
                 self.outcome.set_exception(StokerError(legible(f"{self._what} cannot be run: {cause}")))
 
-    def _conclude(
+    def _follow(
         self, process: subprocess.Popen[bytes], selector: selectors.BaseSelector, output: bytearray, errors: bytearray
-    ) -> None:
+    ) -> bool:
+        """False if it has printed too much to be let end by itself. It is not reaped yet."""
         self._group = process.pid
         if self._is_unwanted:
             self.kill()
@@ -92,7 +104,12 @@ class _Program:
             self.kill()
         with self._lock:
             self._group = 0
-        if not ending:
+        return bool(ending)
+
+    def _conclude(
+        self, process: subprocess.Popen[bytes], has_ended: bool, output: bytearray, errors: bytearray
+    ) -> None:
+        if not has_ended:
             self._fail(f"was stopped for printing over {MAX_OUTPUT_BYTES >> 20} MB")
         elif status := process.wait():
             how = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
@@ -117,6 +134,17 @@ def _start(
         return subprocess.Popen(
             command, stdin=given, stdout=pipe, stderr=pipe, env=env, cwd=cwd, start_new_session=True
         )
+
+
+def _guard() -> subprocess.Popen[bytes]:
+    null = subprocess.DEVNULL
+    return subprocess.Popen(_GUARD, bufsize=0, stdin=subprocess.PIPE, stdout=null, stderr=null, start_new_session=True)
+
+
+def _tell(guard: subprocess.Popen[bytes], line: str) -> None:
+    assert guard.stdin
+    with suppress(BrokenPipeError):
+        guard.stdin.write(f"{line}\n".encode())
 
 
 def _in_memory(content: bytes) -> IO[bytes]:

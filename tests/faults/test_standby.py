@@ -89,6 +89,27 @@ def test_the_standby_takes_over_with_no_job_lost_or_doubled(pair, stream):
     pair.run("stoker", "agent", "--join", max(invitation.split(), key=len), "--join-only", pair.home / "n2")
 
 
+def test_a_takeover_amid_a_resize_leaks_nothing_and_admins_go_on_at_the_dead_leaders_machine(pair, stream):
+    leader, _ = pair.settled()
+    head, cloud = pair.heads[leader], pair.home / "cloud"
+    (cloud / "machines").mkdir(parents=True)
+    create = "touch machines/$1; sleep 600"
+    for name, body in {"create": create, "delete": "rm -f machines/$1", "list": "ls machines"}.items():
+        (cloud / name).write_text(f"#!/bin/sh\ncd {cloud}; {body}\n")
+        (cloud / name).chmod(0o755)
+    pair.run("stoker", "pool", "create", "burst", "--provider=command", "--size=1", f"--option=scripts={cloud}")
+    wait_until((cloud / "machines" / "burst-1").exists)
+    pair.stop(leader, signal.SIGKILL)
+    try:
+        assert list(head.controller.glob(".boot-*"))
+        pair.run("stoker", "pool", "delete", "burst", "--dir", head.root)
+        wait_until(lambda: "burst" not in pair.run("sinfo").stdout)
+        assert not list((cloud / "machines").iterdir())
+    finally:
+        pair.start(leader)
+    assert not list(head.controller.glob(".boot-*"))
+
+
 def test_a_leader_that_was_frozen_amid_a_commit_wakes_as_the_standby(pair, stream, admin):
     leader, standby = pair.settled()
     frozen = pair.processes[leader]
@@ -136,7 +157,10 @@ def test_jobs_outlast_the_database_and_all_resumes(pair, stream, postgres):
         wait_until(lambda: all("database" in pair.health(host).get("cause", "") for host in HOSTS))
         # With the restart, this outlasts node_timeout.
         refusal = pair.run("sbatch", "--wrap=true", check=False, STOKER_PATIENCE="2")
-        assert refusal.returncode and "waits for its database" in refusal.stderr
+        assert refusal.returncode and refusal.stderr.count("waits for its database") == 2
+        assert "Bring PostgreSQL back" in pair.run("stoker", "doctor", "--json", check=False).stdout
+        backup = pair.run("stoker", "backup", "b.tar.gz", "--dir", pair.heads[HOSTS[0]].root, check=False)
+        assert "cannot read the database" in backup.stderr
     finally:
         postgres.start()
     stream.run_one()

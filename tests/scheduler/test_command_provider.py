@@ -3,6 +3,7 @@
 import asyncio
 import random
 import subprocess
+import sys
 
 import pytest
 
@@ -95,6 +96,16 @@ def test_a_script_that_hangs_is_killed_with_all_that_it_started(tmp_path, script
 
     asyncio.run(give_up())
     wait_until(lambda: not any(is_running(int(pid)) for pid in (tmp_path / "pids").read_text().split()))
+
+
+def test_a_script_is_killed_with_all_that_it_started_when_the_controller_is(tmp_path):
+    # More than a pipe holds, so that it goes on only once it is being followed.
+    script = "head -c 2000000 /dev/zero; sleep 600 & echo $! >new; mv new pid; wait"
+    code = f"import asyncio, stoker.programs as p; asyncio.run(p.run(['sh', '-c', {script!r}], 'it'))"
+    with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path) as controller:
+        wait_until((tmp_path / "pid").exists)
+        controller.kill()
+    wait_until(lambda: not is_running(int((tmp_path / "pid").read_text())))
 
 
 def test_a_script_that_succeeds_may_leave_a_daemon_that_goes_on_printing(tmp_path, scripted):

@@ -4,7 +4,7 @@ import pytest
 
 from stoker.config.model import GpuGroup, MachineConfig, PartitionConfig
 from stoker.errors import StokerError, Untrusted
-from stoker.pools import counts_of
+from stoker.pools import counts_of, warning_of
 from stoker.trust.scope import Scope
 from stoker_protos.controller_pb2 import NodeRevocation, NodeUpdate, PartitionUpdate
 from stoker_protos.job_pb2 import Volume
@@ -279,6 +279,26 @@ def test_failed_starts_back_off_and_try_other_names_first():
             sim.answer(call, "no capacity")
     assert [(node, at - tries[0][1]) for node, at in tries] == [("a", 0), ("b", 5), ("a", 15), ("b", 35)]
     assert (sim.state(job), sim.shown().trouble) == ("PoolTrouble", "b did not start: no capacity")
+
+
+def test_a_list_of_pools_warns_of_a_trouble_until_it_is_long_past():
+    sim = Cloud()
+    assert not warning_of(sim.shown())
+    sim.answers.remove(ListMachines)
+    sim.wait(30)
+    sim.answer(sim.calls[-1], failure="no credentials")
+    assert "no credentials" in warning_of(sim.shown())
+    sim.answers.add(ListMachines)
+    sim.wait(700)
+    assert sim.shown().trouble and not warning_of(sim.shown())
+
+
+def test_a_deletion_that_the_provider_holds_up_names_the_way_out():
+    sim = Cloud()
+    sim.answers.remove(ListMachines)
+    sim.delete()
+    sim.answer(sim.calls[-1], failure="no credentials")
+    assert "--abandon" in sim.shown().hindrance
 
 
 def test_a_machine_that_never_joins_is_given_up_and_its_invitation_is_void():

@@ -12,6 +12,7 @@ from stoker.client.connections import Admitter
 from stoker.daemons import running_pid
 from stoker.errors import Unavailable
 from stoker.layout import Layout
+from stoker.leadership import is_pair
 from stoker.trust.authority import Authority
 from stoker.trust.node import NodeIdentity
 from stoker_cli.admin import folders
@@ -46,7 +47,9 @@ def _is_ours(layout: Layout) -> bool:
 
 
 def _admit_owner(layout: Layout) -> Admission:
-    if not running_pid(layout.controller_pid) or not layout.controller_address.exists():
+    address = layout.controller_address.read_text() if layout.controller_address.exists() else ""
+    # Of two controllers the other may lead, and it has the same key.
+    if not (address and (is_pair(address) or running_pid(layout.controller_pid))):
         raise Unavailable(f"the controller of {layout.root} is not running: start it, or name its folder with --dir")
     user = User(name=folders.user_name(os.geteuid()), uid=os.geteuid())
-    return Authority.open(layout.controller).admit(user, layout.controller_address.read_text())
+    return Authority.open(layout.controller).admit(user, address)

@@ -93,6 +93,8 @@ def list_pools(as_json: AsJson = False, directory: ClusterOption = None) -> None
         print_json([_document(each, found.currency) for each in found.pools])
     elif found.pools:
         print_table(("POOL", "PROVIDER", "STATE", "SIZE", *map(str.upper, pools.STATES)), map(_row, found.pools))
+        for each in filter(pools.warning_of, found.pools):
+            note(f"pool {each.spec.name}: {pools.warning_of(each)}")
     else:
         note("there are no pools; an admin makes one with `stoker pool create`")
 

@@ -9,6 +9,7 @@ from stoker.client import Cluster
 from stoker.errors import StokerError, Unavailable
 from stoker.findings import Finding, fault, limited, sound
 from stoker.layout import Layout
+from stoker.leadership import NOT_LEADING, Controller
 from stoker.text import counted
 from stoker_cli.admin.administering import admitter_without_agent
 from stoker_cli.admin.processes import advice_on_outage
@@ -16,6 +17,7 @@ from stoker_cli.doctor.connection import local_nodes
 from stoker_protos.controller_pb2 import ClusterView
 
 _PATIENCE_SECONDS = 1
+_MEND_DATABASE = "Bring PostgreSQL back, or the way to it: the controller's log has the error."
 
 
 def exists(layout: Layout) -> bool:
@@ -29,16 +31,32 @@ async def examine(layout: Layout, seconds: float) -> tuple[list[Finding], Cluste
     try:
         async with asyncio.timeout(seconds):
             async with Cluster.at(layout, _PATIENCE_SECONDS, admitter_without_agent(layout)) as cluster:
-                view, pair = await cluster.describe_cluster(), await cluster.controllers()
+                try:
+                    view, pair = await cluster.describe_cluster(), await cluster.controllers()
+                except Unavailable as cause:
+                    return [_absence(layout, cause, await cluster.controllers())], None
     except (Unavailable, TimeoutError):
         return [fault("controller", "it does not answer", advice_on_outage(layout))], None
     except StokerError as error:
         return [fault("controller", "it refuses this user or machine", str(error))], None
     detail = f"cluster {view.name}, Stoker {view.version}, {counted(len(view.nodes), 'node')}"
     detail = "; ".join([detail, *(str(each) for each in pair if each.is_well)])
-    fix = "Start it, and see its log. Until then no controller can take over."
-    unwell = [limited("controller", str(each), fix) for each in pair if not each.is_well]
+    unwell = [_unready(each) for each in pair if not each.is_well]
     return [sound("controller", detail), *unwell, *_nodes(view, local_nodes(layout))], view
+
+
+def _absence(layout: Layout, cause: Unavailable, pair: list[Controller]) -> Finding:
+    if pair:
+        fix = _MEND_DATABASE if any(each.lacks_database for each in pair) else "Start them, and see their logs."
+        return fault("controller", f"none has answered: {' and '.join(map(str, pair))}", fix)
+    if str(cause).startswith(NOT_LEADING):
+        return fault("controller", str(cause), "See its log.")
+    return fault("controller", "it does not answer", advice_on_outage(layout))
+
+
+def _unready(standby: Controller) -> Finding:
+    fix = _MEND_DATABASE if standby.lacks_database else "Start it, and see its log."
+    return limited("controller", str(standby), f"{fix} Until then no controller can take over.")
 
 
 def _nodes(view: ClusterView, local: list[str]) -> Iterator[Finding]:

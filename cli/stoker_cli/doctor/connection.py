@@ -25,6 +25,7 @@ _NEAR_ENOUGH_SECONDS = 5
 # What adjtimex returns while nothing keeps the clock, and more room than its argument takes.
 _TIME_ERROR, _TIMEX_BYTES = 5, 512
 _SET_CLOCK = "Run `timedatectl set-ntp true`, or install chrony."
+_ONLY_A_LEADER = "One that stands by, or waits for its database, keeps it closed."
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,8 @@ async def _dial(address: str, tls: ssl.SSLContext | None) -> Finding:
         fix = "Put it in DNS or /etc/hosts, or give another with `stoker agent --controller HOST`."
         return fault("network", f"the name {host} does not resolve", fix)
     except ConnectionRefusedError:
-        return fault("network", f"nothing listens at {address}", "Start the controller, and see that its port is this.")
+        fix = "Start the controller, and see that its port is this."
+        return fault("network", f"nothing listens at {address}", fix if tls else f"{fix} {_ONLY_A_LEADER}")
     except ssl.SSLError as error:
         cause = getattr(error, "verify_message", None) or error.reason
         fix = "Check both machines' clocks. If the cluster has been set up anew, join it again."

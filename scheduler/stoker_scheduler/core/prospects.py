@@ -171,9 +171,7 @@ def _unavailable(cluster: Cluster, shape: Shape, allowed: list[NodeState]) -> Wa
     names = hostlist.fold([name for name in missing if name in shape.choice.required] or missing)
     if not names:
         others = sorted(cluster.pools.keys() - shape.partitions)
-        advice = (
-            f" A pool grows only for jobs that name it, as with --partition={others[0]}." if others else ""
-        )
+        advice = f" A pool grows only for jobs that name it, as with --partition={others[0]}." if others else ""
         return Wait("ReqNodeNotAvail", f"No node has joined its partition yet.{advice}")
     return Wait(
         f"ReqNodeNotAvail, UnavailableNodes:{names}", f"It needs nodes or GPUs that are out of service: {names}."

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from stoker import programs
 from stoker.errors import StokerError
-from stoker.layout import DIRECTORY_VARIABLE
+from stoker.layout import DIRECTORY_VARIABLE, Layout
 from stoker.spelling import quoted
 from stoker_protos.pools_pb2 import PoolSpec
 from stoker_scheduler.providers import bootstrap, options
@@ -22,6 +22,7 @@ _VARIABLE = re.compile("[A-Z][A-Z0-9_]*")
 _LINE = re.compile(r"([\w.-]+)(?:\s+([0-9]{1,9}(?:\.[0-9]*)?))?")
 # A machine that is about to be turned off is not waited for any longer.
 _LEAVE_SECONDS = 60
+_BOOT_PREFIX = ".boot-"
 
 
 class CommandProvider:
@@ -52,7 +53,7 @@ class CommandProvider:
             return
         boot_script = await self._bootstrap.joining(node, invitation, with_keys=True)
         try:
-            with tempfile.NamedTemporaryFile(dir=self._site.layout.controller, prefix=".boot-") as file:
+            with tempfile.NamedTemporaryFile(dir=self._site.layout.controller, prefix=_BOOT_PREFIX) as file:
                 file.write(boot_script)
                 file.flush()
                 await self._run("create", node, invitation=invitation, STOKER_BOOT_SCRIPT=file.name)
@@ -86,6 +87,13 @@ class CommandProvider:
         what = " for ".join((f"the {script} script", *nodes))
         command = [self._scripts[script], *nodes]
         return await programs.run(command, what, invitation.encode(), environ, layout.root, secret=invitation)
+
+
+def remove_boot_scripts(layout: Layout) -> None:
+    """Those of starts that a crash has cut off. Each holds an invitation and a set-up script."""
+    for path in layout.controller.glob(f"{_BOOT_PREFIX}*"):
+        with suppress(OSError):
+            path.unlink()
 
 
 def read_listing(output: bytes) -> Listing:

@@ -26,7 +26,9 @@ def _fill_in(cluster: Cluster, pool: PoolState, shown: NodePool, kept: dict[str,
     for machine in shown.machines:
         machine.state, reason = _state(cluster, machine)
         machine.reason = "; ".join(filter(None, (reason, kept.get(machine.node))))
-    if pool.is_capped(now):
+    if shown.deleting and shown.trouble:
+        shown.hindrance = "It stays until its provider has no machine; `stoker pool delete --abandon` forgets it now."
+    elif pool.is_capped(now):
         shown.hindrance = "It has reached its spending cap for this month."
     elif shown.retry_at > now:
         shown.hindrance = f"It starts no machine for {length(max(1, shown.retry_at - now))}, after a failure."

@@ -16,6 +16,7 @@ _COLUMNS: tuple[str | Column, ...] = (
     "Size",
     *(Column(state.capitalize(), is_number=True, is_minor=state not in ("idle", "running")) for state in words.STATES),
     Column("Provider", is_minor=True),
+    Column("Note", is_minor=True),
 )
 _TONES: dict[str, widgets.Tone] = {"steady": "good", "idle": "good", "running": "busy", "unusable": "bad"}
 
@@ -79,13 +80,14 @@ async def _delete(view: View, name: str) -> None:
 
 
 def _row(view: View, pool: NodePool) -> Row:
-    spec = pool.spec
+    spec, state = pool.spec, words.state_of(pool)
     cells: tuple[str | Cell, ...] = (
         Cell(spec.name, view.url(pool=spec.name)),
-        _badge(words.state_of(pool)),
+        Cell(state.capitalize(), tone="bad") if words.warning_of(pool) else _badge(state),
         words.size_of(spec),
         *map(str, words.counts_of(pool).values()),
         spec.provider,
+        words.warning_of(pool),
     )
     return Row(spec.name, cells, ["Resize", "Delete"] if view.role == ADMIN and not pool.deleting else [])
 
