@@ -229,6 +229,15 @@ def test_a_window_that_was_asked_for_keeps_its_node_and_a_default_one_does_not()
     assert not sim.machines
 
 
+def test_a_window_keeps_the_node_that_its_job_left_first():
+    sim = Cloud(idle_seconds=0)
+    job = running(sim, "-N2 --retain=10m")
+    sim.disconnect("burst-2")
+    sim.end_step(job)
+    sim.wait(10)
+    assert (sim.state(job), list(sim.machines)) == ("COMPLETING", ["burst-1", "burst-2"])
+
+
 def test_even_the_shortest_job_begins_the_idle_time_again():
     sim = Cloud()
     sim.end_step(running(sim))

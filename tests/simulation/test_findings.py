@@ -2,6 +2,7 @@
 
 from stoker import selectors
 from stoker.config.model import GpuGroup, NodeConfig
+from stoker_protos.controller_pb2 import NodeUpdate
 from stoker_scheduler import explainer
 from tests.scheduler.simulation import ADA, Simulation
 
@@ -31,3 +32,13 @@ def test_a_job_that_waits_for_shards_is_told_how_many_it_could_have():
     sim.submit("--gres=shard:2")
     (waiting,) = selectors.parse(str(sim.submit("--gres=shard:2")))
     assert "with 1 shard instead of 2" in str(explainer.answer(sim.cluster, sim.store, waiting, ADA))
+
+
+def test_a_job_on_a_drained_node_that_falls_silent_is_told_of_the_silence():
+    sim = Simulation()
+    job = sim.submit("--no-requeue -w n1")
+    sim.set_node("n1", NodeUpdate.DRAIN, "new disks on Monday")
+    sim.disconnect("n1")
+    sim.wait(400)
+    assert sim.job(job).explanation == "Node n1 went down: Not responding."
+    assert sim.cluster.nodes["n1"].record.reason == "new disks on Monday"

@@ -82,15 +82,22 @@ def await_return(cluster: Cluster, node: NodeState) -> None:
 
 def on_node_timeout(cluster: Cluster, name: str) -> None:
     node = cluster.nodes[name]
-    set_down(cluster, node, node.record.reason or NOT_RESPONDING, node.record.reason_user)
+    # A node that was drained keeps the reason for that, but it is not what ended its jobs.
+    set_reason(cluster, node, node.record.reason or NOT_RESPONDING, node.record.reason_user)
+    _give_up(cluster, node, NOT_RESPONDING)
 
 
 def set_down(cluster: Cluster, node: NodeState, reason: str, user: str) -> None:
-    node.record.down = True
     set_reason(cluster, node, reason, user)
+    _give_up(cluster, node, reason)
+
+
+def _give_up(cluster: Cluster, node: NodeState, cause: str) -> None:
+    node.record.down = True
+    cluster.save_node(node)
     for job in _jobs_on(cluster, node):
         node.stale.add((job.id, job.attempt))
-        _abandon(cluster, node, job, f"Node {node.name} went down: {reason}.")
+        _abandon(cluster, node, job, f"Node {node.name} went down: {cause}.")
 
 
 def set_reason(cluster: Cluster, node: NodeState, reason: str, user: str) -> None:

@@ -36,8 +36,11 @@ def after_batch(cluster: Cluster) -> None:
 def kept_nodes(cluster: Cluster) -> dict[str, str]:
     """Those that must stay though they may have no job, and why."""
     kept = {name: f"in reservation {each.name}" for each in cluster.reservations.values() for name in each.nodes}
-    for job in cluster.retained.values():
-        if not job.retained_by_default:
+    # A job's window opens as it ends, and it leaves one node before another.
+    nodes = (cluster.nodes[name] for pool in cluster.pools for name in cluster.partitions[pool].nodes)
+    on_nodes = sorted({job_id for node in nodes for job_id in node.shares})
+    for job in (*cluster.retained.values(), *(cluster.jobs[job_id] for job_id in on_nodes)):
+        if job.retained_until and not job.retained_by_default:
             kept.update(dict.fromkeys(node_names(job), f"keeps the files of retained job {job.id}"))
     return kept
 
