@@ -140,7 +140,7 @@ async def _serve(layout: Layout, config: Config, store: Store, authority: Author
     reloader, epoch = Reloader(layout, engine, on_reconfigured), store.begin_epoch()
     # Two servers, because gRPC asks for a client's certificate on all of a port or not at all,
     # and offers each of a server's services on each of its ports.
-    for_users, for_nodes = channels.new_server(), channels.new_server()
+    for_users, for_nodes = channels.new_server(), channels.new_server(for_nodes=True)
     identities = Identities(engine, authority)
     custody = Custody(open_shelf(config.artifacts, layout.controller / DEFAULT_FOLDER), engine, store)
     services = [

@@ -47,6 +47,12 @@ _SERVER_OPTIONS: list[tuple[str, int | str]] = [
     ("grpc.server.max_pending_requests_hard_limit", 200_000),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
 ]
+# A node's stream has a fixed window. gRPC would size it by answering messages with pings, most often on a new
+# connection, which is when thousands of nodes want the controller at once.
+_NODE_STREAM_OPTIONS: list[tuple[str, int | str]] = [
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 4 << 20),
+]
 
 _ERRORS: dict[grpc.StatusCode, type[StokerError]] = {
     grpc.StatusCode.NOT_FOUND: NotFound,
@@ -69,13 +75,17 @@ def node_tls_name(node: str) -> str:
 def open_channel(
     address: str, tls_name: str, authority: bytes, key: bytes | None = None, certificate: bytes | None = None
 ) -> grpc.aio.Channel:
-    """A channel to the peer that `authority` certified as `tls_name`. Keys and certificates are in PEM."""
+    """A channel to the peer that `authority` certified as `tls_name`. Keys and certificates are in PEM.
+
+    Only a node has a certificate to show, on its way to the controller.
+    """
     options = [*_COMMON_OPTIONS, *_CLIENT_OPTIONS, ("grpc.ssl_target_name_override", tls_name)]
+    options += _NODE_STREAM_OPTIONS if certificate else []
     return grpc.aio.secure_channel(address, grpc.ssl_channel_credentials(authority, key, certificate), options)
 
 
-def new_server() -> grpc.aio.Server:
-    return grpc.aio.server(options=[*_COMMON_OPTIONS, *_SERVER_OPTIONS])
+def new_server(*, for_nodes: bool = False) -> grpc.aio.Server:
+    return grpc.aio.server(options=[*_COMMON_OPTIONS, *_SERVER_OPTIONS, *(_NODE_STREAM_OPTIONS if for_nodes else [])])
 
 
 def listen(server: grpc.aio.Server, address: str, keys: Keys, clients_of: bytes | None = None) -> int:

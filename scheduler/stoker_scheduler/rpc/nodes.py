@@ -72,8 +72,8 @@ class _Link:
                 if size > _MESSAGE_BYTES:
                     yield message
                     message, size = Orders(), 0
-                message.orders.append(order)
-                size += order.ByteSize()
+                # append() and ByteSize() would each serialize it.
+                size += message.orders.add().MergeFromString(order.SerializeToString())
             # Only with the last part: an acknowledgement must not overtake the orders before it.
             message.acknowledged = acknowledged
             yield message
