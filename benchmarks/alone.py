@@ -72,10 +72,10 @@ def soak(folder: Path, options: argparse.Namespace) -> dict[str, float]:
         for turn in range(1, _SOAK_ROUNDS + 1):
             _run(folder, *sbatch, f"--array=1-{jobs - retained}", script)
             _run(folder, *sbatch, f"--array=1-{retained}", "--retain=2s", f"{script}; srun date >$TMPDIR/kept")
-            if turn in (1, _SOAK_ROUNDS):
+            if turn in (1, _SOAK_ROUNDS // 2, _SOAK_ROUNDS):
                 time.sleep(_SOAK_REST_SECONDS)
-            holdings.append(_holdings(folder))
-            print(f"After {turn * jobs} jobs: {holdings[-1]}", file=sys.stderr)
+                holdings.append(_holdings(folder))
+                print(f"After {turn * jobs} jobs: {holdings[-1]}", file=sys.stderr)
     first, last = holdings[0], holdings[-1]
     return {f"soak_{name}": last[name] - first[name] for name in first}
 
