@@ -58,3 +58,4 @@ def test_a_point_counts_only_what_the_job_has_used_since_the_last():
     )
     assert loads_in(node, sample, now=110, known_since=0) == {JOB: used}
     assert loads_in(node, sample, now=110, known_since=105) == {}
+    assert loads_in(node, sample, now=100.2, known_since=0) == {}

@@ -14,12 +14,13 @@ def loads_in(node: Node, sample: Sampled, now: float, known_since: float) -> dic
     """From a sample that `node` has yet to take in. Jobs that started before `known_since` are left out."""
     loads = {}
     for key in {step.job for step in sample.steps} & node.jobs.keys():
-        if (started_at := node.jobs[key].record.job.started_at) < known_since:
+        # So are those that have only just begun, or tiny jobs would push out the histories of real ones.
+        if not known_since <= (started_at := node.jobs[key].record.job.started_at) <= now - _LEAST_SECONDS:
             continue
         steps = [(step, load) for step in node.steps_of(key) if step.running and (load := sample.steps.get(step.key))]
         uuids = {uuid for step, _ in steps for uuid in step.gpu_uuids}
         gpus = [gpu for uuid, gpu in sample.gpus.items() if uuid in uuids]
-        seconds = min(sample.seconds, max(0, now - started_at))
+        seconds = min(sample.seconds, now - started_at)
         loads[key] = Load(
             ended_at=now,
             seconds=seconds,
