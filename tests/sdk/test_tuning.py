@@ -118,7 +118,7 @@ def test_a_plan_survives_its_script():
 def test_a_node_without_optuna_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     monkeypatch.setenv("SLURMD_NODENAME", "gpu7")
-    with pytest.raises(SystemExit, match=r"needs Optuna, which gpu7 lacks; .*stoker\[tune\]"):
+    with pytest.raises(SystemExit, match=r"needs Optuna, which gpu7 lacks: .*pip install '\.\[tune\]"):
         main()
 
 

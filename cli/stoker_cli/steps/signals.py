@@ -6,6 +6,7 @@ from signal import SIGALRM, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, 
 from typing import NoReturn
 
 from stoker.errors import StokerError
+from stoker_cli.background import all_of
 from stoker_cli.invocation import Invocation
 from stoker_cli.steps.attachment import Attachment
 
@@ -50,20 +51,21 @@ class SrunSignals:
             await self._abort(SIGINT)
         elif is_repeat or self._quit_on_interrupt or self._aborted:
             attachment.send_signal(SIGINT)
-            await self._abort(SIGINT, sending)
+            # Side by side: the tasks may be gone before the controller answers, and stderr may be stalled.
+            await all_of(attachment.say(sending), self._abort(SIGINT))
         elif self._forward_interrupt:
             attachment.send_signal(SIGINT)
             await attachment.say(sending)
         else:
             await attachment.say("interrupt (one more within 1 sec to abort)", *attachment.task_states())
 
-    async def _abort(self, number: int, *notes: str) -> None:
+    async def _abort(self, number: int) -> None:
         if self._aborted:
             name = self._attachment.target.name
             raise StokerError(f"not waiting any longer for {name} to end", exit_status=128 + number)
         self._aborted = True
         if await self._attachment.cancel():
-            await self._attachment.say(*notes, "forcing job termination")
+            await self._attachment.say("forcing job termination")
 
 
 async def relay_plainly(call: Invocation, attachment: Attachment) -> NoReturn:
