@@ -193,6 +193,8 @@ def submission(**fields):
 
 
 def test_a_replayed_submission_makes_no_second_job_and_shows_nobody_elses(cluster):
+    # An ordinary user's nodes vouch for nobody else.
+    need_root()
     asked = submission(request_id=secrets.token_bytes(16), overrides=JobRequest(hold=True))
     first, again, strangers = (ask_controller(cluster, "Submit", asked, user).job for user in (ME, ME, "stranger"))
     assert first.id == again.id != strangers.id
