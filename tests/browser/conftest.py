@@ -10,10 +10,18 @@ expect.set_options(timeout=PATIENCE_SECONDS * 1000)
 
 
 @pytest.fixture(scope="session")
-def browser():
-    chromium = need("chromium")
+def playwright():
+    need("chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_ARGUMENTS)
+        yield playwright
+
+
+@pytest.fixture
+def browser(playwright):
+    """One for each test. Closing a context can hang in Chromium, but a browser that will not close is killed."""
+    browser = playwright.chromium.launch(executable_path=need("chromium"), args=CHROMIUM_ARGUMENTS)
+    yield browser
+    browser.close()
 
 
 @pytest.fixture
@@ -22,11 +30,10 @@ def sign_in(browser):
 
     The test fails if a script on the page fails, or if the page asks any other server for anything.
     """
-    contexts, faults = [], []
+    faults = []
 
     def open_page(console, link=None, **options):
-        contexts.append(browser.new_context(base_url=console.url, **options))
-        page = contexts[-1].new_page()
+        page = browser.new_context(base_url=console.url, **options).new_page()
         page.set_default_timeout(PATIENCE_SECONDS * 1000)
         page.on("pageerror", faults.append)
         page.on("request", lambda request: request.url.startswith(console.url) or faults.append(request.url))
@@ -34,8 +41,6 @@ def sign_in(browser):
         return page
 
     yield open_page
-    for context in contexts:
-        context.close()
     assert not faults
 
 
