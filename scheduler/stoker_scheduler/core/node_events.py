@@ -83,21 +83,16 @@ def await_return(cluster: Cluster, node: NodeState) -> None:
 def on_node_timeout(cluster: Cluster, name: str) -> None:
     node = cluster.nodes[name]
     # A node that was drained keeps the reason for that, but it is not what ended its jobs.
-    set_reason(cluster, node, node.record.reason or NOT_RESPONDING, node.record.reason_user)
-    _give_up(cluster, node, NOT_RESPONDING)
+    set_down(cluster, node, node.record.reason or NOT_RESPONDING, node.record.reason_user, cause=NOT_RESPONDING)
 
 
-def set_down(cluster: Cluster, node: NodeState, reason: str, user: str) -> None:
-    set_reason(cluster, node, reason, user)
-    _give_up(cluster, node, reason)
-
-
-def _give_up(cluster: Cluster, node: NodeState, cause: str) -> None:
+def set_down(cluster: Cluster, node: NodeState, reason: str, user: str, *, cause: str = "") -> None:
+    """`cause` is what its jobs are told, if that is not the node's reason."""
     node.record.down = True
-    cluster.save_node(node)
+    set_reason(cluster, node, reason, user)
     for job in _jobs_on(cluster, node):
         node.stale.add((job.id, job.attempt))
-        _abandon(cluster, node, job, f"Node {node.name} went down: {cause}.")
+        _abandon(cluster, node, job, f"Node {node.name} went down: {cause or reason}.")
 
 
 def set_reason(cluster: Cluster, node: NodeState, reason: str, user: str) -> None:

@@ -80,14 +80,14 @@ async def _delete(view: View, name: str) -> None:
 
 
 def _row(view: View, pool: NodePool) -> Row:
-    spec, state = pool.spec, words.state_of(pool)
+    spec, state, warning = pool.spec, words.state_of(pool), words.warning_of(pool)
     cells: tuple[str | Cell, ...] = (
         Cell(spec.name, view.url(pool=spec.name)),
-        Cell(state.capitalize(), tone="bad") if words.warning_of(pool) else _badge(state),
+        Cell(state.capitalize(), tone="bad") if warning else _badge(state),
         words.size_of(spec),
         *map(str, words.counts_of(pool).values()),
         spec.provider,
-        words.warning_of(pool),
+        warning,
     )
     return Row(spec.name, cells, ["Resize", "Delete"] if view.role == ADMIN and not pool.deleting else [])
 
